@@ -1,0 +1,1 @@
+"""Compile a trained network to C that keeps learning on Arm Cortex-M."""

@@ -1,0 +1,1 @@
+"""The checkpoint record, as the PC reads and writes it."""

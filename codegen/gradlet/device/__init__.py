@@ -1,0 +1,1 @@
+"""Cross-compiling, and running on QEMU."""

@@ -1,0 +1,1 @@
+"""The output folder: C, manifest, build files and report."""

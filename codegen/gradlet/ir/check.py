@@ -1,0 +1,22 @@
+"""The checker that runs between stages. A failure here is a fault in gradlet, not in the user's file."""
+
+from gradlet.ir.graph import Graph
+from gradlet.ir.tensor import Tensor
+
+
+def check(graph: Graph) -> Graph:
+    """Returns the graph, once sure that tensors are defined once, before use, and with the shapes their ops give."""
+    defined = set(graph.inputs)
+    spent: set[Tensor] = set()
+    for node in graph.nodes:
+        for tensor in node.reads:
+            if tensor in spent or (tensor.data is None and tensor not in defined):
+                raise AssertionError(f"{node.op} of {node.source} reads {tensor.name}, which does not exist then")
+        expected = [result.shape for result in node.op.results(*node.inputs)]
+        if expected != [output.shape for output in node.outputs] or defined.intersection(node.outputs):
+            raise AssertionError(f"{node.op} of {node.source} has wrong outputs: {node.outputs}")
+        defined.update(node.outputs)
+        spent.update(node.overwritten)
+    if missing := [tensor.name for tensor in graph.outputs if tensor.data is None and tensor not in defined]:
+        raise AssertionError(f"nothing computes {missing}")
+    return graph

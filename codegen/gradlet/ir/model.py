@@ -1,0 +1,27 @@
+"""What a reader returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradlet.ir.graph import Graph, Source
+from gradlet.ir.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    graph: Graph
+    """Its inputs and outputs have the file's order, layout and type."""
+    ops: tuple[Source, ...]
+    """Every op of the file's main graph, including those that left no node."""
+    output_names: tuple[str, ...]
+    named: Mapping[str, Tensor]
+    """The main graph's computed tensors by source name, in the file's layout."""
+    fingerprint: bytes
+    """SHA-256 of the file's constants. Checkpoints depend on it, so its definition never changes."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Recipe keys from the file's training metadata."""
+    companions: tuple[str, ...] = ()
+    """Other files that the model needs, relative to its folder."""

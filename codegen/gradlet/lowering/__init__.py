@@ -1,0 +1,1 @@
+"""From graphs to kernel calls on buffers."""

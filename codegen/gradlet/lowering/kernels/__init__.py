@@ -1,0 +1,1 @@
+"""Kernel choice, a module per family."""

@@ -1,0 +1,1 @@
+"""Lifetimes, placement, and fitting a RAM limit."""

@@ -1,0 +1,1 @@
+"""What learns, and the graphs that make it learn."""

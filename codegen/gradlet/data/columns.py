@@ -1,0 +1,173 @@
+"""Decide which columns of a table feed which of a model's ports."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradlet.data.dataset import Dataset, make_dataset, reconstructs, takes_names
+from gradlet.data.headings import may_name_index, names_index, names_label, normal
+from gradlet.data.labels import listing
+from gradlet.data.numerals import is_number
+from gradlet.data.table import Table
+from gradlet.data.values import BadValueError, is_label
+from gradlet.errors import GradletError
+from gradlet.ir.tensor import Array
+from gradlet.port import Port
+
+_NAME_THE_LABEL = "add a header that names the right one 'label'"
+_SMALLEST_IMAGE = 16
+
+
+def table_dataset(
+    table: Table, inputs: Sequence[Port], targets: Sequence[Port], class_names: Sequence[str] | None
+) -> Dataset:
+    columns, widths = _layout(table, inputs, targets)
+    ports = [*inputs, *targets][: len(widths)]
+    assigned = _assign(table, columns, ports, widths, len(inputs))
+    names_are_numerals = any(map(is_number, class_names or ()))
+    is_text = [
+        position >= len(inputs) and takes_names(port) and (names_are_numerals or table.is_text(own[0]))
+        for position, (port, own) in enumerate(zip(ports, assigned, strict=True))
+    ]
+    # One call, so that the whole file settles the decimal mark.
+    numeric = sorted(column for own, text in zip(assigned, is_text, strict=True) if not text for column in own)
+    numbers = table.numbers(numeric)
+    arrays = [
+        table.text(own) if text else numbers[:, np.searchsorted(numeric, own)]
+        for own, text in zip(assigned, is_text, strict=True)
+    ]
+    try:
+        return make_dataset(arrays[: len(inputs)], arrays[len(inputs) :] or None, inputs, targets, class_names)
+    except BadValueError as error:
+        column = assigned[ports.index(error.port)][error.element]
+        raise GradletError(f"{table.place(error.sample, column)}: {error.problem}") from error
+
+
+def _widths(target: Port) -> list[int]:
+    """How many columns a target may take: class numbers, or a value for each class."""
+    if target.classes is None:
+        return [target.size]
+    return (
+        [target.size, target.size * target.classes]
+        if is_label(target)
+        else [target.size // target.classes, target.size]
+    )
+
+
+def _layout(table: Table, inputs: Sequence[Port], targets: Sequence[Port]) -> tuple[list[int], list[int]]:
+    """The columns to read, and how many of them each port takes. An autoencoder's target may take none."""
+    sizes = [port.size for port in inputs]
+    layouts = [[*sizes, *widths] for widths in itertools.product(*map(_widths, targets))]
+    port_names = {normal(port.name) for port in [*inputs, *targets]}
+    header = table.header
+    spare = [column for column in table.columns if any(header) and normal(header[column]) not in port_names]
+    unused = {column for column in spare if names_index(header[column])}
+    doubtful = {column for column in spare if may_name_index(header[column])} - unused
+    labels = {column for column in spare if names_label(header[column])}
+    # pandas leaves the heading of its index empty.
+    unused |= {column for column in doubtful if column == table.columns[0] and not header[column]}
+    if reconstructs(inputs, targets):
+        layouts.append(sizes)
+    if sizes in layouts:
+        unused |= labels
+    for dropped in (unused, unused | doubtful, unused | doubtful & {table.columns[0]}):
+        columns = [column for column in table.columns if column not in dropped]
+        for widths in layouts:
+            if sum(widths) == len(columns):
+                return columns, widths
+
+    found = len(table.columns) - len(unused)
+    aside = f" besides {', '.join(map(table.column_name, sorted(unused)))}" if unused else ""
+    target_widths = " or ".join(str(total) for total in sorted({sum(widths) - sum(sizes) for widths in layouts}))
+    if found > sum(layouts[0]):
+        remedy = "delete the other columns, or name a time or index column 'timestamp' or 'index' in a header"
+    else:
+        remedy = "put a whole sample on each row" + ", and rename a column that is an input" * bool(unused)
+    raise GradletError(
+        f"row {table.rows[0].line} has {found} columns{aside}, but the model takes {sum(sizes)} for its inputs and "
+        f"{target_widths} for its targets; {remedy}"
+    )
+
+
+def _assign(table: Table, columns: list[int], ports: list[Port], widths: list[int], inputs: int) -> list[list[int]]:
+    """Each port's columns: those named after it, and otherwise the next in order."""
+    free = list(columns)
+    claimed: dict[int, list[int]] = {}
+
+    def claim(position: int, own: list[int]) -> None:
+        if len(own) == widths[position]:
+            claimed[position] = own
+            free[:] = [column for column in free if column not in own]
+
+    has_one_target = len(ports) == inputs + 1
+    for position, port in enumerate(ports):
+        if not (has_one_target and normal(port.name) == "y"):
+            claim(position, [column for column in free if _is_named(table.header[column], port.name)])
+    if has_one_target and inputs not in claimed:
+        claim(inputs, _target_columns(table, free, ports[inputs], widths[inputs]))
+    rest = iter(free)
+    return [claimed.get(position) or list(itertools.islice(rest, width)) for position, width in enumerate(widths)]
+
+
+def _stem(heading: str) -> str:
+    return normal(heading).rstrip("0123456789")
+
+
+def _is_named(heading: str, name: str) -> bool:
+    return bool(_stem(heading)) and normal(name) in (normal(heading), _stem(heading))
+
+
+def _target_columns(table: Table, columns: list[int], target: Port, width: int) -> list[int]:
+    """The columns of a model's only target."""
+    if len(columns) == width:
+        return columns
+    named = [column for column in columns if names_label(_stem(table.header[column]))]
+    if len(named) == width:
+        return named
+    if named:
+        raise GradletError(
+            f"'{target.name}' takes {width} of the {len(columns)} columns here, but the header marks "
+            f"{listing(table.header[column] for column in named)} as targets; check the columns and their names"
+        )
+    first, last = columns[:width], columns[-width:]
+    if width == 1 and takes_names(target) and (text := [column for column in columns if table.is_text(column)]):
+        return text[-1:]
+    stems = [_stem(table.header[column]) for column in columns]
+    # Next to a lone x, or a z, y is a coordinate.
+    if stems.count("y") == width and "z" not in stems and (stems.count("x") != 1 or len(columns) == 2):
+        return [column for column, stem in zip(columns, stems, strict=True) if stem == "y"]
+    if target.classes is None and (width > 1 or any(table.header)):
+        return last
+    numbers = table.numbers(columns)
+    return first if _label_is_first(table, columns, numbers[:, :width], numbers[:, -width:], target) else last
+
+
+def _label_is_first(table: Table, columns: list[int], first: Array, last: Array, target: Port) -> bool:
+    """Tell by the values which end of the rows holds the label."""
+    classes = target.classes or 2
+    if not _could_be_labels(first, classes):
+        return False
+    if target.classes is None:
+        # The target may be any real number, so only a 0/1 column in front raises a doubt.
+        if set(np.unique(first)) != {0, 1}:
+            return False
+    elif not _could_be_labels(last, classes):
+        return True
+    elif len(columns) > _SMALLEST_IMAGE and first.any() != last.any():
+        # An image's corner is blank throughout.
+        return bool(first.any())
+    raise GradletError(
+        f"either {table.column_name(columns[0])} or {table.column_name(columns[-1])} could be the target; "
+        + _NAME_THE_LABEL
+    )
+
+
+def _could_be_labels(values: Array, classes: int) -> bool:
+    """True also with a few slips or numbering from 1: those are to be reported, not to move the label elsewhere."""
+    if values.shape[1] == classes and np.mean(np.isclose(values.sum(axis=1), 1, atol=0.02)) >= 0.75:
+        return True
+    is_class = np.isin(values, np.arange(classes + 1))
+    return values.shape[1] != classes and np.mean(is_class) >= 0.75 and len(np.unique(values[~is_class])) <= 2

@@ -1,0 +1,32 @@
+"""What the names in a table's header say about their columns."""
+
+from __future__ import annotations
+
+import re
+
+_UNIT = r"(ms|us|ns|s|sec|secs|seconds|millis|micros|utc|unix|epoch)"
+_INDEX = re.compile(
+    rf"((unix|epoch|elapsed|utc|system)?(time|timestamp|datetime|uptime)|date|millis|micros|elapsed|secondselapsed)"
+    rf"{_UNIT}?|index|idx|unnamed0|(row|sample)(id|no|nr|number|index)"
+)
+_MAYBE_INDEX = re.compile(rf"(t|ts)?{_UNIT}?|id|n|no|nr|row|sample|seq|frame|tick|ticks|counter|zeit")
+_LABEL = re.compile(r"(label|labels|class|target|category|activity|gesture)(id|name|index)?")
+
+
+def normal(name: str) -> str:
+    """A name without its case, punctuation and bracketed unit."""
+    return re.sub(r"[\W_]+", "", re.sub(r"[(\[]\D*[)\]]", "", name)).casefold()
+
+
+def names_index(name: str) -> bool:
+    """Whether this is surely a timestamp or a row number."""
+    return bool(_INDEX.fullmatch(normal(name)))
+
+
+def may_name_index(name: str) -> bool:
+    """Also true for no name, and for names that inputs have too: `t` is a temperature and `id` a current."""
+    return names_index(name) or bool(_MAYBE_INDEX.fullmatch(normal(name)))
+
+
+def names_label(name: str) -> bool:
+    return bool(_LABEL.fullmatch(normal(name)))

@@ -1,0 +1,264 @@
+"""Split delimited text into a header and rows of cells, and read the cells as numbers."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gradlet.data.headings import names_index, names_label
+from gradlet.data.numerals import decimal_marks, is_missing, is_number, other_mark, to_float
+from gradlet.errors import GradletError
+from gradlet.ir.tensor import Array
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_SEPARATOR_LINE = re.compile(r'(?i)"?sep=([^"\n])"?[,;\t ]*\n')
+_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+_ROWS_SURVEYED = 200
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of equal length. `header` holds empty names where the file has none."""
+
+    header: list[str]
+    rows: list[Row]
+    columns: list[int]
+    """The columns that hold anything."""
+    delimiter: str
+
+    def column_name(self, column: int) -> str:
+        return f"column {column + 1}" + (f" ({self.header[column][:40]!r})" if self.header[column] else "")
+
+    def place(self, sample: int, column: int) -> str:
+        return f"row {self.rows[sample].line}, {self.column_name(column)}"
+
+    def is_text(self, column: int) -> bool:
+        cells = [row.cells[column] for row in self.rows[:_ROWS_SURVEYED] if not is_missing(row.cells[column])]
+        return 2 * sum(map(is_number, cells)) < len(cells)
+
+    def text(self, columns: Sequence[int]) -> Array:
+        return np.array([[row.cells[column] for column in columns] for row in self.rows])
+
+    def numbers(self, columns: Sequence[int]) -> Array:
+        cells = [row.cells[column] for row in self.rows for column in columns]
+        try:
+            values = np.fromiter(map(float, cells), np.float64, len(cells))
+        except ValueError:
+            values = np.array(self._spelled_numbers(cells, columns))
+        return values.reshape(len(self.rows), len(columns))
+
+    def _spelled_numbers(self, cells: list[str], columns: Sequence[int]) -> list[float]:
+        def place(cell: str) -> str:
+            sample, position = divmod(cells.index(cell), len(columns))
+            return self.place(sample, columns[position])
+
+        marks = {cell: decimal_marks(cell) for cell in dict.fromkeys(cells)}
+        for cell, possible in marks.items():
+            if not possible:
+                problem = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
+                raise GradletError(f"{place(cell)}: {problem}; put a plain number there or delete the row")
+        votes = Counter(possible for possible in marks.values() if len(possible) == 1)
+        mark = votes.most_common(1)[0][0] if votes else "," if self.delimiter == ";" else "."
+        # 1,234 is either about one or about a thousand, unless a cell such as 1,234.5 shows that digits are grouped.
+        is_grouped = any("," in cell and "." in cell for cell in marks)
+        for cell, possible in marks.items():
+            if mark not in possible or (other_mark(mark) in cell and not is_grouped):
+                problem = "may have a decimal mark or a thousands separator"
+                if len(possible) == 1:
+                    problem = f"has the decimal mark '{possible}', but other cells have '{mark}'"
+                raise GradletError(
+                    f"{place(cell)}: {cell!r} {problem}; save all numbers with a decimal point and no grouping"
+                )
+        values = {cell: to_float(cell, mark) for cell in marks}
+        return [values[cell] for cell in cells]
+
+
+def read_table(content: bytes) -> Table:
+    text = _decode(content)
+    if declared := _SEPARATOR_LINE.match(text):
+        delimiter, text = declared[1], text[declared.end() - 1 :]
+    else:
+        delimiter = _delimiter(text)
+    header, rows = _header_and_data(_split(io.StringIO(text), delimiter))
+    width = len(header) or _usual_width(rows)
+    for row in rows:
+        if len(row.cells) != width:
+            raise GradletError(
+                f"row {row.line}, column {min(len(row.cells), width) + 1}: the row has {len(row.cells)} cells, but "
+                f"{'the header has' if header else 'other rows have'} {width}; correct or delete the row"
+            )
+    header = header or [""] * width
+    columns = [column for column in range(width) if header[column] or any(row.cells[column] for row in rows)]
+    return Table(header, rows, columns, delimiter)
+
+
+def _decode(content: bytes) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), None)
+    start = content[:400]
+    if encoding is None and 3 * start.count(0) > len(start):
+        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    # Loggers that allocate their file ahead leave zeros after the last row.
+    text = _INVISIBLE.sub("", text).rstrip("\0")
+    if "\0" in text:
+        raise GradletError("this is not a text table; give an .npz, .npy or CSV file, named with its extension")
+    if text.startswith("version https://git-lfs"):
+        raise GradletError("this is a Git LFS pointer, not the data; run `git lfs pull`")
+    return re.sub(r"\r+\n|\r", "\n", text)
+
+
+def _delimiter(text: str) -> str:
+    """The one that yields the most numbers. The last lines decide, because titles come first."""
+    lines = [line for line in text.rstrip("\n\t ,;").rsplit("\n", 40)[-40:] if not line.startswith("#")]
+
+    def merit(delimiter: str) -> tuple[int, bool, float]:
+        cells = [cell.strip().strip('"') for line in lines for cell in line.split(delimiter) if cell.strip()]
+        numbers = sum(map(is_number, cells))
+        # A tie with the comma means decimal commas.
+        is_unmistakable = delimiter not in ", " and 2 * sum(delimiter in line for line in lines) >= len(lines)
+        return numbers, is_unmistakable, numbers / max(len(cells), 1)
+
+    return max(",;\t| ", key=merit)
+
+
+def _split(lines: Iterable[str], delimiter: str) -> list[Row]:
+    """The rows that hold anything, without their trailing empty cells."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            while cells and not cells[-1]:
+                cells.pop()
+            # A heading may span lines, but a stray quote must not swallow samples.
+            if reader.line_num > line and any("\n" in cell and _holds_samples(cell, delimiter) for cell in record):
+                raise csv.Error("a quote is not closed")
+            if cells:
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise GradletError(f"row {line}: {error}; check the row's quotes") from error
+    return rows
+
+
+def _holds_samples(cell: str, delimiter: str) -> bool:
+    return any(is_number(part.strip()) for part in cell.partition("\n")[2].split(delimiter))
+
+
+def _usual_width(rows: list[Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows[:_ROWS_SURVEYED])
+    return max(counts, key=lambda width: (counts[width] * width, width))
+
+
+def _is_comment(row: Row) -> bool:
+    first = row.cells[0]
+    # '#N/A' and '#3' are cells.
+    return first.startswith("#") and (not first[1:2].strip() or not any(map(is_number, row.cells)))
+
+
+def _header_and_data(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """Set titles, comments and headers aside. A damaged sample stays, to be reported."""
+    survey = [row for row in rows[:_ROWS_SURVEYED] if not _is_comment(row) and any(map(is_number, row.cells))]
+    if not survey:
+        raise GradletError("it has no rows of numbers; give one sample a row, with commas, semicolons or tabs between")
+    width = _usual_width(survey)
+    full = [row for row in survey if len(row.cells) == width]
+    numeric = [column for column in range(width) if 2 * sum(is_number(row.cells[column]) for row in full) > len(full)]
+    sound = [row for row in full if all(is_number(row.cells[column]) for column in numeric)] or full
+    if len(sound) > 1 and _is_header_with_numbers(sound[0], sound[1:]):
+        sound = sound[1:]
+    start = rows.index(sound[0])
+    labels = {cell for row in sound for cell in row.cells if cell and not is_number(cell)}
+
+    header_row = _header(rows[:start], width, labels)
+    header = _names(header_row) if header_row else []
+    if not header:
+        _refuse_column_numbers(sound)
+    damaged = [
+        row
+        for row in rows[:start]
+        if row.line > (header_row.line if header_row else 0) and not _is_comment(row) and _is_sample(row, width, labels)
+    ]
+    # Logs that were joined repeat their header.
+    return header, damaged + [row for row in rows[start:] if row.cells != header and not _is_comment(row)]
+
+
+def _names(row: Row) -> list[str]:
+    """A header's cells, which numpy.savetxt writes behind '# '."""
+    return [row.cells[0].lstrip("# "), *row.cells[1:]]
+
+
+def _is_known(name: str) -> bool:
+    return names_label(name) or names_index(name)
+
+
+def _is_header_with_numbers(row: Row, below: list[Row]) -> bool:
+    """As in '400,410,420,label' over labels that are text."""
+    return any(
+        _is_known(cell) and all(other.cells[column] != cell for other in below) for column, cell in enumerate(row.cells)
+    )
+
+
+def _header(above: list[Row], width: int, labels: set[str]) -> Row | None:
+    """The row that names the columns, among titles and rows of units."""
+    candidates = []
+    for row in above:
+        if row.cells[0] == "#" and len(row.cells) == width + 1:
+            row = Row(row.line, row.cells[1:])
+        names = _names(row)
+        known = sum(map(_is_known, names))
+        if known and len(names) >= width:
+            candidates.append((len(names) == width, known, row))
+        elif len(names) == width and (
+            (_counts_columns(names[1:]) and not names[0]) or not _is_sample(row, width, labels)
+        ):
+            candidates.append((True, 0, row))
+        elif known and len(names) > 2 and not any(map(is_number, names)):
+            candidates.append((False, known, row))
+    return max(candidates)[2] if candidates else None
+
+
+def _is_sample(row: Row, width: int, labels: set[str]) -> bool:
+    """Whether a row above the first sound sample is a damaged one, and no title such as 'Rate,100'."""
+    cells = [cell for cell in row.cells if cell]
+    numbers = sum(map(is_number, cells))
+    if all(cell in labels or is_missing(cell) or is_number(cell) for cell in cells):
+        return True
+    if len(row.cells) == width:
+        return numbers > 0 or not labels.isdisjoint(cells)
+    return numbers > 1 or is_number(cells[0])
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    return cells == [str(number) for number in range(len(cells))]
+
+
+def _refuse_column_numbers(rows: list[Row]) -> None:
+    """pandas writes 0,1,2,... above unnamed columns, which looks like a sample."""
+    first = rows[0]
+    has_fractions = any(not cell.lstrip("-").isdecimal() for row in rows for cell in row.cells)
+    if _counts_columns(first.cells) and len(first.cells) >= (2 if has_fractions else 5):
+        raise GradletError(
+            f"row {first.line} counts 0, 1, ... and may be a header or a sample; delete it, or put names above it"
+        )

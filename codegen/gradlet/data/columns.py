@@ -170,4 +170,4 @@ def _could_be_labels(values: Array, classes: int) -> bool:
     if values.shape[1] == classes and np.mean(np.isclose(values.sum(axis=1), 1, atol=0.02)) >= 0.75:
         return True
     is_class = np.isin(values, np.arange(classes + 1))
-    return values.shape[1] != classes and np.mean(is_class) >= 0.75 and len(np.unique(values[~is_class])) <= 2
+    return bool(values.shape[1] != classes and np.mean(is_class) >= 0.75 and len(np.unique(values[~is_class])) <= 2)

@@ -42,7 +42,7 @@ def conform_counted(values: ArrayLike, port: Port, samples: int | None) -> Array
     return np.require(rows.reshape(len(rows), *port.shape), port.dtype, ["C", "A"])
 
 
-def as_array(values: ArrayLike, port: Port) -> Array:
+def as_array(values: object, port: Port) -> Array:
     try:
         array = np.asarray(values)
         # pandas hands over both text and mixed numbers as objects.
@@ -108,7 +108,8 @@ def _stored(rows: Array, port: Port) -> Array:
         # Dividing in float32, as TFLite's QUANTIZE does, puts ties where the device has them.
         with np.errstate(over="ignore"):
             steps = (rows.astype(np.float32) / np.float32(port.scale)).astype(np.float64)
-        return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + (port.zero_point or 0), low, high)
+        rounded: Array = np.trunc(steps + np.copysign(0.5, steps)) + (port.zero_point or 0)
+        return rounded.clip(low, high)
     _refuse(_outside(rows, low, high), rows, port, f"is not a whole number from {low} to {high}, as {dtype} needs")
     return rows
 
@@ -151,5 +152,5 @@ def _distributions(array: Array, port: Port, classes: int, samples: int | None) 
     if is_one_sample or not _holds(array, label_shape):
         return _stored(_rows(array, port.shape, port), port)
     labels = _class_numbers(_rows(array, label_shape, port), port, classes)
-    one_hot = labels.reshape(len(labels), *label_shape, 1) == np.arange(classes)
+    one_hot: Array = labels.reshape(len(labels), *label_shape, 1) == np.arange(classes)
     return np.moveaxis(one_hot, -1, axes[-1] + 1)

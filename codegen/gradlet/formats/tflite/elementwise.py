@@ -1,0 +1,198 @@
+"""Element-wise ops, activations and changes of type."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gradlet.formats.tflite.scope import Call, Stored, Translator, Value, check_computable, encoded_as, type_name
+from gradlet.ir import Builder, Op, Tensor, constant, require
+from gradlet.ops.compose import apply, reshape, to_float
+from gradlet.ops.elementwise import RELU, Cast, Clip, Map
+
+_RELU_N1_TO_1, _RELU6 = Clip((-1.0, 1.0)), Clip((0.0, 6.0))
+_FUSED: dict[int, Op] = {1: RELU, 2: _RELU_N1_TO_1, 3: _RELU6, 4: Map("tanh")}
+
+
+def activate(builder: Builder, x: Tensor, code: int) -> Tensor:
+    """Applies a fused activation, in the encoding of `x`."""
+    if code == 0:
+        return x
+    require(code in _FUSED, f"the fused activation {'SIGN_BIT' if code == 5 else code} is not supported")
+    require(isinstance(_FUSED[code], Clip) or x.dtype == "float32", f"a fused TANH on {x.dtype} is not supported")
+    return builder.add(_FUSED[code], x, like=x)
+
+
+def finite(value: float, what: str) -> float:
+    require(math.isfinite(value), f"its {what} is {value}")
+    return value
+
+
+def _unary(op: Op, integers: bool = False) -> Translator:
+    def translate(call: Call) -> Tensor:
+        x = call.input(0)
+        require(x.is_real or (integers and x.dtype != "bool"), f"it is not defined for {x.dtype}")
+        return call.emit(op, x)
+
+    return translate
+
+
+def _binary(function: str, options: str | None = None) -> Translator:
+    def translate(call: Call) -> Tensor:
+        require(call.output.dtype != "bool", "it is not defined for bool")
+        require(function != "pow" or call.output.is_real, "integer powers are not supported")
+        y = call.emit(Map(function), call.input(0), call.input(1))
+        return activate(call.builder, y, call.options(options).fusedActivationFunction) if options else y
+
+    return translate
+
+
+def _operands(call: Call) -> list[Tensor]:
+    """Two inputs of one plain type."""
+    a, b = (to_float(call.builder, call.input(slot)) for slot in (0, 1))
+    require(a.dtype == b.dtype, f"its operands are {a.dtype} and {b.dtype}")
+    return [a, b]
+
+
+def _comparison(function: str, swap: bool = False, negate: bool = False) -> Translator:
+    def translate(call: Call) -> Tensor:
+        y = apply(call.builder, function, *_operands(call)[:: -1 if swap else 1])
+        return apply(call.builder, "not", y) if negate else y
+
+    return translate
+
+
+def _logical(function: str) -> Translator:
+    def translate(call: Call) -> Tensor:
+        require(call.output.dtype == "bool", "its output must be bool")
+        return call.emit(Map(function), *map(call.input, call.slots))
+
+    return translate
+
+
+def _floor_divide(builder: Builder, a: Tensor, b: Tensor) -> Tensor:
+    require(a.dtype != "bool", "it is not defined for bool")
+    quotient = apply(builder, "div", a, b)
+    if a.is_real:
+        return apply(builder, "floor", quotient)
+    # Integer division truncates, which is one too many where the remainder's sign opposes the divisor's.
+    remainder = apply(builder, "sub", a, apply(builder, "mul", quotient, b))
+    signs = apply(builder, "mul", apply(builder, "sign", remainder), apply(builder, "sign", b))
+    excess = apply(builder, "less", signs, constant(np.zeros((), a.dtype)))
+    return apply(builder, "sub", quotient, builder.add(Cast(a.dtype), excess))
+
+
+def _floor_mod(call: Call) -> Tensor:
+    a, b = _operands(call)
+    return apply(call.builder, "sub", a, apply(call.builder, "mul", _floor_divide(call.builder, a, b), b))
+
+
+def _add_n(call: Call) -> Tensor:
+    total = call.input(0)
+    for slot in call.slots[1:]:
+        total = call.emit(Map("add"), total, call.input(slot))
+    return total
+
+
+def _leaky_relu(call: Call) -> Tensor:
+    x, slope = call.input(0), constant(finite(call.options("LeakyReluOptions").alpha, "slope"))
+    require(x.is_real and call.output.is_real, f"it is not defined for {x.dtype}")
+    check_computable(call.output)
+    return call.builder.add(Map("prelu"), x, slope, like=call.output)
+
+
+def _prelu(call: Call) -> Tensor:
+    require(call.output.is_real, f"it is not defined for {call.output.dtype}")
+    return call.emit(Map("prelu"), call.input(0), call.weight(1))
+
+
+def _gelu(call: Call) -> Tensor:
+    return _unary(Map("gelu_tanh" if call.options("GeluOptions").approximate else "gelu"))(call)
+
+
+def _select(call: Call) -> Tensor:
+    condition, builder = call.input(0), call.builder
+    a, b = (to_float(builder, call.input(slot)) for slot in (1, 2))
+    require(condition.dtype == "bool" and a.dtype == b.dtype, "it needs a bool condition and operands of one type")
+    if call.operator.kind == "SELECT" and condition.rank == 1 and a.rank > 1:
+        condition = reshape(builder, condition, (condition.size, *[1] * (a.rank - 1)))
+    return apply(builder, "where", condition, a, b)
+
+
+def _cast(call: Call) -> Value:
+    value, to = call.value(0), call.output
+    if isinstance(value, Stored) and (value.graph.declared(value.tensor).dtype, to.dtype) == ("float16", "float32"):
+        return value
+    x = call.input(0)
+    require(not (x.quant or to.quant), f"casting {type_name(x)} to {type_name(to)} is not supported")
+    check_computable(to)
+    return x if x.dtype == to.dtype else call.builder.add(Cast(to.dtype), x, like=to)
+
+
+def _quantize(call: Call) -> Tensor:
+    require(call.output.quant, "its output has no scale")
+    return encoded_as(call.builder, call.input(0), call.output)
+
+
+def _dequantize(call: Call) -> Value:
+    require(call.output.dtype == "float32", f"its output is {call.output.dtype}, not float32")
+    value = call.value(0)
+    if isinstance(value, Stored):
+        require(call.input(0, as_float=True).is_real, "its input has no scale")
+        return replace(value, as_float=True)
+    return value
+
+
+OPERATORS: dict[str, Translator] = {
+    "ABS": _unary(Map("abs"), integers=True),
+    "ADD": _binary("add", "AddOptions"),
+    "ADD_N": _add_n,
+    "CAST": _cast,
+    "CEIL": _unary(Map("ceil")),
+    "COS": _unary(Map("cos")),
+    "DEQUANTIZE": _dequantize,
+    "DIV": _binary("div", "DivOptions"),
+    "ELU": _unary(Map("elu", (1.0,))),
+    "EQUAL": _comparison("equal"),
+    "EXP": _unary(Map("exp")),
+    "FLOOR": _unary(Map("floor")),
+    "FLOOR_DIV": lambda call: _floor_divide(call.builder, *_operands(call)),
+    "FLOOR_MOD": _floor_mod,
+    "GELU": _gelu,
+    "GREATER": _comparison("less", swap=True),
+    "GREATER_EQUAL": _comparison("less_equal", swap=True),
+    "HARD_SWISH": _unary(Map("hard_swish")),
+    "LEAKY_RELU": _leaky_relu,
+    "LESS": _comparison("less"),
+    "LESS_EQUAL": _comparison("less_equal"),
+    "LOG": _unary(Map("log")),
+    "LOGICAL_AND": _logical("and"),
+    "LOGICAL_NOT": _logical("not"),
+    "LOGICAL_OR": _logical("or"),
+    "LOGISTIC": _unary(Map("sigmoid")),
+    "MAXIMUM": _binary("maximum"),
+    "MINIMUM": _binary("minimum"),
+    "MUL": _binary("mul", "MulOptions"),
+    "NEG": _unary(Map("neg"), integers=True),
+    "NOT_EQUAL": _comparison("equal", negate=True),
+    "POW": _binary("pow"),
+    "PRELU": _prelu,
+    "QUANTIZE": _quantize,
+    "RELU": _unary(RELU),
+    "RELU6": _unary(_RELU6),
+    "RELU_0_TO_1": _unary(Clip((0.0, 1.0))),
+    "RELU_N1_TO_1": _unary(_RELU_N1_TO_1),
+    "ROUND": _unary(Map("round")),
+    "RSQRT": _unary(Map("rsqrt")),
+    "SELECT": _select,
+    "SELECT_V2": _select,
+    "SIGN": _unary(Map("sign"), integers=True),
+    "SIN": _unary(Map("sin")),
+    "SQRT": _unary(Map("sqrt")),
+    "SQUARE": _unary(Map("square"), integers=True),
+    "SQUARED_DIFFERENCE": _binary("squared_difference"),
+    "SUB": _binary("sub", "SubOptions"),
+    "TANH": _unary(Map("tanh")),
+}

@@ -1,0 +1,142 @@
+"""Dense layers, convolutions and pools."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradlet.formats.tflite.elementwise import activate
+from gradlet.formats.tflite.file import Table
+from gradlet.formats.tflite.scope import Call, Translator
+from gradlet.ir import Quantization, Shape, Tensor, require
+from gradlet.ops.compose import apply, reshape, to_float, transpose
+from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
+from gradlet.ops.linear import Dense, MatMul
+from gradlet.ops.pool import AveragePool, MaxPool
+from gradlet.ops.window import Pair, Window
+
+_SAME, _VALID = 0, 1
+_BIAS_SCALE_TOLERANCE = 1e-5
+
+
+def parameters(call: Call, x: Tensor, channel_axis: int, bias_slot: int = 2) -> list[Tensor]:
+    """A layer's weight, and its bias if it has one."""
+    weight = call.weight(1)
+    if weight.quant:
+        require(weight.dtype != "int32", "int32 weights are not supported")
+        require(weight.quant.axis in (None, channel_axis), "its weight's scales are not per output channel")
+    if not call.has(bias_slot):
+        return [weight]
+    bias = call.weight(bias_slot)
+    if x.quant and weight.quant:
+        bias = _in_accumulator_units(call, bias_slot, bias, x.quant, weight.quant)
+    return [weight, reshape(call.builder, bias, [bias.size])]
+
+
+def _in_accumulator_units(call: Call, slot: int, bias: Tensor, x: Quantization, weight: Quantization) -> Tensor:
+    """Integer kernels add the bias straight to their sums, so that is its scale whatever the file says."""
+    require(bias.dtype == "int32" and bias.data is not None, "the bias of a quantised layer must be an int32 constant")
+    require(x.axis is None, "its input has per-channel scales")
+    scales = np.multiply(weight.scales, x.scales[0])
+    require(len(scales) == 1 or bias.shape == scales.shape, "its bias does not fit its weight")
+    found = bias.quant
+    comparable = found and len(found.scales) == len(scales) and not any(found.zero_points)
+    if found and comparable and np.allclose(found.scales, scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0):
+        return bias
+    quant = Quantization(tuple(scales.tolist()), (0,) * len(scales), None if len(scales) == 1 else 0)
+    return replace(bias, quant=quant, origin=call.origin(slot))
+
+
+def _padded(window: Window, padding: int, image: Shape) -> Window:
+    require(len(image) == 4, f"expected an image of 4 dimensions, not {list(image)}")
+    require(padding in (_SAME, _VALID), f"there is no padding mode {padding}")
+    return window.same((image[1], image[2])) if padding == _SAME else window
+
+
+def _kernel_size(weight: Tensor) -> Pair:
+    require(weight.rank == 4, f"expected a weight of 4 dimensions, not {list(weight.shape)}")
+    return weight.shape[1], weight.shape[2]
+
+
+def _fully_connected(call: Call) -> Tensor:
+    options, x = call.options("FullyConnectedOptions"), call.input(0)
+    require(options.weightsFormat == 0, "shuffled weights are not supported; export with the default weight format")
+    weights = parameters(call, x, 0)
+    require(weights[0].rank == 2, f"expected a weight of 2 dimensions, not {list(weights[0].shape)}")
+    if not options.keepNumDims:
+        x = reshape(call.builder, x, (-1, weights[0].shape[1]))
+    return activate(call.builder, call.emit(Dense(), x, *weights), options.fusedActivationFunction)
+
+
+def _batch_matmul(call: Call) -> Tensor:
+    options = call.options("BatchMatMulOptions")
+    return call.emit(MatMul(bool(options.adjointLhs), bool(options.adjointRhs)), call.weight(0), call.weight(1))
+
+
+def convolution_parts(call: Call, x: Tensor) -> tuple[Window, list[Tensor]]:
+    """The window and the parameters of a CONV_2D or DEPTHWISE_CONV_2D."""
+    options = _convolution_options(call)
+    weights = parameters(call, x, 0 if call.operator.kind == "CONV_2D" else 3)
+    dilation = (options.dilationHFactor, options.dilationWFactor)
+    window = Window(_kernel_size(weights[0]), (options.strideH, options.strideW), dilation)
+    return _padded(window, options.padding, x.shape), weights
+
+
+def convolve(call: Call, x: Tensor, window: Window, weights: list[Tensor]) -> Tensor:
+    if call.operator.kind == "CONV_2D":
+        y = call.emit(Conv(window, x.shape[3] // max(weights[0].shape[3], 1)), x, *weights)
+    else:
+        y = call.emit(Depthwise(window), x, *weights)
+    return activate(call.builder, y, _convolution_options(call).fusedActivationFunction)
+
+
+def _convolution_options(call: Call) -> Table:
+    return call.options("Conv2DOptions" if call.operator.kind == "CONV_2D" else "DepthwiseConv2DOptions")
+
+
+def _convolution(call: Call) -> Tensor:
+    x = call.input(0)
+    return convolve(call, x, *convolution_parts(call, x))
+
+
+def _transpose_conv(call: Call) -> Tensor:
+    options, builder = call.options("TransposeConvOptions"), call.builder
+    to, x = tuple(call.ints(0, 4)), call.input(2)
+    weight, *bias = (to_float(builder, tensor) for tensor in parameters(call, x, 0, bias_slot=3))
+    window = _padded(Window(_kernel_size(weight), (options.strideH, options.strideW)), options.padding, to)
+    require(x.rank == 4, f"expected an image of 4 dimensions, not {list(x.shape)}")
+    # An output smaller than the input's reach is cropped at its end.
+    rows, columns = (
+        (before, max((x.shape[1 + a] - 1) * window.stride[a] + window.size[a] - before - to[1 + a], 0))
+        for a, (before, _) in enumerate(window.padding)
+    )
+    op = ConvTranspose(replace(window, padding=(rows, columns)), (x.shape[0], *to[1:]))
+    y = builder.add(op, to_float(builder, x), transpose(builder, weight, (3, 1, 2, 0)))
+    if bias:
+        require(bias[0].shape == to[3:], f"a bias of shape {list(bias[0].shape)} does not fit {to[3]} channels")
+        y = apply(builder, "add", y, bias[0])
+    return activate(builder, y, options.fusedActivationFunction)
+
+
+def _pool(call: Call) -> Tensor:
+    options, builder, x = call.options("Pool2DOptions"), call.builder, call.input(0)
+    window = Window((options.filterHeight, options.filterWidth), (options.strideH, options.strideW))
+    window = _padded(window, options.padding, x.shape)
+    if call.operator.kind == "L2_POOL_2D":
+        y = apply(builder, "sqrt", builder.add(AveragePool(window), apply(builder, "square", call.real(0))))
+    else:
+        y = call.emit(MaxPool(window) if call.operator.kind == "MAX_POOL_2D" else AveragePool(window), x)
+    return activate(builder, y, options.fusedActivationFunction)
+
+
+OPERATORS: dict[str, Translator] = {
+    "AVERAGE_POOL_2D": _pool,
+    "BATCH_MATMUL": _batch_matmul,
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _convolution,
+    "FULLY_CONNECTED": _fully_connected,
+    "L2_POOL_2D": _pool,
+    "MAX_POOL_2D": _pool,
+    "TRANSPOSE_CONV": _transpose_conv,
+}

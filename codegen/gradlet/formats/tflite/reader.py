@@ -1,0 +1,87 @@
+"""Reads TFLite and Circle files."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from gradlet.errors import GradletError
+from gradlet.formats.inputs import Declared, fix_input_shapes
+from gradlet.formats.tflite.file import parse
+from gradlet.formats.tflite.operators import OPERATORS
+from gradlet.formats.tflite.scope import Scope, check_computable, source_of
+from gradlet.formats.tflite.subgraph import Document, Operator, Subgraph
+from gradlet.formats.tflite.tensors import extents
+from gradlet.ir import Builder, Model, Shape, Tensor, require
+from gradlet.ir.builder import check_size
+
+_SHOWN_PER_KIND = 8
+
+
+def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
+    file = parse(content)
+    main = Document(file).subgraph(0)
+    require(main.inputs and main.outputs, "the graph has no inputs or no outputs")
+    _refuse_unsupported(main)
+    inputs = _inputs(main, input_shapes)
+    scope = Scope(main, Builder(), OPERATORS, dict(zip(main.inputs, inputs, strict=True)))
+    scope.run(main.operators)
+    outputs = [scope.result(tensor) for tensor in main.outputs]
+    return Model(
+        graph=scope.builder.graph(inputs, outputs),
+        ops=tuple(source_of(main, operator) for operator in main.operators),
+        output_names=tuple(map(main.name, main.outputs)),
+        named={
+            main.name(tensor): value
+            for tensor, value in scope.values.items()
+            if isinstance(value, Tensor) and value.data is None
+        },
+        fingerprint=file.fingerprint(),
+    )
+
+
+def _inputs(main: Subgraph, given: Mapping[str, Shape]) -> list[Tensor]:
+    declared: dict[str, Declared] = {}
+    for tensor in main.inputs:
+        name = main.name(tensor)
+        while name in declared:
+            name += f"_{tensor}"
+        shape = extents(main.tensors[tensor].shapeSignature, name) or main.declared(tensor).shape
+        declared[name] = [None if extent == -1 else extent for extent in shape]
+    fixed = zip(main.inputs, fix_input_shapes(declared, given).items(), strict=True)
+    inputs = [replace(main.declared(tensor), name=name, shape=shape) for tensor, (name, shape) in fixed]
+    for x in inputs:
+        check_size(x)
+        check_computable(x)
+        require(x.size, f"input {x.name!r} has the empty shape {list(x.shape)}")
+    return inputs
+
+
+def _refuse_unsupported(main: Subgraph) -> None:
+    places: defaultdict[str, list[str]] = defaultdict(list)
+    for operator in main.operators:
+        if operator.kind not in OPERATORS:
+            places[operator.kind].append(f"op {operator.index} {source_of(main, operator).name!r}")
+        for kind in dict.fromkeys(_kinds_inside(main.document, operator)):
+            if kind not in OPERATORS:
+                places[kind].append(f"the loop of op {operator.index} {source_of(main, operator).name!r}")
+    if not places:
+        return
+    lines = [
+        f"  {kind}: {', '.join(found[:_SHOWN_PER_KIND])}"
+        + (f" and {len(found) - _SHOWN_PER_KIND} more" if len(found) > _SHOWN_PER_KIND else "")
+        for kind, found in places.items()
+    ]
+    remedy = "export the model without them, or cut it before them and do that work in the firmware"
+    if any("FlexTensorList" in kind for kind in places):
+        remedy = "for a recurrent layer, export with a fixed batch size and length, and without SELECT_TF_OPS"
+    raise GradletError("\n".join([f"these ops are not supported; {remedy}:", *lines]))
+
+
+def _kinds_inside(document: Document, operator: Operator) -> Iterator[str]:
+    if operator.kind == "WHILE":
+        for field in ("condSubgraphIndex", "bodySubgraphIndex"):
+            inner = document.subgraph(getattr(operator.options, field, -1)).operators
+            document.spend(len(inner))
+            yield from (each.kind for each in inner)

@@ -1,0 +1,221 @@
+"""Translating a subgraph an op at a time, and what a translator sees of its op."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from circle_schema import circle
+
+from gradlet.errors import GradletError
+from gradlet.formats.tflite.file import Table
+from gradlet.formats.tflite.subgraph import ABSENT, Operator, Subgraph
+from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Source, Tensor, require
+from gradlet.ops.compose import to_float
+from gradlet.ops.elementwise import Cast, Convert
+
+_MAX_ATTRIBUTE_LENGTH = 1 << 16
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A constant of the file that no op has consumed yet. Each op that does gets a tensor of its own."""
+
+    graph: Subgraph
+    tensor: int
+    as_float: bool = False
+
+
+Value = Tensor | Stored
+Translator = Callable[["Call"], Value | Sequence[Value]]
+
+
+class Scope:
+    """The values of one subgraph's tensors in one builder."""
+
+    def __init__(
+        self,
+        graph: Subgraph,
+        builder: Builder,
+        translators: Mapping[str, Translator],
+        values: MutableMapping[int, Value],
+    ) -> None:
+        self.graph = graph
+        self.builder = builder
+        self.translators = translators
+        self.values = values
+        self.absorbed: set[Operator] = set()
+        """Ops whose work another op's translator has done."""
+
+    def scratch(self) -> Scope:
+        """A copy to try things in, which leaves no trace here."""
+        return Scope(self.graph, Builder(self.builder.source), self.translators, ChainMap({}, self.values))
+
+    def value(self, tensor: int) -> Value:
+        return self.values.get(tensor) or Stored(self.graph, tensor)
+
+    def compute(self, wanted: Iterable[int]) -> None:
+        """Translates only the ops that these tensors still need."""
+        self.run(self.graph.needed_for(wanted, self.values))
+
+    def result(self, tensor: int) -> Tensor:
+        """The value of a tensor that leaves the subgraph, where a constant is not a parameter."""
+        self.compute([tensor])
+        value = self.value(tensor)
+        return value.graph.constant(value.tensor, value.as_float) if isinstance(value, Stored) else value
+
+    def run(self, operators: Iterable[Operator]) -> None:
+        outer = self.builder.source
+        for operator in operators:
+            if operator in self.absorbed or all(tensor in self.values for tensor in operator.outputs):
+                continue
+            self.enter(operator)
+            try:
+                self._translate(Call(self, operator))
+            except GradletError as error:
+                inside = f" of subgraph {self.graph.index}" if self.graph.index else ""
+                raise GradletError(f"op {operator.index} ({operator.kind}){inside}: {error}") from None
+        self.builder.source = outer
+
+    def enter(self, operator: Operator) -> None:
+        """Attributes the next nodes to an op. Those of a loop's body stay with the loop."""
+        if self.graph.index == 0:
+            self.builder.source = source_of(self.graph, operator)
+
+    def _translate(self, call: Call) -> None:
+        self.graph.document.spend(5)
+        results = self.translators[call.operator.kind](call)
+        values = [results] if isinstance(results, Tensor | Stored) else results
+        outputs = call.operator.outputs
+        require(len(values) == len(outputs), f"it has {len(outputs)} outputs instead of {len(values)}")
+        for tensor, value in zip(outputs, values, strict=True):
+            if isinstance(value, Tensor):
+                value = encoded_as(self.builder, value, self.graph.declared(tensor))
+            self.values[tensor] = value
+
+
+def source_of(graph: Subgraph, operator: Operator) -> Source:
+    return Source(operator.index, operator.kind, graph.name(operator.outputs[0]) if operator.outputs else "")
+
+
+def encoded_as(builder: Builder, x: Tensor, like: Tensor) -> Tensor:
+    """The same values in the type and quantisation of `like`."""
+    if (x.dtype, x.quant) == (like.dtype, like.quant):
+        return x
+    check_computable(like)
+    require(x.is_real == like.is_real, f"it gives {type_name(x)} where the file has {type_name(like)}")
+    return builder.add(Convert() if x.is_real else Cast(like.dtype), x, like=like)
+
+
+def check_computable(tensor: Tensor) -> None:
+    name = tensor.name
+    require(tensor.dtype != "float16", f"{name!r} is computed in float16; export with float32 activations")
+    if tensor.quant:
+        require(tensor.dtype != "int32", f"{name!r} is a quantised int32 activation, which is not supported")
+        require(tensor.quant.axis is None, f"{name!r} is an activation with per-channel scales, which is not supported")
+
+
+def type_name(tensor: Tensor) -> str:
+    return f"quantised {tensor.dtype}" if tensor.quant else tensor.dtype
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op being translated. Its results are converted to the file's encoding afterwards, if they differ."""
+
+    scope: Scope
+    operator: Operator
+
+    @property
+    def builder(self) -> Builder:
+        return self.scope.builder
+
+    @property
+    def output(self) -> Tensor:
+        """The first output as the file declares it."""
+        return self.scope.graph.declared(self.operator.outputs[0])
+
+    @property
+    def slots(self) -> range:
+        return range(len(self.operator.inputs))
+
+    def options(self, kind: str) -> Table:
+        """The op's options, which are the schema's defaults if the file has none."""
+        expected, found = getattr(getattr(circle, kind), f"{kind}T"), self.operator.options
+        require(found is None or isinstance(found, expected), f"its options are not {kind}, so the file is damaged")
+        return found or expected()
+
+    def has(self, slot: int) -> bool:
+        return slot in self.slots and self.operator.inputs[slot] != ABSENT
+
+    def value(self, slot: int) -> Value:
+        require(self.has(slot), f"its input {slot} is missing")
+        return self.scope.value(self.operator.inputs[slot])
+
+    def input(self, slot: int, as_float: bool = False) -> Tensor:
+        """`as_float` dequantises a constant as it is read, which is what dynamic-range weights need."""
+        value = self.value(slot)
+        if isinstance(value, Tensor):
+            return value
+        stored = value.graph.constant(value.tensor, as_float or value.as_float)
+        return replace(stored, origin=self.origin(slot)) if stored.is_real else stored
+
+    def origin(self, slot: int) -> Origin | None:
+        value = self.value(slot)
+        if isinstance(value, Tensor):
+            return None
+        return Origin(f"{value.graph.index}:{value.tensor}", (self.scope.graph.index, self.operator.index, slot))
+
+    def real(self, slot: int) -> Tensor:
+        """An input in float32, for composites."""
+        x = self.input(slot)
+        require(x.is_real, f"its input {slot} is {x.dtype}, not float or quantised")
+        return to_float(self.builder, x)
+
+    def weight(self, slot: int) -> Tensor:
+        """A layer's weight or bias: finite, and float32 if the layer is."""
+        is_float = self.output.dtype == "float32"
+        if is_float and isinstance(value := self.value(slot), Stored) and not value.as_float:
+            legacy = value.graph.declared(value.tensor).dtype == "uint8"
+            require(not legacy, "uint8 dynamic-range weights are not supported; convert the model again")
+        weight = self.input(slot, as_float=is_float)
+        if weight.data is not None and not np.isfinite(weight.data).all():
+            raise InvalidGraph(f"weight {weight.name!r} is infinite: the file is damaged or its training diverged")
+        return weight
+
+    def array(self, slot: int) -> Array:
+        """An input that acts as an attribute."""
+        x = self.input(slot)
+        values = self.builder.value(x)
+        if values is None:
+            raise InvalidGraph(f"its input {slot} ({x.name!r}) depends on the data, but must be known when compiling")
+        return values
+
+    def ints(self, slot: int, count: int | None = None) -> list[int]:
+        values = self.array(slot)
+        require(values.dtype.kind in "iu", f"its input {slot} must hold integers")
+        fits = values.size <= _MAX_ATTRIBUTE_LENGTH if count is None else values.size == count
+        require(fits, f"its input {slot} has the wrong length, {values.size}")
+        return list(values.reshape(-1).tolist())
+
+    def integer(self, slot: int) -> int:
+        return self.ints(slot, 1)[0]
+
+    def pairs(self, slot: int, count: int) -> list[tuple[int, int]]:
+        values = self.ints(slot, 2 * count)
+        return list(zip(values[::2], values[1::2], strict=True))
+
+    def emit(self, op: Op, *inputs: Tensor) -> Tensor:
+        """Adds the one primitive that this op is, with the file's name for its output."""
+        like, first = self.output, inputs[0]
+        if op.moves_data:
+            per_channel = first.quant and first.quant.axis is not None
+            kept = None if per_channel else replace(like, dtype=first.dtype, quant=first.quant)
+            return self.builder.add(op, *inputs, like=kept)
+        check_computable(like)
+        for x in inputs:
+            fits = bool(x.quant) == bool(like.quant) and (x.quant or x.dtype == like.dtype)
+            require(fits, f"it cannot give {type_name(like)} from {type_name(x)}")
+        return self.builder.add(op, *inputs, like=like)

@@ -66,13 +66,18 @@ def _layout(table: Table, inputs: Sequence[Port], targets: Sequence[Port]) -> tu
     spare = [column for column in table.columns if any(header) and normal(header[column]) not in port_names]
     unused = {column for column in spare if names_index(header[column])}
     doubtful = {column for column in spare if may_name_index(header[column])} - unused
-    labels = {column for column in spare if names_label(header[column])}
+    labels = {column for column in table.columns if names_label(header[column])}
     # pandas leaves the heading of its index empty.
     unused |= {column for column in doubtful if column == table.columns[0] and not header[column]}
+    if labels:
+        # Beside a named label, other text can only be notes.
+        unused |= {
+            column for column in spare if not names_label(_stem(header[column])) and not table.has_numbers(column)
+        }
     if reconstructs(inputs, targets):
         layouts.append(sizes)
     if sizes in layouts:
-        unused |= labels
+        unused |= labels.intersection(spare)
     for dropped in (unused, unused | doubtful, unused | doubtful & {table.columns[0]}):
         columns = [column for column in table.columns if column not in dropped]
         for widths in layouts:

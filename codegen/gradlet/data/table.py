@@ -27,6 +27,7 @@ _BYTE_ORDER_MARKS = {
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([^"\n])"?[,;\t ]*\n')
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 _ROWS_SURVEYED = 200
+_AMBIGUOUS = "may have a decimal mark or a thousands separator"
 
 
 class Row(NamedTuple):
@@ -54,16 +55,34 @@ class Table:
         cells = [row.cells[column] for row in self.rows[:_ROWS_SURVEYED] if not is_missing(row.cells[column])]
         return 2 * sum(map(is_number, cells)) < len(cells)
 
+    def has_numbers(self, column: int) -> bool:
+        return any(is_number(row.cells[column]) for row in self.rows)
+
     def text(self, columns: Sequence[int]) -> Array:
         return np.array([[row.cells[column] for column in columns] for row in self.rows])
 
     def numbers(self, columns: Sequence[int]) -> Array:
         cells = [row.cells[column] for row in self.rows for column in columns]
+        if self.delimiter == ";":
+            self._refuse_thousands_points(cells, columns)
         try:
             values = np.fromiter(map(float, cells), np.float64, len(cells))
         except ValueError:
             values = np.array(self._spelled_numbers(cells, columns))
         return values.reshape(len(self.rows), len(columns))
+
+    def _refuse_thousands_points(self, cells: list[str], columns: Sequence[int]) -> None:
+        """Where semicolons are the custom, a column of 987 and 1.234 may well hold whole numbers."""
+        if any("," in cell or ("." in cell and len(decimal_marks(cell)) < 2) for cell in cells):
+            return
+        for position, column in enumerate(columns):
+            has_point = ["." in cell for cell in cells[position :: len(columns)]]
+            if any(has_point) and not all(has_point):
+                sample = has_point.index(True)
+                cell = self.rows[sample].cells[column]
+                raise GradletError(
+                    f"{self.place(sample, column)}: {cell!r} {_AMBIGUOUS}; save the file with commas between the cells"
+                )
 
     def _spelled_numbers(self, cells: list[str], columns: Sequence[int]) -> list[float]:
         def place(cell: str) -> str:
@@ -81,7 +100,7 @@ class Table:
         is_grouped = any("," in cell and "." in cell for cell in marks)
         for cell, possible in marks.items():
             if mark not in possible or (other_mark(mark) in cell and not is_grouped):
-                problem = "may have a decimal mark or a thousands separator"
+                problem = _AMBIGUOUS
                 if len(possible) == 1:
                     problem = f"has the decimal mark '{possible}', but other cells have '{mark}'"
                 raise GradletError(
@@ -98,12 +117,17 @@ def read_table(content: bytes) -> Table:
     else:
         delimiter = _delimiter(text)
     header, rows = _header_and_data(_split(io.StringIO(text), delimiter))
-    width = len(header) or _usual_width(rows)
+    usual_width = _usual_width(rows)
+    width = len(header) or usual_width
+    # The last columns, such as notes after the label, may be mostly empty.
+    ends = {usual_width, *(column + 1 for column, name in enumerate(header) if names_label(name))}
     for row in rows:
+        if len(row.cells) in ends:
+            row.cells.extend([""] * (width - len(row.cells)))
         if len(row.cells) != width:
             raise GradletError(
-                f"row {row.line}, column {min(len(row.cells), width) + 1}: the row has {len(row.cells)} cells, but "
-                f"{'the header has' if header else 'other rows have'} {width}; correct or delete the row"
+                f"row {row.line}, column {min(len(row.cells), width) + 1}: the row ends at column {len(row.cells)}, "
+                f"but {'the header has' if header else 'other rows have'} {width} columns; correct or delete the row"
             )
     header = header or [""] * width
     columns = [column for column in range(width) if header[column] or any(row.cells[column] for row in rows)]
@@ -243,6 +267,8 @@ def _is_sample(row: Row, width: int, labels: set[str]) -> bool:
     """Whether a row above the first sound sample is a damaged one, and no title such as 'Rate,100'."""
     cells = [cell for cell in row.cells if cell]
     numbers = sum(map(is_number, cells))
+    if set(cells) == {"-"}:  # Units that do not apply.
+        return False
     if all(cell in labels or is_missing(cell) or is_number(cell) for cell in cells):
         return True
     if len(row.cells) == width:

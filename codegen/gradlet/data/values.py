@@ -36,7 +36,7 @@ def conform_counted(values: ArrayLike, port: Port, samples: int | None) -> Array
     if port.classes is None:
         rows = _stored(_rows(array, port.shape, port), port)
     elif is_label(port):
-        rows = _labels(array, port, port.classes)
+        rows = _labels(array, port, port.classes, samples)
     else:
         rows = _distributions(array, port, port.classes, samples)
     return np.require(rows.reshape(len(rows), *port.shape), port.dtype, ["C", "A"])
@@ -128,9 +128,10 @@ def _class_numbers(rows: Array, port: Port, classes: int) -> Array:
     return rows.astype(np.intp)
 
 
-def _labels(array: Array, port: Port, classes: int) -> Array:
+def _labels(array: Array, port: Port, classes: int, samples: int | None) -> Array:
     one_hot_shape = (*port.shape, classes)
-    if _fits(array.shape[1:], port.shape) or not _holds(array, one_hot_shape):
+    is_one_sample = samples == 1 and array.size > port.size
+    if (_fits(array.shape[1:], port.shape) and not is_one_sample) or not _holds(array, one_hot_shape):
         return _class_numbers(_rows(array, port.shape, port), port, classes)
     rows = _rows(array, one_hot_shape, port)
     groups = rows.reshape(len(rows), port.size, classes)

@@ -1,10 +1,12 @@
 """The registry: each supported builtin op, by the schema's name for it, and its translator."""
 
-from gradlet.formats.tflite import elementwise, layers, movement, reductions
+from gradlet.formats.tflite import blocks, elementwise, indexing, layers, movement, reductions
 from gradlet.formats.tflite.scope import Translator
 
 OPERATORS: dict[str, Translator] = {
+    **blocks.OPERATORS,
     **elementwise.OPERATORS,
+    **indexing.OPERATORS,
     **layers.OPERATORS,
     **movement.OPERATORS,
     **reductions.OPERATORS,

@@ -47,7 +47,7 @@ class Scope:
         self.translators = translators
         self.values = values
         self.absorbed: set[Operator] = set()
-        """Ops whose work another op's translator has done."""
+        """Ops that were translated as one with others. Their outputs have no value, except the last one's."""
 
     def scratch(self) -> Scope:
         """A copy to try things in, which leaves no trace here."""
@@ -87,6 +87,8 @@ class Scope:
     def _translate(self, call: Call) -> None:
         self.graph.document.spend(5)
         results = self.translators[call.operator.kind](call)
+        if call.operator in self.absorbed:
+            return
         values = [results] if isinstance(results, Tensor | Stored) else results
         outputs = call.operator.outputs
         require(len(values) == len(outputs), f"it has {len(outputs)} outputs instead of {len(values)}")

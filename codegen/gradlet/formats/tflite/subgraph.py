@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradlet.formats.tflite import tensors
 from gradlet.formats.tflite.file import File, Table, text
@@ -79,6 +79,10 @@ class Subgraph:
             found = self._declared[tensor] = tensors.describe(self.tensors[tensor], self.name(tensor))
             self.document.spend(elements=16 * len(found.quant.scales) if found.quant else 0)
         return self._declared[tensor]
+
+    def widen(self, tensor: int) -> None:
+        """Has a tensor computed in float32, whatever the file declares."""
+        self._declared[tensor] = replace(self.declared(tensor), dtype="float32", quant=None)
 
     def constant(self, tensor: int, as_float: bool = False) -> Tensor:
         """A tensor that the file stores. `as_float` dequantises it."""

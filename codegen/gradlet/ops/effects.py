@@ -1,0 +1,84 @@
+"""Ops that act on the caller or the counters rather than compute a value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradlet.ir import Array, Op, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Observer(Op):
+    """Reads a tensor and has no output."""
+
+    has_effect = True
+
+    def results(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return ()
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Check(Observer):
+    """Ends the call with `status` unless every float is finite, or every integer is in `allowed`."""
+
+    status: str
+    allowed: range | None = None
+
+
+@dataclass(frozen=True)
+class Trace(Observer):
+    """Shows a parameter's gradient to `verify`, through a macro that is empty in firmware."""
+
+    parameter: int
+
+
+@dataclass(frozen=True)
+class InPlace(Op):
+    """Gives a new value to its first input."""
+
+    overwrites = (0,)
+    has_effect = True
+
+    def results(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(Tensor(x.name, x.shape, x.dtype, x.quant) for x in (inputs[index] for index in self.overwrites))
+
+
+@dataclass(frozen=True)
+class Store(InPlace):
+    """(destination, x): copies x into the caller's buffer from element `offset` on, unless that buffer is NULL."""
+
+    offset: int = 0
+
+    def evaluate(self, *inputs: Array) -> Array:
+        destination, x = inputs
+        stored = destination.flatten()
+        stored[self.offset : self.offset + x.size] = x.reshape(-1)
+        return stored.reshape(destination.shape)
+
+
+@dataclass(frozen=True)
+class Count(InPlace):
+    """Adds to a counter, or with no amount resets it."""
+
+    amount: int | None
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.zeros_like(inputs[0]) if self.amount is None else inputs[0] + self.amount
+
+
+@dataclass(frozen=True)
+class Zeros(Op):
+    """Unlike a constant, it takes no flash."""
+
+    to: Shape
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.zeros(self.to)

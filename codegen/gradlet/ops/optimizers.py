@@ -1,0 +1,148 @@
+"""Schedules, clipping and weight updates."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradlet.ir import Array, Op, Shape, Tensor
+from gradlet.ops.effects import InPlace
+from gradlet.recipe import Optimizer, Schedule
+
+LARGEST_TRUST_RATIO = 10.0
+
+
+def rate_at(schedule: Schedule, step: int) -> float:
+    start, end, steps = schedule.start, schedule.end, schedule.steps
+    if step < schedule.warmup:
+        return start * step / schedule.warmup
+    if schedule.cycle:
+        steps *= max(math.ceil(step / steps), 1)
+    progress = min(step, steps) / steps
+    match schedule.kind:
+        case "polynomial":
+            return float((start - end) * (1 - progress) ** schedule.power + end)
+        case "cosine":
+            return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+        case "exponential":
+            return float(start * schedule.factor ** (step / steps))
+        case "step":
+            return start * schedule.factor ** (step // steps)
+    return start
+
+
+@dataclass(frozen=True)
+class Coefficients(Op):
+    """(step, rate multiplier): minus the rate; then for Adam and LAMB, 1 - beta1^t and 1 - beta2^t."""
+
+    optimizer: Optimizer
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return (1,) if self.optimizer.kind == "sgd" else (3,)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        step, optimizer = int(inputs[0].item()), self.optimizer
+        descent = -rate_at(optimizer.lr, step) * inputs[1].item()
+        corrections = [1 - optimizer.beta1 ** (step + 1), 1 - optimizer.beta2 ** (step + 1)]
+        return np.array([descent, *corrections][: self.shape()[0]])
+
+
+@dataclass(frozen=True)
+class Share(Op):
+    """(samples): what a sum of gradients is multiplied by to give their mean."""
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return (1,)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(1 / np.maximum(inputs[0], 1))
+
+
+@dataclass(frozen=True)
+class Condition(InPlace):
+    """(gradient, sum of squares, factor): scales the gradient, clips it by value, and adds its squares to the sum."""
+
+    limit: float | None
+    overwrites = (0, 1)
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        gradient, squares, factor = inputs
+        gradient = gradient * factor.item()
+        if self.limit:
+            gradient = np.clip(gradient, -self.limit, self.limit)
+        return gradient, squares + np.sum(gradient**2)
+
+
+@dataclass(frozen=True)
+class NormFactor(Op):
+    """(sum of squares): what brings the global norm down to `limit`."""
+
+    limit: float
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return (1,)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(self.limit / np.maximum(np.sqrt(inputs[0]), self.limit))
+
+
+@dataclass(frozen=True)
+class Update(InPlace):
+    """(weight, the optimizer's moments, gradient, the gradient's factor, coefficients) -> new weight and moments.
+
+    With `clears`, the gradient is an accumulator, and comes out last as zeros.
+    """
+
+    optimizer: Optimizer
+    clears: bool
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple(range(1 + self.optimizer.moments + self.clears))
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        weight, *moments, gradient, factor, coefficients = inputs
+        rule = {"sgd": _sgd, "lamb": _lamb}.get(self.optimizer.kind, _adam)
+        direction, moments = rule(self.optimizer, weight, moments, gradient * factor.item(), coefficients)
+        return (weight + coefficients[0] * direction, *moments, *[np.zeros_like(gradient)] * self.clears)
+
+
+def _sgd(o: Optimizer, w: Array, moments: list[Array], g: Array, _: Array) -> tuple[Array, list[Array]]:
+    g = g + o.weight_decay * w
+    if not moments:
+        return g, []
+    velocity = o.momentum * moments[0] + g
+    return g + o.momentum * velocity if o.nesterov else velocity, [velocity]
+
+
+def _advance(o: Optimizer, moments: list[Array], g: Array) -> list[Array]:
+    return [o.beta1 * moments[0] + (1 - o.beta1) * g, o.beta2 * moments[1] + (1 - o.beta2) * g * g]
+
+
+def _adam(o: Optimizer, w: Array, moments: list[Array], g: Array, coefficients: Array) -> tuple[Array, list[Array]]:
+    coupled, decoupled = (0.0, o.weight_decay) if o.kind == "adamw" else (o.weight_decay, 0.0)
+    m, v = _advance(o, moments, g + coupled * w)
+    _, first, second = coefficients
+    epsilon = o.epsilon / np.sqrt(second) if o.epsilon_mode == "keras" else o.epsilon
+    return m / first / (np.sqrt(v / second) + epsilon) + decoupled * w, [m, v]
+
+
+def _lamb(o: Optimizer, w: Array, moments: list[Array], g: Array, coefficients: Array) -> tuple[Array, list[Array]]:
+    m, v = _advance(o, moments, g)
+    mean, variance = m / coefficients[1], v / coefficients[2]
+    size, reach = np.linalg.norm(w), np.linalg.norm(mean / np.sqrt(variance + o.epsilon) + o.weight_decay * w)
+    ratio = min(float(size / reach), LARGEST_TRUST_RATIO) if size > 0 and g.any() else 1.0
+    return ratio * (mean / (np.sqrt(variance) + o.epsilon) + o.weight_decay * w), [m, v]
+
+
+@dataclass(frozen=True)
+class Blend(InPlace):
+    """(average, x): keep * average + take * x"""
+
+    keep: float
+    take: float
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.keep * inputs[0] + self.take * inputs[1].reshape(inputs[0].shape)

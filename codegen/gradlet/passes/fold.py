@@ -1,0 +1,60 @@
+"""Constant folding, and the removal of whatever nothing needs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gradlet.ir import Graph, Node, Tensor
+from gradlet.ir.execute import execute
+from gradlet.ops.loop import Loop
+from gradlet.ops.movement import Reshape
+
+
+def fold_constants(graph: Graph) -> Graph:
+    graph = _pruned(graph)
+    folded: dict[Tensor, Tensor] = {}
+    reshaped: dict[Tensor, Tensor] = {}
+    nodes = []
+    for original in graph.nodes:
+        node = original.reading(folded)
+        if node.reads and not node.op.has_effect and all(tensor.data is not None for tensor in node.reads):
+            values = execute(Graph((), node.outputs, (node,)), {})
+            name = node.inputs[0].name
+            folded.update({t: replace(t, name=name, data=values[t].astype(_stored_type(t))) for t in node.outputs})
+        elif isinstance(node.op, Reshape):
+            x = reshaped[node.output] = reshaped.get(node.inputs[0], node.inputs[0])
+            if x.shape == node.output.shape:
+                folded[node.output] = x
+            else:
+                nodes.append(replace(node, inputs=(x,)))
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes)).reading(folded).pruned()
+
+
+def _stored_type(tensor: Tensor) -> str:
+    return "bool" if tensor.dtype == "bits" else tensor.dtype
+
+
+def _pruned(graph: Graph) -> Graph:
+    needed, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if node.op.has_effect or needed.intersection(node.outputs):
+            kept.append(_trimmed_loop(node, node.op, needed) if isinstance(node.op, Loop) else node)
+            needed.update(kept[-1].reads)
+    return replace(graph, nodes=tuple(reversed(kept)))
+
+
+def _trimmed_loop(node: Node, loop: Loop, needed: set[Tensor]) -> Node:
+    """Without the stacked outputs that nothing reads, and the inputs that its body does not."""
+    outputs = [p for p, tensor in enumerate(node.outputs) if p < loop.carries or tensor in needed]
+    body = fold_constants(replace(loop.body, outputs=tuple(loop.body.outputs[p] for p in outputs)))
+    read = {*body.consumers(), *body.outputs}
+    inputs = [p for p, tensor in enumerate(body.inputs) if p < loop.carries or tensor in read]
+    body = replace(body, inputs=tuple(body.inputs[p] for p in inputs))
+    return replace(
+        node,
+        op=replace(loop, body=body, scans=sum(map(loop.is_scanned, inputs))),
+        inputs=tuple(node.inputs[p] for p in inputs),
+        outputs=tuple(node.outputs[p] for p in outputs),
+    )

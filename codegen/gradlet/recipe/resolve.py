@@ -1,0 +1,125 @@
+"""Merging a recipe's sources: an option beats the recipe, which beats the model's training metadata."""
+
+from __future__ import annotations
+
+import codecs
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from gradlet.errors import GradletError
+from gradlet.ir import Model, Shape
+from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
+from gradlet.recipe.settings import LOSS_KINDS, Group, LossSpec, Recipe
+from gradlet.recipe.table import Table
+from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
+from gradlet.targets import TARGETS
+
+Values = Mapping[str, Any]
+_KEYS = tuple(field.name for field in fields(Recipe) if field.name not in CLIP_KEYS)
+_LOSS_KEYS = tuple(field.name for field in fields(LossSpec))
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise GradletError(f"cannot read the recipe {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise GradletError(f"the recipe {path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise GradletError(f"the recipe {path} is not valid TOML: {error}") from None
+
+
+def input_shapes(recipe: Values, options: Values) -> dict[str, Shape]:
+    """The one setting that is needed before the model can be read."""
+    return read_shapes(recipe.get("input_shape", {})) | read_shapes(options.get("input_shape", {}))
+
+
+def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
+    """`options` has the recipe's keys and `lr`. There, as anywhere, `optimizer` and `loss` may be bare kinds."""
+    if "lr" in recipe:
+        raise GradletError("lr belongs in the [optimizer] table of a recipe; move it there")
+    layers = [Table(model.defaults, "", _KEYS), Table(recipe, "", _KEYS), Table(options, "", (*_KEYS, "lr"))]
+    top = Table({key: value for layer in layers for key, value in layer.values.items()}, "", None)
+    optimizer = _merge_optimizers(layers)
+    dropout = top.table("dropout", None)
+    clip_norm, clip_value = (optimizer.number(k, positive=True) if k in optimizer.values else None for k in CLIP_KEYS)
+    return Recipe(
+        name=read_name(top, name_from(stem)),
+        target=top.choice("target", TARGETS, "portable"),
+        train=top.text("train", "all"),
+        freeze=top.text("freeze", "none"),
+        tie=top.text("tie", "none"),
+        untie=top.text("untie", "none"),
+        classes=top.optional_integer("classes", most=1 << 16),
+        batch_size=top.integer("batch_size", 8, most=1 << 24),
+        ram=read_size(top, "ram"),
+        seed=top.integer("seed", 0, least=0, most=2**32 - 1),
+        input_shape=input_shapes(recipe, options),
+        gradients=top.choice("gradients", ("applied", "exposed"), "applied"),
+        batch_norm=top.choice("batch_norm", ("frozen", "batch"), "frozen"),
+        dropout={str(selection): dropout.number(selection, below=1) for selection in dropout.values},
+        slice_cycles=top.optional_integer("slice_cycles"),
+        loss=_merge_losses(layers, len(model.graph.outputs)),
+        optimizer=read_optimizer(optimizer),
+        clip_norm=clip_norm,
+        clip_value=clip_value,
+        group=tuple(
+            Group(group.text("match"), read_optimizer(inherit(optimizer.values, group)))
+            for group in top.tables("group", ("match", *SHARED_KEYS))
+        ),
+    )
+
+
+def _merge_optimizers(layers: list[Table]) -> Table:
+    merged: Values = {}
+    for position, layer in enumerate(layers):
+        own = layer.values.get("optimizer", {})
+        own = dict(Table({"kind": own} if isinstance(own, str) else own, "optimizer", (*SHARED_KEYS, *CLIP_KEYS)).values)
+        if "lr" in layer.values:
+            own["lr"] = layer.values["lr"]
+        if "kind" not in own:
+            # A recipe may set momentum and leave `--optimizer sgd` to the command line.
+            later = [each.values.get("optimizer") for each in layers[position + 1 :]]
+            if own and (kinds := [kind for kind in later if isinstance(kind, str)]):
+                own["kind"] = kinds[-1]
+        table = inherit(merged, Table(own, "optimizer", None))
+        merged = table.values
+    return table
+
+
+def _merge_losses(layers: list[Table], outputs: int) -> tuple[LossSpec, ...]:
+    losses: list[LossSpec] = []
+    for layer in layers:
+        value = layer.values.get("loss")
+        kinds = [value] if isinstance(value, str) else value
+        if isinstance(kinds, list | tuple) and kinds and all(isinstance(kind, str) for kind in kinds):
+            losses = losses or [LossSpec(output=index) for index in range(outputs)]
+            if len(kinds) not in (1, len(losses)):
+                raise GradletError(f"loss is given {len(kinds)} times; give it once, or once for each of {len(losses)}")
+            checked = [Table({"loss": kind}, "", None).choice("loss", LOSS_KINDS) for kind in kinds]
+            losses = [replace(loss, kind=checked[index % len(checked)]) for index, loss in enumerate(losses)]
+        elif value is not None:
+            tables = layer.tables("loss", _LOSS_KEYS)
+            losses = [_read_loss(table, index if len(tables) == outputs else 0) for index, table in enumerate(tables)]
+    return tuple(losses)
+
+
+def _read_loss(table: Table, default_output: int) -> LossSpec:
+    kind = table.choice("kind", LOSS_KINDS) if "kind" in table.values else None
+    if kind not in (None, "huber"):
+        table.only([key for key in _LOSS_KEYS if key != "delta"], str(kind))
+    output = table.values.get("output")
+    return LossSpec(
+        kind,
+        output if isinstance(output, str) else table.integer("output", default_output, least=0),
+        table.choice("reduction", ("mean", "sum"), "mean"),
+        table.number("weight", 1.0),
+        table.number("delta", 1.0, positive=True),
+    )

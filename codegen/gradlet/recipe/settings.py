@@ -1,0 +1,119 @@
+"""A recipe with every default filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from gradlet.ir import Shape
+
+LOSS_KINDS = ("cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model")
+_ADAM_KEYS = ("lr", "weight_decay", "beta1", "beta2", "epsilon")
+OPTIMIZER_KEYS = {
+    "sgd": ("lr", "weight_decay", "momentum", "nesterov"),
+    "adam": (*_ADAM_KEYS, "epsilon_mode"),
+    "adamw": (*_ADAM_KEYS, "epsilon_mode"),
+    "lamb": _ADAM_KEYS,
+}
+SCHEDULE_KEYS = {
+    "constant": ("start", "warmup"),
+    "polynomial": ("start", "end", "steps", "power", "cycle", "warmup"),
+    "cosine": ("start", "end", "steps", "warmup"),
+    "exponential": ("start", "factor", "steps", "warmup"),
+    "step": ("start", "factor", "steps", "warmup"),
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kind: str
+    start: float
+    end: float = 0.0
+    steps: int = 1
+    power: float = 1.0
+    factor: float = 1.0
+    cycle: bool = False
+    warmup: int = 0
+
+    def as_table(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("kind", *SCHEDULE_KEYS[self.kind])}
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    kind: str
+    lr: Schedule
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    nesterov: bool = False
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    epsilon_mode: str = "pytorch"
+
+    @property
+    def moments(self) -> int:
+        """How many numbers it keeps per weight."""
+        return int(self.momentum > 0) if self.kind == "sgd" else 2
+
+    @property
+    def is_plain_sgd(self) -> bool:
+        return not self.moments and not self.weight_decay
+
+    def as_table(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("kind", *OPTIMIZER_KEYS[self.kind])} | {"lr": self.lr.as_table()}
+
+
+@dataclass(frozen=True)
+class Group:
+    match: str
+    optimizer: Optimizer
+
+
+@dataclass(frozen=True)
+class LossSpec:
+    kind: str | None = None
+    """None until the model's last op has decided it."""
+    output: int | str = 0
+    reduction: str = "mean"
+    weight: float = 1.0
+    delta: float = 1.0
+
+    def as_table(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "delta" or self.kind == "huber"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    target: str
+    train: str
+    freeze: str
+    tie: str
+    untie: str
+    classes: int | None
+    batch_size: int
+    ram: int | None
+    seed: int
+    input_shape: Mapping[str, Shape]
+    gradients: str
+    batch_norm: str
+    dropout: Mapping[str, float]
+    slice_cycles: int | None
+    loss: tuple[LossSpec, ...]
+    """Empty where the user named none."""
+    optimizer: Optimizer
+    clip_norm: float | None
+    clip_value: float | None
+    group: tuple[Group, ...]
+
+    def as_table(self) -> dict[str, Any]:
+        """The recipe file that means exactly this, whatever the defaults of the release that reads it."""
+        table = {field.name: getattr(self, field.name) for field in fields(self)}
+        clips = {key: value for key in ("clip_norm", "clip_value") if (value := table.pop(key))}
+        table["input_shape"] = {name: list(shape) for name, shape in self.input_shape.items()}
+        table["loss"] = [loss.as_table() for loss in self.loss]
+        table["optimizer"] = self.optimizer.as_table() | clips
+        table["group"] = [{"match": group.match} | group.optimizer.as_table() for group in self.group]
+        return {key: value for key, value in table.items() if value not in (None, {}, [])}

@@ -1,0 +1,72 @@
+"""Recipe values that have a syntax of their own: names, sizes and shapes."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from decimal import Decimal
+
+from gradlet.errors import GradletError
+from gradlet.ir import Shape
+from gradlet.recipe.table import Table
+
+_UNITS = {"": 1, "B": 1, "kB": 1000, "KiB": 1024, "MB": 1000**2, "MiB": 1024**2}
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+# NAME.h must not hide a standard header or the runtime's, and CMake reserves some target names.
+_RESERVED = re.compile(
+    r"gradlet(_.*)?|std.*|string|strings|float|limits|math|time|errno|assert|ctype|signal|setjmp|locale|inttypes|features"
+    r"|unistd|newlib|alloca|endian|arm_.*|all|clean|help|install|test|package",
+    re.IGNORECASE,
+)
+
+
+def identifier(text: str) -> str:
+    """The letters, digits and underscores of a text. It may be empty, or start with a digit."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_")
+
+
+def name_from(stem: str) -> str:
+    name = identifier(stem)[:60]
+    return name if _NAME.fullmatch(name) and not _RESERVED.fullmatch(name) else f"model_{name}".rstrip("_")
+
+
+def read_name(table: Table, default: str) -> str:
+    name = table.text("name", default)
+    if not _NAME.fullmatch(name) or len(name) > 100:
+        table.refuse("name", f"a C identifier that starts with a letter, such as {name_from(name)!r}")
+    if _RESERVED.fullmatch(name):
+        raise GradletError(f"name {name!r} would clash with a header or build target; use {name_from(name)!r}")
+    return name
+
+
+def read_size(table: Table, key: str) -> int | None:
+    value = table.values.get(key)
+    if not isinstance(value, str):
+        return table.optional_integer(key)
+    match = re.fullmatch(r"\s*([0-9][0-9_]*(?:\.[0-9]+)?)\s*([A-Za-z]*)\s*", value)
+    if match and match[2] not in _UNITS and match[2].lower() in ("k", "kb", "m", "mb"):
+        binary, decimal = ("KiB", "kB") if match[2][0] in "kK" else ("MiB", "MB")
+        raise GradletError(f"{key} {value!r} is ambiguous; write {match[1]}{binary} or {match[1]}{decimal}")
+    size = int(Decimal(match[1].replace("_", "")) * _UNITS[match[2]]) if match and match[2] in _UNITS else 0
+    return size if 0 < size < 2**31 else table.refuse(key, "a size such as 150000, 96KiB or 64kB")
+
+
+def read_shapes(value: object) -> dict[str, Shape]:
+    """From a table of shapes by input name, or from `NAME=1x512` strings."""
+    if isinstance(value, str):
+        value = [value]
+    if isinstance(value, list | tuple):
+        if wrong := [each for each in value if not isinstance(each, str) or "=" not in each]:
+            raise GradletError(f"input_shape {wrong[0]!r} must look like NAME=1x512")
+        value = dict(each.rsplit("=", 1) for each in value)
+    if not isinstance(value, Mapping):
+        raise GradletError(f"input_shape must be a table such as {{ audio = [1, 512] }}, not {value!r}")
+    shapes = {}
+    for name, shape in value.items():
+        text = "x".join(map(str, shape)) if isinstance(shape, list | tuple) else str(shape)
+        if not re.fullmatch(r"[1-9][0-9]{0,8}([x,][1-9][0-9]{0,8})*", text):
+            raise GradletError(f"input_shape of {name!r} must be positive extents such as 1x512, not {shape!r}")
+        shapes[name] = tuple(map(int, re.split("[x,]", text)))
+    return shapes

@@ -1,0 +1,211 @@
+"""Which of a file's constants are parameters, which uses share one, and which layer each belongs to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gradlet.ir import Graph, Node, Source, Tensor
+from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
+from gradlet.ops.elementwise import Convert, Map
+from gradlet.ops.linear import Dense, MatMul
+from gradlet.ops.loop import Loop
+from gradlet.ops.modes import BatchNorm
+from gradlet.ops.movement import Gather
+from gradlet.ops.reduce import Broadcast
+
+_LAYER_ROLES = {
+    Dense: {1: "weight", 2: "bias"},
+    Conv: {1: "weight", 2: "bias"},
+    Depthwise: {1: "weight", 2: "bias"},
+    ConvTranspose: {1: "weight"},
+    MatMul: {0: "weight", 1: "weight"},
+    Gather: {0: "weight"},
+}
+_MAP_ROLES = {"add": "bias", "sub": "bias", "mul": "weight", "div": "weight", "prelu": "weight"}
+_MASKING_LOGIT = -1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One place where a constant of the file acts as a parameter."""
+
+    constant: Tensor
+    role: str
+    node: Node
+    """The main-graph node that it reaches, perhaps through rearrangements."""
+    makes_layer: bool
+
+    @property
+    def source(self) -> Source:
+        assert self.node.source
+        return self.node.source
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    name: str
+    role: str
+    """weight or bias; or mean or variance, for a running average."""
+    uses: tuple[Use, ...]
+    ordinal: int = 0
+    """Tells apart the parameters of one op that have the same role."""
+    layer: int | None = None
+    sharing: str | None = None
+    """tied or split, where the file has one constant for several uses."""
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.uses[0].constant
+
+    @property
+    def ops(self) -> tuple[int, ...]:
+        return tuple(sorted({use.source.index for use in self.uses}))
+
+
+def find_parameters(graph: Graph, keep_tied: Callable[[Parameter], bool | None] = lambda _: None) -> list[Parameter]:
+    """The parameters in the order of their first use. `keep_tied` may overrule the guess about a shared constant."""
+    shared: defaultdict[tuple[object, ...], list[Use]] = defaultdict(list)
+    for use in _Finder(graph).uses():
+        assert use.constant.origin
+        shared[use.constant.origin.key, use.constant.shape, use.constant.quant].append(use)
+    parameters = []
+    for uses in shared.values():
+        whole = Parameter(uses[0].constant.name, uses[0].role, tuple(uses))
+        separate: defaultdict[Tensor, list[Use]] = defaultdict(list)
+        for use in uses:
+            separate[use.constant].append(use)
+        if len(separate) == 1:
+            parameters.append(whole)
+        elif not _merged_by_accident(whole) if (wish := keep_tied(whole)) is None else wish:
+            parameters.append(replace(whole, sharing="tied"))
+        else:
+            parameters += [replace(whole, role=u[0].role, uses=tuple(u), sharing="split") for u in separate.values()]
+    parameters.sort(key=lambda parameter: (parameter.ops[0], parameter.role != "weight"))
+    return _numbered(parameters, _layers(graph, parameters))
+
+
+def running_averages(graph: Graph) -> list[Parameter]:
+    found = [
+        Parameter(tensor.name, role, (Use(tensor, role, node, False),))
+        for node in graph.nodes
+        if isinstance(node.op, BatchNorm)
+        for role, tensor in zip(("mean", "variance"), node.inputs[3:], strict=True)
+    ]
+    return _numbered(found, {})
+
+
+def _merged_by_accident(parameter: Parameter) -> bool:
+    data = parameter.tensor.data
+    assert data is not None
+    users = {use.constant.origin.site[:2] for use in parameter.uses if use.constant.origin}
+    return bool(data.min() == data.max()) or (parameter.role == "bias" and len(users) == 1)
+
+
+def _numbered(parameters: list[Parameter], layers: Mapping[Parameter, int | None]) -> list[Parameter]:
+    counts: defaultdict[tuple[int, str], int] = defaultdict(int)
+    numbered = []
+    for parameter in parameters:
+        key = parameter.ops[0], parameter.role
+        numbered.append(replace(parameter, ordinal=counts[key], layer=layers.get(parameter)))
+        counts[key] += 1
+    return numbered
+
+
+def _layers(graph: Graph, parameters: list[Parameter]) -> dict[Parameter, int | None]:
+    """A layer is known by the first op that uses its weight. Other parameters join the latest layer upstream."""
+    starts: dict[int, int] = {}
+    for parameter in parameters:
+        for use in parameter.uses:
+            if use.makes_layer:
+                starts.setdefault(use.source.index, parameter.ops[0])
+    upstream: dict[Tensor, int] = {}
+    of_node: dict[Node, int | None] = {}
+    for node in graph.nodes:
+        inherited = max((upstream[tensor] for tensor in node.inputs if tensor in upstream), default=None)
+        layer = of_node[node] = starts.get(node.source.index, inherited) if node.source else inherited
+        if layer is not None:
+            upstream.update(dict.fromkeys(node.outputs, layer))
+    return {parameter: of_node[parameter.uses[0].node] for parameter in parameters}
+
+
+class _Finder:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.producers = graph.producers()
+        self.derived: set[Tensor] = set()
+        for node in graph.nodes:
+            if all(map(self.is_constant, node.inputs)):
+                self.derived.update(node.outputs)
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return tensor.data is not None or tensor in self.derived
+
+    def uses(self) -> Iterator[Use]:
+        for node in self.graph.nodes:
+            for inner, inputs in _with_bodies(node, node.inputs):
+                # An unrolled recurrent layer multiplies its constant first state by a weight that is trained.
+                if isinstance(inner.op, Dense) or not all(map(self.is_constant, inputs)):
+                    yield from self._uses_of(inner, inputs, node)
+
+    def _uses_of(self, inner: Node, inputs: tuple[Tensor, ...], node: Node) -> Iterator[Use]:
+        op = inner.op
+        roles = _LAYER_ROLES.get(type(op), {})
+        if isinstance(op, BatchNorm):
+            roles = {1: "weight", 2: "bias"}
+        elif isinstance(op, Map) and op.function in _MAP_ROLES:
+            roles = dict.fromkeys((0, 1), _MAP_ROLES[op.function])
+        for slot, tensor in enumerate(inputs):
+            for found in self._behind(tensor) if slot in roles else ():
+                if not isinstance(op, Map) or self._is_learned(op.function, slot, found, inputs[1 - slot]):
+                    yield Use(found, roles[slot], node, type(op) in _LAYER_ROLES and roles[slot] == "weight")
+
+    def _behind(self, tensor: Tensor) -> Iterator[Tensor]:
+        """The file's constants that a tensor is a rearrangement, sum or product of."""
+        pending, seen = [tensor], {tensor}
+        while pending:
+            current = pending.pop(0)
+            if current.origin and current.is_real and current.size:
+                yield current
+            elif current in self.derived:
+                node = self.producers[current]
+                spreads = isinstance(node.op, Broadcast | Map) and current.size > 1
+                combines = isinstance(node.op, Map) and node.op.function in (*_MAP_ROLES, "neg")
+                if node.op.moves_data or combines or isinstance(node.op, Convert):
+                    pending += [x for x in node.inputs if x not in seen and (x.size > 1 or not spreads)]
+                    seen.update(node.inputs)
+
+    def _is_learned(self, function: str, slot: int, found: Tensor, other: Tensor) -> bool:
+        """Tells added and multiplied parameters from epsilons, scales, masks and initial states."""
+        assert found.data is not None
+        if function == "prelu":
+            return True
+        if found.size == 1:
+            return function == "add" and self._lacks_its_only_bias(other)
+        values = set(np.unique(found.decode(found.data))[:3].tolist())
+        if function in ("mul", "div"):
+            return not (0 in values and values <= {0, 1})
+        is_mask = len(values) <= 2 and min(values) <= _MASKING_LOGIT
+        is_complement = function == "sub" and slot == 0 and len(values) == 1
+        return bool(np.isfinite(found.data).all()) and not is_mask and not is_complement
+
+    def _lacks_its_only_bias(self, tensor: Tensor) -> bool:
+        node = self.producers.get(tensor)
+        while node and node.op.moves_data:
+            node = self.producers.get(node.inputs[0])
+        is_layer = node and isinstance(node.op, Dense | Conv | Depthwise | ConvTranspose | MatMul)
+        return bool(node and is_layer and len(node.inputs) == 2 and node.output.shape[-1] == 1)
+
+
+def _with_bodies(node: Node, inputs: tuple[Tensor, ...]) -> Iterator[tuple[Node, tuple[Tensor, ...]]]:
+    """A node, or the nodes of its body, each with its inputs as the main graph knows them."""
+    if not isinstance(node.op, Loop):
+        yield node, inputs
+        return
+    first_fixed = node.op.carries + node.op.scans
+    outer = dict(zip(node.op.body.inputs[first_fixed:], inputs[first_fixed:], strict=True))
+    for inner in node.op.body.nodes:
+        yield from _with_bodies(inner, tuple(outer.get(tensor, tensor) for tensor in inner.inputs))

@@ -109,7 +109,8 @@ def _prelu(call: Call) -> Tensor:
 
 
 def _gelu(call: Call) -> Tensor:
-    return _unary(Map("gelu_tanh" if call.options("GeluOptions").approximate else "gelu"))(call)
+    require(call.output.is_real, f"it is not defined for {call.output.dtype}")
+    return call.emit(Map("gelu_tanh" if call.options("GeluOptions").approximate else "gelu"), call.input(0))
 
 
 def _select(call: Call) -> Tensor:

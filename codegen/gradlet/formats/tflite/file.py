@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from circle_schema import circle
+from flatbuffers.number_types import Int8Flags
 
 from gradlet.errors import GradletError
 from gradlet.ir import limits, require
@@ -19,6 +20,7 @@ Table = Any
 
 _MAX_TABLES = 4 * limits.MAX_NODES
 _EXTENDED_OPCODE = 127
+_DATA_FORMAT, _CHANNELS_FIRST = 14, 1
 
 
 def enum_names(enum: str) -> dict[int, str]:
@@ -85,7 +87,12 @@ def parse(content: bytes) -> File:
         root = circle.Model.Model.GetRootAs(_MeteredBytes(content), 0)
         _check_table_counts(root)
         file = File(content, circle.Model.ModelT.InitFromObj(root))
-    require(file.tree.subgraphs, "the file holds no graph; export it again")
+        require(file.tree.subgraphs, "the file holds no graph; export it again")
+        # Old Circle schemas keep a data format in the slot where TFLite has a debug index.
+        channels_first = (
+            file.is_circle and root.Subgraphs(0)._tab.GetSlot(_DATA_FORMAT, 0, Int8Flags) == _CHANNELS_FIRST
+        )
+    require(not channels_first, "Circle's CHANNELS_FIRST data format is not supported; export it channels-last")
     return file
 
 

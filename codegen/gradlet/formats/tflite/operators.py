@@ -1,6 +1,6 @@
 """The registry: each supported builtin op, by the schema's name for it, and its translator."""
 
-from gradlet.formats.tflite import blocks, elementwise, indexing, layers, movement, reductions
+from gradlet.formats.tflite import blocks, elementwise, indexing, layers, loops, movement, recurrent, reductions
 from gradlet.formats.tflite.scope import Translator
 
 OPERATORS: dict[str, Translator] = {
@@ -8,6 +8,8 @@ OPERATORS: dict[str, Translator] = {
     **elementwise.OPERATORS,
     **indexing.OPERATORS,
     **layers.OPERATORS,
+    **loops.OPERATORS,
     **movement.OPERATORS,
+    **recurrent.OPERATORS,
     **reductions.OPERATORS,
 }

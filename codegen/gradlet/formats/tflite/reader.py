@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from gradlet.errors import GradletError
 from gradlet.formats.inputs import Declared, fix_input_shapes
+from gradlet.formats.tflite import loops, metadata
 from gradlet.formats.tflite.file import parse
 from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.scope import Scope, check_computable, source_of
@@ -38,7 +40,16 @@ def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
             if isinstance(value, Tensor) and value.data is None
         },
         fingerprint=file.fingerprint(),
+        defaults=_defaults(main, scope.builder),
     )
+
+
+def _defaults(main: Subgraph, builder: Builder) -> dict[str, Any]:
+    content = main.document.file.metadata(metadata.NAME)
+    if content is None:
+        return {}
+    weighted = {node.source.index for node in builder.nodes if node.source and any(x.origin for x in node.inputs)}
+    return metadata.training_defaults(content, len(main.operators), weighted, len(main.outputs))
 
 
 def _inputs(main: Subgraph, given: Mapping[str, Shape]) -> list[Tensor]:
@@ -64,7 +75,7 @@ def _refuse_unsupported(main: Subgraph) -> None:
         if operator.kind not in OPERATORS:
             places[operator.kind].append(f"op {operator.index} {source_of(main, operator).name!r}")
         for kind in dict.fromkeys(_kinds_inside(main.document, operator)):
-            if kind not in OPERATORS:
+            if kind not in OPERATORS and kind not in loops.INSIDE_ONLY:
                 places[kind].append(f"the loop of op {operator.index} {source_of(main, operator).name!r}")
     if not places:
         return

@@ -86,6 +86,7 @@ class Scope:
 
     def _translate(self, call: Call) -> None:
         self.graph.document.spend(5)
+        require(call.operator.kind in self.translators, "it is supported only where a loop fills a list row by row")
         results = self.translators[call.operator.kind](call)
         if call.operator in self.absorbed:
             return

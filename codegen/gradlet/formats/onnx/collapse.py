@@ -1,0 +1,92 @@
+"""Turns dequantise, float op, quantise into the op on quantised tensors, which is how TFLite files have it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from gradlet.ir import Builder, Graph, InvalidGraph, Node, Tensor
+from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
+from gradlet.ops.elementwise import Clip, Convert, Map
+from gradlet.ops.linear import Dense, MatMul
+from gradlet.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from gradlet.ops.pool import AveragePool, MaxPool
+from gradlet.ops.reduce import Reduce, Softmax
+
+_LAYERS = Dense | Conv | Depthwise | ConvTranspose
+_ARITHMETIC = _LAYERS | MatMul | Map | Clip | AveragePool | Reduce | Softmax
+_COMMUTE_WITH_ROUNDING = Clip | Reshape | Transpose | Slice | MaxPool
+
+
+def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """Also returns what stands in for each tensor that is gone.
+
+    A float tensor gets a quantised twin wherever it can. A quantise then reads the twin, and what is left unread goes.
+    """
+    goals, builder = _goals(graph), Builder()
+    twins: dict[Tensor, Tensor] = {}
+    merged: dict[Tensor, Tensor] = {}
+    for original in graph.nodes:
+        node, builder.source = original.reading(merged), original.source
+        if isinstance(node.op, Convert):
+            (x,), y = node.inputs, node.output
+            if x.quant and not y.quant:
+                twins[y] = x
+            elif x in twins and _same_encoding(twins[x], y):
+                merged[y] = twins[x]
+                continue
+            elif x in twins:
+                node = replace(node, inputs=(twins[x],))
+        elif node.inputs and all(x in twins or not x.is_real for x in node.inputs) and node.inputs[0] in twins:
+            inputs = [twins.get(x, x) for x in node.inputs]
+            if twin := _twin(builder, node, inputs, goals.get(node.output)):
+                twins[node.output] = twin
+        builder.nodes.append(node)
+    collapsed = replace(graph, nodes=tuple(builder.nodes)).reading(merged).pruned()
+    kept = collapsed.producers()
+    return collapsed, merged | {tensor: twin for tensor, twin in twins.items() if tensor not in kept}
+
+
+def _same_encoding(first: Tensor, second: Tensor) -> bool:
+    return (first.dtype, first.quant) == (second.dtype, second.quant)
+
+
+def _per_channel(tensor: Tensor) -> bool:
+    return tensor.quant is not None and tensor.quant.axis is not None
+
+
+def _goals(graph: Graph) -> dict[Tensor, Tensor | None]:
+    """For each tensor whose readers all lead to the same quantise, that quantise's output."""
+    goals: dict[Tensor, Tensor | None] = dict.fromkeys(graph.outputs)
+    for node in reversed(graph.nodes):
+        goal = None
+        if isinstance(node.op, Convert) and node.output.quant and not _per_channel(node.output):
+            goal = node.output
+        elif isinstance(node.op, _COMMUTE_WITH_ROUNDING):
+            goal = goals.get(node.output)
+        for tensor in node.reads:
+            other = goals.setdefault(tensor, goal)
+            if not (goal and other and _same_encoding(goal, other)):
+                goals[tensor] = None
+    return goals
+
+
+def _twin(builder: Builder, node: Node, inputs: list[Tensor], goal: Tensor | None) -> Tensor | None:
+    op, first = node.op, inputs[0]
+    if isinstance(op, Reshape | Transpose | Slice):
+        with suppress(InvalidGraph):  # Per-channel scales cannot follow every rearrangement.
+            return builder.add(op, first)
+        return None
+    if any(map(_per_channel, inputs[:1] if isinstance(op, _LAYERS) else inputs)):
+        return None
+    if isinstance(op, Concat):
+        if not goal and not all(_same_encoding(first, x) for x in inputs):
+            return None
+        like = goal or first
+        return builder.add(
+            op, *(x if _same_encoding(x, like) else builder.add(Convert(), x, like=like) for x in inputs)
+        )
+    if op.moves_data:
+        rounds_its_value = isinstance(op, Pad) and op.value != 0 and not (goal and _same_encoding(first, goal))
+        return None if rounds_its_value else builder.add(op, *inputs)
+    return builder.add(op, *inputs, like=goal) if goal and isinstance(op, _ARITHMETIC) else None

@@ -1,0 +1,116 @@
+"""Control flow that is settled at compile time: If on a constant, and loops with a fixed number of trips."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradlet.formats.onnx.call import Call, Translator
+from gradlet.ir import Array, Builder, Graph, InvalidGraph, Tensor, constant, limits, require
+from gradlet.ir.execute import execute
+from gradlet.ops.compose import apply, move_axis
+from gradlet.ops.loop import placeholder, scan
+from gradlet.ops.movement import Slice
+
+_MAX_SIMULATED_ELEMENTS = 1 << 18
+_VARIABLE = "its number of trips depends on the data; export the model with a fixed sequence length"
+
+
+def _if(call: Call) -> list[Tensor]:
+    return call.context.run_graph(call.builder, call.attribute("then_branch" if call.scalar(0) else "else_branch"), [])
+
+
+def _loop_trip(call: Call, builder: Builder, carries: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """Whether to go on, the next carries (of which the first counts the trips), and the rows to stack."""
+    counter, *state = carries
+    go_on, *results = call.context.run_graph(builder, call.attribute("body"), [counter, constant(True), *state])
+    require(len(results) >= len(state) and go_on.size == 1, "its body gives the wrong values")
+    return go_on, [apply(builder, "add", counter, constant(np.int64(1))), *results[: len(state)]], results[len(state) :]
+
+
+def _count_trips(call: Call, initial: list[Tensor]) -> int:
+    """Runs the part of the body that decides whether to go on, which must start from constants."""
+    most = min(call.scalar(0, limits.MAX_TRIPS + 1), limits.MAX_TRIPS + 1)
+    if not call.has(1) or not call.scalar(1):
+        return int(0 if call.has(1) else most)
+    builder, carries = Builder(call.builder.source), [placeholder(tensor) for tensor in initial]
+    go_on, following, _ = _loop_trip(call, builder, carries)
+    if (always := builder.value(go_on)) is not None:
+        return int(most if always.item() else min(most, 1))
+    successors = dict(zip(carries, following, strict=True))
+    deciding = _deciding_part(builder, go_on, successors)
+    starts = dict(zip(carries, initial, strict=True))
+    feed: dict[Tensor, Array] = {}
+    for tensor in deciding.inputs:
+        if (value := call.builder.value(starts.get(tensor, tensor))) is None:
+            raise InvalidGraph(_VARIABLE)
+        feed[tensor] = value
+    work = 1 + sum(tensor.size for node in deciding.nodes for tensor in node.outputs)
+    for trip in range(1, most):
+        require(trip * work <= _MAX_SIMULATED_ELEMENTS, "it does not end within the limit of trips")
+        values = execute(deciding, feed)
+        if not values[go_on].item():
+            return trip
+        feed.update({tensor: values[successors[tensor]] for tensor in deciding.inputs if tensor in successors})
+    return int(most)
+
+
+def _deciding_part(builder: Builder, go_on: Tensor, successors: dict[Tensor, Tensor]) -> Graph:
+    """What computes the condition and the carries that it depends on. Its inputs are those and any outer tensors."""
+    producers = builder.graph((), ()).producers()
+    inputs, outputs, pending, seen = [], [go_on], [go_on], set()
+    while pending:
+        if (tensor := pending.pop()) in seen or tensor.data is not None:
+            continue
+        seen.add(tensor)
+        if tensor in producers:
+            pending += producers[tensor].reads
+            continue
+        inputs.append(tensor)
+        if tensor in successors:
+            outputs.append(successors[tensor])
+            pending.append(successors[tensor])
+    return builder.graph(inputs, outputs).pruned()
+
+
+def _loop(call: Call) -> list[Tensor]:
+    initial = [constant(np.int64(0)), *(call.input(slot) for slot in range(2, len(call.values)))]
+
+    def step(builder: Builder, carries: list[Tensor], _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return _loop_trip(call, builder, carries)[1:]
+
+    final, stacked = scan(call.builder, step, initial, [], _count_trips(call, initial))
+    return final[1:] + stacked
+
+
+def _oriented(call: Call, kind: str, position: int) -> tuple[int, bool]:
+    """The axis along which a Scan's input or output runs, and whether it runs backwards."""
+    axes, directions = call.attribute(f"scan_{kind}_axes"), call.attribute(f"scan_{kind}_directions")
+    return axes[position] if axes else 0, bool(directions and directions[position])
+
+
+def _reversed_rows(call: Call, x: Tensor) -> Tensor:
+    return call.add(Slice((range(x.shape[0])[::-1], *map(range, x.shape[1:]))), x)
+
+
+def _scan(call: Call) -> list[Tensor]:
+    require(call.version >= 9, "the Scan of opset 8 is not supported; export with a newer opset")
+    inputs, count = call.inputs(), call.attribute("num_scan_inputs")
+    require(0 < count <= len(inputs), f"it cannot scan {count} inputs")
+    initial, scanned = inputs[:-count], []
+    for position, x in enumerate(inputs[-count:]):
+        axis, backwards = _oriented(call, "input", position)
+        x = move_axis(call.builder, x, axis, 0)
+        scanned.append(_reversed_rows(call, x) if backwards else x)
+
+    def step(builder: Builder, carries: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = call.context.run_graph(builder, call.attribute("body"), carries + rows)
+        return results[: len(carries)], results[len(carries) :]
+
+    results, stacked = scan(call.builder, step, initial, scanned, scanned[0].shape[0])
+    for position, y in enumerate(stacked):
+        axis, backwards = _oriented(call, "output", position)
+        results.append(move_axis(call.builder, _reversed_rows(call, y) if backwards else y, 0, axis))
+    return results
+
+
+OPERATORS: dict[str, Translator] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -1,0 +1,50 @@
+"""The registry: every ONNX op type that can be read, and its translator."""
+
+from gradlet.formats.onnx import (
+    constants,
+    control,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    quantize,
+    recurrent,
+    reductions,
+    resize,
+    windows,
+)
+from gradlet.formats.onnx.call import Translator
+
+_DEFINED_BY_FUNCTION = (
+    "Attention",
+    "CenterCropPad",
+    "GeGLU",
+    "MeanVarianceNormalization",
+    "NegativeLogLikelihoodLoss",
+    "RotaryEmbedding",
+    "Shrink",
+    "SoftmaxCrossEntropyLoss",
+    "SwiGLU",
+)
+
+OPERATORS: dict[str, Translator] = {
+    **constants.OPERATORS,
+    **control.OPERATORS,
+    **elementwise.OPERATORS,
+    **indexing.OPERATORS,
+    **linear.OPERATORS,
+    **movement.OPERATORS,
+    **normalization.OPERATORS,
+    **quantize.OPERATORS,
+    **recurrent.OPERATORS,
+    **reductions.OPERATORS,
+    **resize.OPERATORS,
+    **windows.OPERATORS,
+    **dict.fromkeys(_DEFINED_BY_FUNCTION, lambda call: call.context.expand(call)),
+}
+
+TAKE_QUANTIZED = frozenset(
+    {"DequantizeLinear", "Identity", "Shape", "Size", "Gather", "MaxPool", *movement.OPERATORS} - {"Concat", "Pad"}
+)
+"""The ops that mean the same on stored integers as on the real values behind them."""

@@ -1,0 +1,119 @@
+"""Reads an ONNX file into the IR."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from gradlet.errors import GradletError
+from gradlet.formats.inputs import Declared, fix_input_shapes
+from gradlet.formats.onnx import schemas, storage
+from gradlet.formats.onnx.collapse import collapse_quantization
+from gradlet.formats.onnx.quantize import as_unsigned, declared_quantization
+from gradlet.formats.onnx.schedule import schedule
+from gradlet.formats.onnx.scope import Scope, Translation
+from gradlet.ir import Builder, Graph, Model, Shape, Source, Tensor, require
+from gradlet.ir.builder import check_size
+
+_MAX_LISTED = 40
+
+
+def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -> Model:
+    """`folder` is where external data may lie."""
+    model = storage.parse(content)
+    opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
+    nodes, output_names = list(model.graph.node), tuple(output.name for output in model.graph.output)
+    sources = tuple(Source(index, node.op_type, _name_of(node)) for index, node in enumerate(nodes))
+    order = schedule(nodes, output_names)
+    translation = Translation(model, any(node.op_type == "QuantizeLinear" for node in nodes))
+    _refuse_unsupported([(sources[index], translation.unsupported(nodes[index])) for index in sorted(order)])
+    companions = storage.load_external_data(model, folder)
+    fingerprint = storage.fingerprint(model)
+
+    scope = Scope(translation, Builder(), opset, ChainMap())
+    scope.define_initializers(model.graph)
+    # Constants come first, since an input takes its quantisation from those that dequantise it.
+    _translate(scope, nodes, [sources[index] for index in order if nodes[index].op_type == "Constant"])
+    inputs = _inputs(model.graph, scope, input_shapes)
+    _translate(scope, nodes, [sources[index] for index in order if nodes[index].op_type != "Constant"])
+    outputs = [_output(scope, declared) for declared in model.graph.output]
+
+    graph, stand_ins = collapse_quantization(scope.builder.graph(inputs, outputs).pruned())
+    computed = {name: scope.values.get(name) for name in (*output_names, *(n for k in order for n in nodes[k].output))}
+    computed.update(zip(output_names, outputs, strict=True))
+    named = {name: stand_ins.get(t, t) for name, t in computed.items() if name and isinstance(t, Tensor)}
+    graph, named = _with_names(graph, named)
+    return Model(graph, sources, output_names, named, fingerprint, companions=companions)
+
+
+def _name_of(node: NodeProto) -> str:
+    return node.name or next(iter(node.output), "")
+
+
+def _refuse_unsupported(findings: Sequence[tuple[Source, list[str]]]) -> None:
+    places: dict[str, list[str]] = {}
+    for source, kinds in findings:
+        for kind in kinds:
+            places.setdefault(kind, []).append(f"op {source.index} {source.name!r}")
+    if places:
+        listed = "; ".join(
+            f"{kind} ({', '.join(where[:_MAX_LISTED])}{', ...' * (len(where) > _MAX_LISTED)})"
+            for kind, where in places.items()
+        )
+        quantized = any("QLinear" in kind or "Integer" in kind for kind in places)
+        remedy = "quantise it statically in the QDQ format" if quantized else "export the model without them"
+        raise GradletError(f"unsupported ops: {listed}; {remedy}")
+
+
+def _translate(scope: Scope, nodes: Sequence[NodeProto], sources: Sequence[Source]) -> None:
+    for source in sources:
+        scope.builder.source = source
+        scope.translation.enter(source.index, nodes[source.index])
+        try:
+            scope.translate(nodes[source.index])
+        except GradletError as error:
+            raise GradletError(f"{source} {source.name!r}: {error}") from error
+
+
+def _inputs(graph: GraphProto, scope: Scope, given: Mapping[str, Shape]) -> list[Tensor]:
+    # Older files list their initializers among the inputs too.
+    entries = {entry.name: entry for entry in graph.input if entry.name not in scope.values}
+    shapes = fix_input_shapes({name: _declared_shape(entry) for name, entry in entries.items()}, given)
+    inputs = []
+    for name, entry in entries.items():
+        tensor = Tensor(name, tuple(shapes[name]), storage.dtype_of(entry.type.tensor_type.elem_type))
+        check_size(tensor)
+        inputs.append(replace(tensor, quant=declared_quantization(tensor, graph, scope.values)))
+        scope.values[name] = inputs[-1]
+    return inputs
+
+
+def _declared_shape(entry: ValueInfoProto) -> Declared:
+    require(entry.type.HasField("tensor_type"), f"input {entry.name!r} is not a tensor; export it as one")
+    if not entry.type.tensor_type.HasField("shape"):
+        return None
+    dimensions = entry.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dimensions]
+
+
+def _output(scope: Scope, declared: ValueInfoProto) -> Tensor:
+    unknown = f"no supported op computes the output {declared.name!r}; export the model without it"
+    require(scope.values.get(declared.name), unknown)
+    tensor = scope.result(declared.name)
+    unsigned = declared.type.tensor_type.elem_type == TensorProto.UINT8
+    return as_unsigned(scope.builder, tensor) if unsigned else tensor
+
+
+def _with_names(graph: Graph, named: Mapping[str, Tensor]) -> tuple[Graph, dict[str, Tensor]]:
+    """Gives each computed tensor the first of its names, and forgets the names of tensors that are gone."""
+    producers = graph.producers()
+    renamed = {
+        tensor: replace(tensor, name=name) for name, tensor in reversed(list(named.items())) if tensor in producers
+    }
+    graph = graph.reading(renamed)
+    nodes = tuple(replace(node, outputs=tuple(renamed.get(t, t) for t in node.outputs)) for node in graph.nodes)
+    return replace(graph, nodes=nodes), {name: renamed[tensor] for name, tensor in named.items() if tensor in renamed}

@@ -1,0 +1,144 @@
+"""Resize and Upsample, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradlet.formats.onnx.call import Call, Translator
+from gradlet.formats.onnx.movement import distinct_axes
+from gradlet.ir import Array, Tensor, constant, require
+from gradlet.ir.builder import check_size
+from gradlet.ops.resize import blend, interpolate, pick
+
+_CROP = "tf_crop_and_resize"
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    _CROP,
+)
+_MAX_EXTENT = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    axis: int
+    old: int
+    new: int
+    scale: float
+    region: tuple[float, float]
+
+
+def _listed(call: Call, slot: int) -> list[float]:
+    return call.value(slot).reshape(-1).tolist() if call.has(slot) else []
+
+
+def _transform(call: Call) -> str:
+    return str(call.choice("coordinate_transformation_mode", *_TRANSFORMS)) if call.version >= 11 else "asymmetric"
+
+
+def _stretches(call: Call, x: Tensor) -> list[_Stretch]:
+    axes = distinct_axes(call.attribute("axes", list(range(x.rank))), x.rank)
+    old = [x.shape[axis] for axis in axes]
+    scales, sizes = call.setting("scales", 2 if call.version >= 11 else 1, []), _listed(call, 3)
+    require(sorted((len(scales), len(sizes))) == [0, len(axes)], "it needs either scales or sizes, one per axis")
+    region = _listed(call, 1) if _transform(call) == _CROP else [0.0] * len(axes) + [1.0] * len(axes)
+    regions = list(zip(region[: len(axes)], region[len(axes) :], strict=True))
+    if scales:
+        # Multiplied in float32, as runtimes do: 10 * 0.7 is then 7.
+        sizes = [math.floor(np.float32(n) * np.float32(scale)) for n, scale in zip(old, scales, strict=True)]
+    else:
+        scales = [size / n for n, size in zip(old, sizes, strict=True)]
+        policy = call.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+        if policy != "stretch":
+            scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
+            sizes = [math.floor(scales[0] * n + 0.5) for n in old]
+    require(all(0 < size <= _MAX_EXTENT for size in sizes), f"it cannot resize {list(x.shape)} to {sizes}")
+    return [_Stretch(*fields) for fields in zip(axes, old, map(int, sizes), scales, regions, strict=True)]
+
+
+def _coordinates(transform: str, stretch: _Stretch) -> Array:
+    """Where each output element lies on the input's axis."""
+    old, new, scale, index = stretch.old, stretch.new, stretch.scale, np.arange(stretch.new, dtype=np.float64)
+    match transform:
+        case "asymmetric":
+            return index / scale
+        case "tf_half_pixel_for_nn":
+            return (index + 0.5) / scale
+        case "align_corners":
+            return index * (old - 1) / max(new - 1, 1)
+        case "tf_crop_and_resize":
+            start, end = stretch.region
+            return (old - 1) * (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5))
+        case "pytorch_half_pixel" if new == 1:
+            return index
+        case "half_pixel_symmetric":
+            return (old - new / scale) / 2 + (index + 0.5) / scale - 0.5
+    return (index + 0.5) / scale - 0.5
+
+
+def _nearest(call: Call, stretch: _Stretch, coordinates: Array) -> Array:
+    # A scale such as 1/3 is inexact, which must not move a coordinate off a whole or half position.
+    halves = np.round(coordinates * 2) / 2
+    coordinates = np.where(np.isclose(coordinates, halves, rtol=2e-7, atol=2e-7), halves, coordinates)
+    if call.version < 11:
+        return np.asarray(np.ceil(coordinates) if stretch.scale < 1 else np.floor(coordinates))
+    roundings = {
+        "round_prefer_floor": np.ceil(coordinates - 0.5),
+        "round_prefer_ceil": np.floor(coordinates + 0.5),
+        "floor": np.floor(coordinates),
+        "ceil": np.ceil(coordinates),
+    }
+    return np.asarray(roundings[call.choice("nearest_mode", *roundings)])
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _filtered(call: Call, x: Tensor, stretch: _Stretch, coordinates: Array, cubic: bool) -> Tensor:
+    squeeze = min(stretch.scale, 1.0) if call.attribute("antialias", 0) else 1.0
+    if not cubic and squeeze == 1:
+        return interpolate(call.builder, x, stretch.axis, np.clip(coordinates, 0, stretch.old - 1))
+    reach = math.ceil((2 if cubic else 1) / squeeze)
+    check_size(Tensor("taps", (2 * reach, stretch.new)))
+    taps = np.floor(coordinates) + np.arange(1 - reach, reach + 1)[:, None]
+    distance = np.abs(taps - coordinates) * squeeze
+    weights = _cubic(distance, call.attribute("cubic_coeff_a", -0.75)) if cubic else np.maximum(1 - distance, 0)
+    if call.attribute("exclude_outside", 0):
+        weights = np.where((taps >= 0) & (taps < stretch.old), weights, 0)
+    totals = weights.sum(0)
+    return blend(call.builder, x, stretch.axis, taps, weights / np.where(totals == 0, 1, totals))
+
+
+def _resize(call: Call) -> Tensor:
+    x, transform = call.input(0), _transform(call)
+    mode = call.choice("mode", "nearest", "linear", "cubic", "bilinear")
+    require(x.is_real or mode == "nearest", f"it cannot interpolate {x.dtype}; cast it to float")
+    masks = []
+    for stretch in _stretches(call, x):
+        if stretch.scale == 1 and stretch.region == (0, 1):
+            continue
+        coordinates = _coordinates(transform, stretch)
+        require(np.isfinite(coordinates).all(), "its region is not finite")
+        if mode == "nearest":
+            x = pick(call.builder, x, stretch.axis, _nearest(call, stretch, coordinates))
+        else:
+            x = _filtered(call, x, stretch, coordinates, mode == "cubic")
+        inside = (coordinates >= 0) & (coordinates <= stretch.old - 1)
+        if transform == _CROP and not inside.all():
+            masks.append(constant(inside.reshape(-1, *[1] * (x.rank - 1 - stretch.axis))))
+    for mask in masks:
+        x = call.map("where", mask, x, call.attribute("extrapolation_value", 0.0))
+    return x
+
+
+OPERATORS: dict[str, Translator] = {"Resize": _resize, "Upsample": _resize}

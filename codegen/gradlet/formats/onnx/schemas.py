@@ -1,0 +1,87 @@
+"""Checking nodes against the standard's schemas, so that translators meet only what the standard allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import numpy as np
+from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
+
+from gradlet.ir import InvalidGraph, Tensor, require
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+OLDEST_OPSET = 7
+NEWEST_KNOWN_VERSION = 29
+"""An op that was redefined later than this may have attributes that its translator would miss."""
+
+
+def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
+    return next((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), None)
+
+
+def check_opset(opset: int | None) -> int:
+    if opset is None:
+        raise InvalidGraph("it names no standard opset, so it is cut short or has no standard ops; export it again")
+    newest = defs.onnx_opset_version()
+    remedy = "export it with one of those" + (", or upgrade the onnx package" if opset > newest else "")
+    require(OLDEST_OPSET <= opset <= newest, f"its opset {opset} is outside {OLDEST_OPSET} to {newest}; {remedy}")
+    return opset
+
+
+@cache
+def schema_of(op_type: str, opset: int) -> defs.OpSchema:
+    try:
+        schema = defs.get_schema(op_type, opset)
+    except defs.SchemaError:
+        raise InvalidGraph(f"opset {opset} has no {op_type}; export the model again") from None
+    newer = f"{op_type} as of opset {schema.since_version} is not supported; export with opset {NEWEST_KNOWN_VERSION}"
+    require(schema.since_version <= NEWEST_KNOWN_VERSION, newer)
+    return schema
+
+
+def check_node(node: NodeProto, schema: defs.OpSchema, inputs: Sequence[Tensor | None]) -> None:
+    require(schema.min_input <= len(inputs) <= schema.max_input, f"it cannot have {len(inputs)} inputs")
+    require(schema.min_output <= len(node.output) <= schema.max_output, f"it cannot have {len(node.output)} outputs")
+    declared, given = schema.attributes, {attribute.name: attribute for attribute in node.attribute}
+    for name, attribute in given.items():
+        require(name in declared, f"it has the unknown attribute {name!r}")
+        fits = attribute.type == declared[name].type.value and not attribute.ref_attr_name  # type: ignore[attr-defined]
+        require(fits, f"its attribute {name!r} has the wrong type")
+    for name, formal in declared.items():
+        require(name in given or not formal.required, f"its attribute {name!r} is missing")
+    formals, bound = schema.inputs, dict[str, str]()
+    for slot, tensor in enumerate(inputs):
+        parameter = formals[min(slot, len(formals) - 1)]
+        if tensor is None:
+            require(parameter.option == defs.OpSchema.FormalParameterOption.Optional, f"its input {slot} is missing")
+        elif not tensor.quant and parameter.is_homogeneous:
+            allowed = f"tensor({tensor.dtype.replace('float32', 'float')})" in parameter.types
+            consistent = bound.setdefault(parameter.type_str, tensor.dtype) == tensor.dtype
+            require(allowed and consistent, f"its input {slot} cannot be {tensor.dtype}")
+
+
+def defining_function(node: NodeProto, opset: int, inputs: Sequence[Tensor | None]) -> FunctionProto:
+    """The standard's definition of an op in terms of others, with the op's default attributes."""
+    schema = schema_of(node.op_type, opset)
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions  # type: ignore[attr-defined]
+    require(versions, f"it has no definition in opset {opset}; export with a newer one")
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if schema.has_context_dependent_function:  # type: ignore[attr-defined]
+        types = [_type_of(tensor).SerializeToString() for tensor in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)  # type: ignore[attr-defined]
+    else:
+        body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    function: FunctionProto = FunctionProto.FromString(body)
+    require(function.node, "the standard does not define it for these inputs and attributes")
+    function.attribute_proto.extend(
+        each.default_value for each in schema.attributes.values() if each.default_value.name
+    )
+    return function
+
+
+def _type_of(tensor: Tensor | None) -> TypeProto:
+    if tensor is None:
+        return TypeProto()
+    dtype = np.dtype("float32" if tensor.is_real else tensor.dtype)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), tensor.shape)

@@ -40,11 +40,11 @@ def unpack(content):
     return circle.Model.ModelT.InitFromPackedBuf(bytearray(content), 0)
 
 
-def run_litert(content, *inputs):
-    """The outputs of LiteRT's reference kernels."""
+def run_litert(content, *inputs, kernels="BUILTIN_REF"):
+    """The outputs of LiteRT, by default from its reference kernels."""
     litert = needs.package("ai_edge_litert.interpreter")
     interpreter = litert.Interpreter(
-        model_content=content, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+        model_content=content, experimental_op_resolver_type=litert.OpResolverType[kernels]
     )
     for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
         if tuple(detail["shape"]) != array.shape:
@@ -150,6 +150,7 @@ class Net:
         code = getattr(circle.BuiltinOperator.BuiltinOperator, kind)
         if code not in [entry.builtinCode for entry in self.tree.operatorCodes]:
             entry = table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127))
+            entry.version = 2 if kind == "BROADCAST_TO" else 1
             self.tree.operatorCodes.append(entry)
         operator = table(
             "Operator",

@@ -82,6 +82,8 @@ def _dilate(call: Call, chain: list[Operator]) -> bool:
     """Emits the chain as one dilated convolution, if that is what it computes."""
     scope, builder, start, end = call.scope, call.builder, call.operator, chain[-1]
     conv = next(operator for operator in chain if operator.kind in _CONVOLUTIONS)
+    if sum(operator.kind == start.kind for operator in scope.graph.needed_for(end.outputs, scope.values)) > 1:
+        return False
     # The literal translation checks the chain, and gives the shapes along it.
     trial = scope.scratch()
     trial.values[start.outputs[0]] = batched = _space_to_batch(Call(trial, start))

@@ -9,7 +9,7 @@ import numpy as np
 from gradlet.formats.tflite.scope import Call, Stored, Translator
 from gradlet.ir import Array, Builder, Tensor, constant, limits, require
 from gradlet.ir.builder import check_size
-from gradlet.ops.compose import apply, axis_of, move_axis, reshape, to_float
+from gradlet.ops.compose import apply, axis_of, move_axis, reshape
 from gradlet.ops.elementwise import Cast
 from gradlet.ops.movement import Gather, Slice
 from gradlet.ops.reduce import Reduce
@@ -78,8 +78,7 @@ def _table(call: Call, slot: int) -> Tensor:
     if isinstance(value, Stored) and (widened or call.output.dtype == "float32"):
         graph.widen(output)
         return call.input(slot, as_float=True)
-    table = call.input(slot)
-    return to_float(call.builder, table) if table.quant and table.quant.axis is not None else table
+    return call.input(slot)
 
 
 def _indices(call: Call, slot: int) -> Tensor:

@@ -14,7 +14,7 @@ from gradlet.errors import GradletError
 from gradlet.formats.tflite.counters import Counters
 from gradlet.formats.tflite.scope import Call, Scope, Translator, Value, encoded_as
 from gradlet.formats.tflite.subgraph import Operator, Subgraph
-from gradlet.ir import Array, Builder, Tensor, constant, require
+from gradlet.ir import Array, Builder, Tensor, constant, limits, require
 from gradlet.ops.compose import axis_of, move_axis, reshape
 from gradlet.ops.loop import placeholder, scan
 from gradlet.ops.movement import Concat, Gather, Slice
@@ -57,9 +57,9 @@ def _rows_at(builder: Builder, table: Tensor, axis: int, indices: Array) -> Tens
     """Gathers, unless a slice will do. The first axis of `indices` becomes the result's."""
     require(indices.dtype.kind in "iu", "its indices are not integers")
     require(0 <= indices.min(initial=0) <= indices.max(initial=0) < table.shape[axis], "an index leaves its axis")
-    flat = indices.reshape(-1).tolist()
-    run = range(flat[0], flat[-1] + 1) if flat[0] <= flat[-1] else range(flat[0], flat[-1] - 1, -1)
-    if len(run) != len(flat) or list(run) != flat:
+    first, last = int(indices.flat[0]), int(indices.flat[-1])
+    run = range(first, last + 1) if first <= last else range(first, last - 1, -1)
+    if len(run) != indices.size or np.any(np.diff(indices.reshape(-1).astype(np.int32)) != run.step):
         return move_axis(builder, builder.add(Gather(axis), table, constant(indices.astype(np.int32))), axis, 0)
     if run != range(table.shape[axis]):
         table = builder.add(Slice(tuple(run if a == axis else range(n) for a, n in enumerate(table.shape))), table)
@@ -69,7 +69,7 @@ def _rows_at(builder: Builder, table: Tensor, axis: int, indices: Array) -> Tens
 
 class _While:
     def __init__(self, call: Call) -> None:
-        require(call.scope.graph.index == 0, "a loop inside a loop is not supported")
+        require(call.scope.graph.index == 0, "a loop inside a loop or a composite is not supported")
         options, document = call.options("WhileOptions"), call.scope.graph.document
         require(options.condSubgraphIndex and options.bodySubgraphIndex, "it calls the main graph, which is a cycle")
         self.call = call
@@ -184,6 +184,7 @@ class _While:
         """A list after the loop: in each row the last value written there, or else its first."""
         builder, first = self.call.builder, self.initial[position]
         require(first.rank and stacked.shape[1:] == (1, *first.shape[1:]), "it must write one whole row of a list")
+        require(0 < first.shape[0] <= limits.MAX_TRIPS, f"a list must have 1 to {limits.MAX_TRIPS:,} rows")
         rows = encoded_as(builder, reshape(builder, stacked, (self.counters.trips, *first.shape[1:])), first)
         sources = np.arange(first.shape[0]) + rows.shape[0]
         for trip, row in enumerate(self._written_rows(self.writes[position], first)):

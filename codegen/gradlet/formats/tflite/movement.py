@@ -12,7 +12,7 @@ from gradlet.formats.tflite.scope import Call, Translator, check_computable, enc
 from gradlet.formats.tflite.tensors import extents
 from gradlet.ir import Tensor, constant, limits, require
 from gradlet.ir.builder import check_size
-from gradlet.ops.compose import axis_of, narrow, pad, reshape, split, to_float, transpose
+from gradlet.ops.compose import axis_of, narrow, pad, reshape, split, transpose
 from gradlet.ops.elementwise import broadcast_shape
 from gradlet.ops.movement import Concat
 from gradlet.ops.reduce import Broadcast
@@ -24,6 +24,12 @@ def _shape_input(call: Call, slot: int) -> tuple[int, ...]:
     return tuple(shape)
 
 
+def _rearranged(call: Call) -> Tensor:
+    """A weight keeps its per-channel scales on the way to its layer."""
+    x = call.encoded(0)
+    return x if x.size and call.output.quant and call.output.quant.axis is not None else call.input(0)
+
+
 def _reshape(call: Call) -> Tensor:
     if call.has(1) and call.input(1).rank == 1:
         shape = _shape_input(call, 1)
@@ -32,7 +38,7 @@ def _reshape(call: Call) -> Tensor:
         shape = () if extents(listed, call.output.name) == (0,) else extents(listed, call.output.name)
     else:
         shape = call.output.shape
-    return reshape(call.builder, call.input(0), shape)
+    return reshape(call.builder, _rearranged(call), shape)
 
 
 def _with_unit_axis(call: Call, x: Tensor, axis: int) -> Tensor:
@@ -52,7 +58,7 @@ def _squeeze(call: Call) -> Tensor:
 
 
 def _transpose(call: Call) -> Tensor:
-    x = call.input(0)
+    x = _rearranged(call)
     return transpose(call.builder, x, call.ints(1, x.rank))
 
 
@@ -103,7 +109,8 @@ def _pad_amounts(call: Call, x: Tensor) -> list[tuple[int, int]]:
 
 def _pad(call: Call) -> Tensor:
     x, value = call.input(0), call.array(2) if call.has(2) else np.zeros(())
-    require(value.size == 1, "its padding value is not one number")
+    fits = not call.has(2) or (value.dtype.kind == "f" if x.is_real else value.dtype == x.dtype)
+    require(value.size == 1 and fits, f"its padding value is not one {x.dtype}")
     return pad(call.builder, x, _pad_amounts(call, x), value=float(value.item()))
 
 
@@ -117,8 +124,6 @@ def _mirror_pad(call: Call) -> Tensor:
 
 
 def _broadcast(call: Call, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if x.quant and x.quant.axis is not None:
-        x = to_float(call.builder, x)
     return x if x.shape == shape else call.builder.add(Broadcast(shape), x)
 
 

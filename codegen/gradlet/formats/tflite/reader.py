@@ -19,6 +19,7 @@ from gradlet.ir import Builder, Model, Shape, Tensor, require
 from gradlet.ir.builder import check_size
 
 _SHOWN_PER_KIND = 8
+_SUBGRAPH_FIELDS = ("condSubgraphIndex", "bodySubgraphIndex", "decompositionSubgraphIndex")
 
 
 def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
@@ -76,7 +77,7 @@ def _refuse_unsupported(main: Subgraph) -> None:
             places[operator.kind].append(f"op {operator.index} {source_of(main, operator).name!r}")
         for kind in dict.fromkeys(_kinds_inside(main.document, operator)):
             if kind not in OPERATORS and kind not in loops.INSIDE_ONLY:
-                places[kind].append(f"the loop of op {operator.index} {source_of(main, operator).name!r}")
+                places[kind].append(f"inside op {operator.index} {source_of(main, operator).name!r}")
     if not places:
         return
     lines = [
@@ -91,8 +92,12 @@ def _refuse_unsupported(main: Subgraph) -> None:
 
 
 def _kinds_inside(document: Document, operator: Operator) -> Iterator[str]:
-    if operator.kind == "WHILE":
-        for field in ("condSubgraphIndex", "bodySubgraphIndex"):
-            inner = document.subgraph(getattr(operator.options, field, -1)).operators
+    pending, seen = [operator], {0}
+    while pending:
+        options = pending.pop().options
+        for index in sorted({getattr(options, field, 0) for field in _SUBGRAPH_FIELDS} - seen):
+            seen.add(index)
+            inner = document.subgraph(index).operators
             document.spend(len(inner))
+            pending += inner
             yield from (each.kind for each in inner)

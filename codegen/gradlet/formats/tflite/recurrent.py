@@ -104,6 +104,8 @@ def _lstm(call: Call, kind: str, x: Tensor, first: int, states: int, reverse: bo
     def project(builder: Builder, h: Tensor) -> Tensor:
         return limit_projection(builder, builder.add(Dense(), h, *projecting))
 
+    # LiteRT skips the copy along with the activation, so such a file has no meaning to match.
+    require(options.fusedActivationFunction, "an LSTM without an activation is not supported")
     squash = _activation(options.fusedActivationFunction)
     cell = Lstm(
         gates,

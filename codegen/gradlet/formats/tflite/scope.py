@@ -17,6 +17,7 @@ from gradlet.ops.compose import to_float
 from gradlet.ops.elementwise import Cast, Convert
 
 _MAX_ATTRIBUTE_LENGTH = 1 << 16
+_MAX_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Scope:
         builder: Builder,
         translators: Mapping[str, Translator],
         values: MutableMapping[int, Value],
+        depth: int = 0,
     ) -> None:
+        require(depth <= _MAX_DEPTH, "its subgraphs call each other in a cycle, or absurdly deep")
+        self.depth = depth
         self.graph = graph
         self.builder = builder
         self.translators = translators
@@ -51,7 +55,7 @@ class Scope:
 
     def scratch(self) -> Scope:
         """A copy to try things in, which leaves no trace here."""
-        return Scope(self.graph, Builder(self.builder.source), self.translators, ChainMap({}, self.values))
+        return Scope(self.graph, Builder(self.builder.source), self.translators, ChainMap({}, self.values), self.depth)
 
     def value(self, tensor: int) -> Value:
         return self.values.get(tensor) or Stored(self.graph, tensor)
@@ -158,11 +162,17 @@ class Call:
         return self.scope.value(self.operator.inputs[slot])
 
     def input(self, slot: int, as_float: bool = False) -> Tensor:
-        """`as_float` dequantises a constant as it is read, which is what dynamic-range weights need."""
+        """An input with at most one scale: per-channel scales mean something only to a layer's weights."""
+        x = self.encoded(slot, as_float)
+        return to_float(self.builder, x) if x.quant and x.quant.axis is not None else x
+
+    def encoded(self, slot: int, as_float: bool = False) -> Tensor:
+        """An input as the file has it. `as_float` dequantises a constant, which is what dynamic-range weights need."""
         value = self.value(slot)
         if isinstance(value, Tensor):
             return value
         stored = value.graph.constant(value.tensor, as_float or value.as_float)
+        value.graph.document.spend(stored.size // 8192 + (len(stored.quant.scales) // 64 if stored.quant else 0))
         return replace(stored, origin=self.origin(slot)) if stored.is_real else stored
 
     def origin(self, slot: int) -> Origin | None:
@@ -183,7 +193,7 @@ class Call:
         if is_float and isinstance(value := self.value(slot), Stored) and not value.as_float:
             legacy = value.graph.declared(value.tensor).dtype == "uint8"
             require(not legacy, "uint8 dynamic-range weights are not supported; convert the model again")
-        weight = self.input(slot, as_float=is_float)
+        weight = self.encoded(slot, as_float=is_float)
         if weight.data is not None and not np.isfinite(weight.data).all():
             raise InvalidGraph(f"weight {weight.name!r} is infinite: the file is damaged or its training diverged")
         return weight
@@ -214,9 +224,7 @@ class Call:
         """Adds the one primitive that this op is, with the file's name for its output."""
         like, first = self.output, inputs[0]
         if op.moves_data:
-            per_channel = first.quant and first.quant.axis is not None
-            kept = None if per_channel else replace(like, dtype=first.dtype, quant=first.quant)
-            return self.builder.add(op, *inputs, like=kept)
+            return self.builder.add(op, *inputs, like=replace(like, dtype=first.dtype, quant=first.quant))
         check_computable(like)
         for x in inputs:
             fits = bool(x.quant) == bool(like.quant) and (x.quant or x.dtype == like.dtype)

@@ -12,6 +12,7 @@ from gradlet.ir import Array, Tensor, limits, require
 
 ABSENT = -1
 """In place of a tensor's index: an optional input that is left out."""
+_MAX_NAME_BYTES = 1 << 16
 _MAX_WORK = 10 * limits.MAX_NODES
 
 
@@ -61,7 +62,7 @@ class Subgraph:
                 document.file.operator_name(operator),
                 self._indices(operator.inputs, lowest=ABSENT),
                 self._indices(operator.outputs),
-                operator.builtinOptions,
+                operator.builtinOptions or operator.builtinOptions2,
             )
             for position, operator in enumerate(table.operators or [])
         ]
@@ -72,7 +73,7 @@ class Subgraph:
         self._constants: dict[tuple[int, bool], Tensor] = {}
 
     def name(self, tensor: int) -> str:
-        return text(self.tensors[tensor].name) or f"tensor_{tensor}"
+        return text((self.tensors[tensor].name or b"")[:_MAX_NAME_BYTES]) or f"tensor_{tensor}"
 
     def declared(self, tensor: int) -> Tensor:
         if tensor not in self._declared:

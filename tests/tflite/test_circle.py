@@ -3,13 +3,14 @@
 import flatbuffers
 import numpy as np
 import pytest
+from circle_schema.v0_6 import circle as circle_v0_6
 
 from gradlet.errors import GradletError
 from gradlet.formats import read_model
 from gradlet.formats.tflite.reader import read_tflite
 from support import needs
 from support.tflite_checks import run_model
-from support.tflite_files import Net, table
+from support.tflite_files import Net, pack, table
 
 cases = pytest.mark.parametrize
 
@@ -55,6 +56,15 @@ def test_gru(net, return_sequences):
         states.append(h := keep * h + (1 - keep) * np.tanh(xn + reset * hn))
     np.testing.assert_allclose(y, np.array(states if return_sequences else states[-1:]), atol=1e-5)
     assert y.shape == (5 if return_sequences else 1, 1, 4)
+
+
+def test_the_old_channels_first_format_is_refused(net):
+    net.returns(net.tanh(net.input((2,))))
+    old = circle_v0_6.Model.ModelT.InitFromPackedBuf(pack(net.tree), 0)
+    old.subgraphs[0].dataFormat = 1
+    with pytest.raises(GradletError, match="CHANNELS_FIRST"):
+        read_tflite(pack(old, b"CIR0"), {})
+    assert read_tflite(pack(old, b"TFL3"), {}).ops
 
 
 def training_metadata(optimizer=0, rates=(), loss=0, batch=0, reduction=0, ops=()):

@@ -12,7 +12,7 @@ from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.reader import read_tflite
 from gradlet.ir.check import check
 from support.tflite_files import Net, circle, pack, unpack
-from support.tflite_loops import fused_lstm, looped_rnn
+from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROUNDS = int(os.environ.get("GRADLET_MUTATIONS", "200"))
@@ -146,3 +146,26 @@ def test_a_small_file_cannot_ask_for_endless_constants(kind):
     for _ in range(100):
         net.op(kind, attributes, net.tensor((size,), "float32" if kind == "FILL" else "int32"))
     assert peak_while_refusing(net.build(net.input((1,))), "absurdly large") < 1 << 30
+
+
+def test_a_huge_window_over_a_constant_is_refused():
+    net = Net()
+    net.max_pool(net.op("FILL", [[1, 512, 512, 1], 1.0], (1, 512, 512, 1)), 512, 1, "same")
+    assert peak_while_refusing(net.build(net.input((1,))), "absurdly large") < 1 << 26
+
+
+def test_a_computed_index_is_checked():
+    net = Net()
+    index = net.op("CAST", [9.0], net.tensor((), "int32"))
+    with pytest.raises(GradletError, match="index leaves"):
+        read_tflite(net.build(net.op("GATHER", [net.input((3,)), index], None, "GatherOptions")), {})
+
+
+def test_a_counter_that_leaves_its_table_is_refused():
+    def step(body, time, x):
+        return body.op("GATHER", [[1, 2, 3], time], body.like(time), "GatherOptions"), body.tanh(x)
+
+    net = Net()
+    outputs = while_loop(net, [net.constant(0), net.input((2,))], below(9), step)
+    with pytest.raises(GradletError, match="counter leaves"):
+        read_tflite(net.build(outputs[1]), {})

@@ -1,11 +1,12 @@
 """Fused recurrent layers and WHILE loops."""
 
+import numpy as np
 import pytest
 
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.reader import read_tflite
 from gradlet.ops.loop import Loop
-from support.tflite_checks import agrees_with_litert, kinds
+from support.tflite_checks import agrees_with_litert, kinds, run_model
 from support.tflite_files import Net
 from support.tflite_loops import below, fused_lstm, looped_rnn, lstm_weights, row_of, variable, while_loop, with_row
 
@@ -59,6 +60,19 @@ def test_fused_rnn(net):
     inputs = [net.input(SEQUENCE), net.weight(4, 3), net.weight(4, 4), net.weight(4), variable(net, 5, 4)]
     y = net.op("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, None, "SequenceRNNOptions", fusedActivationFunction=1)
     agrees_with_litert(net, y)
+
+
+def test_diagonal_recurrent_weights_act_as_their_matrices():
+    def outputs(diagonal):
+        net = Net()
+        x, weights = net.input(SEQUENCE), lstm_weights(net, 3, 4)
+        weights[4:8] = [row if diagonal else np.diag(row) for row in net.rng.normal(size=(4, 4))]
+        inputs = [x, *weights, variable(net, 5, 4), variable(net, 5, 4)]
+        fields = {"fusedActivationFunction": 4, "diagonalRecurrentTensors": diagonal}
+        y = net.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, None, "UnidirectionalSequenceLSTMOptions", **fields)
+        return run_model(read_tflite(net.build(y), {}), *net.sample())
+
+    np.testing.assert_allclose(outputs(True), outputs(False), atol=1e-6)
 
 
 def test_int8_lstm_is_refused_by_name():

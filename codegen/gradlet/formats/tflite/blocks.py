@@ -13,6 +13,7 @@ from gradlet.ops.window import NO_PADDING, Pair, Window
 
 _RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_LONGEST_CHAIN = 8
 
 
 def _shuffle(call: Call, x: Tensor, split: Shape, order: tuple[int, ...], joined: Shape) -> Tensor:
@@ -71,9 +72,11 @@ def _dilation_chain(graph: Subgraph, start: Operator) -> list[Operator]:
     while chain[-1].kind != "BATCH_TO_SPACE_ND":
         link = chain[-1].outputs[0]
         reader = graph.sole_reader(link)
-        if not reader or reader.inputs[0] != link or len(reader.outputs) != 1 or len(chain) > 8:
+        if not reader or reader.inputs[0] != link or not reader.outputs or len(chain) > _LONGEST_CHAIN:
             return []
         chain.append(reader)
+    if any(len(operator.outputs) > 1 for operator in chain):
+        return []
     others = [operator.kind for operator in chain[1:-1] if operator.kind not in _RESHAPES]
     return chain[1:] if len(others) == 1 and others[0] in _CONVOLUTIONS else []
 

@@ -72,5 +72,8 @@ class Counters:
         size += sum(node.op.macs(node) for node in program.nodes)
         stored = sum(tensor.nbytes for tensor in program.outputs)
         self._body.graph.document.spend(1 + len(program.nodes) + size // 1024, stored)
-        results = execute(program, dict(zip(program.inputs, values, strict=True)), np.float32)
+        try:
+            results = execute(program, dict(zip(program.inputs, values, strict=True)), np.float32)
+        except IndexError:
+            raise GradletError("a counter leaves the axis that it indexes") from None
         return [results[tensor] for tensor in program.outputs]

@@ -84,7 +84,8 @@ def _table(call: Call, slot: int) -> Tensor:
 def _indices(call: Call, slot: int) -> Tensor:
     indices = call.input(slot)
     require("int" in indices.dtype and not indices.quant, f"its indices are {indices.dtype}, not plain integers")
-    return indices
+    known = call.builder.value(indices)
+    return indices if known is None else constant(known, indices.name)
 
 
 def _widened(builder: Builder, indices: Tensor) -> Tensor:

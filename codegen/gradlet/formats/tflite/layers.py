@@ -54,6 +54,13 @@ def _padded(window: Window, padding: int, image: Shape) -> Window:
     return window.same((image[1], image[2])) if padding == _SAME else window
 
 
+def charge_folding(call: Call, x: Tensor, window: Window) -> None:
+    """A window over a constant may be run while compiling, at a cost that the tensors' sizes do not show."""
+    if call.builder.is_constant(x) and x.rank == 4:
+        rows, columns = (x.shape[1 + a] * window.stride[a] + 2 * window.span[a] for a in (0, 1))
+        call.scope.graph.document.spend(window.taps, 8 * window.taps * x.shape[0] * rows * columns * x.shape[3])
+
+
 def _kernel_size(weight: Tensor) -> Pair:
     require(weight.rank == 4, f"expected a weight of 4 dimensions, not {list(weight.shape)}")
     return weight.shape[1], weight.shape[2]
@@ -84,6 +91,7 @@ def convolution_parts(call: Call, x: Tensor) -> tuple[Window, list[Tensor]]:
 
 
 def convolve(call: Call, x: Tensor, window: Window, weights: list[Tensor]) -> Tensor:
+    charge_folding(call, x, window)
     if call.operator.kind == "CONV_2D":
         y = call.emit(Conv(window, x.shape[3] // max(weights[0].shape[3], 1)), x, *weights)
     else:
@@ -111,6 +119,7 @@ def _transpose_conv(call: Call) -> Tensor:
         (before, max((x.shape[1 + a] - 1) * window.stride[a] + window.size[a] - before - to[1 + a], 0))
         for a, (before, _) in enumerate(window.padding)
     )
+    charge_folding(call, x, window)
     op = ConvTranspose(replace(window, padding=(rows, columns)), (x.shape[0], *to[1:]))
     y = builder.add(op, to_float(builder, x), transpose(builder, weight, (3, 1, 2, 0)))
     if bias:
@@ -123,6 +132,7 @@ def _pool(call: Call) -> Tensor:
     options, builder, x = call.options("Pool2DOptions"), call.builder, call.input(0)
     window = Window((options.filterHeight, options.filterWidth), (options.strideH, options.strideW))
     window = _padded(window, options.padding, x.shape)
+    charge_folding(call, x, window)
     if call.operator.kind == "L2_POOL_2D":
         y = apply(builder, "sqrt", builder.add(AveragePool(window), apply(builder, "square", call.real(0))))
     else:

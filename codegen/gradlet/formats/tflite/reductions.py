@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from gradlet.formats.tflite.elementwise import activate, finite
+from gradlet.formats.tflite.layers import charge_folding
 from gradlet.formats.tflite.scope import Call, Translator
 from gradlet.ir import Tensor, constant, require
 from gradlet.ir.builder import check_size
@@ -85,6 +86,7 @@ def _local_response_normalization(call: Call) -> Tensor:
     radius = min(options.radius, x.shape[3] - 1)
     window = Window((1, 2 * radius + 1), padding=((0, 0), (radius, radius)))
     squares = reshape(builder, apply(builder, "square", x), (1, -1, x.shape[3], 1))
+    charge_folding(call, squares, window)
     means = reshape(builder, builder.add(AveragePool(window, window.padding), squares), x.shape)
     energy = apply(builder, "mul", means, finite(options.alpha, "alpha") * window.taps)
     base = apply(builder, "add", energy, finite(options.bias, "bias"))

@@ -12,6 +12,7 @@ from gradlet.ir import Array, Tensor, limits, require
 
 ABSENT = -1
 """In place of a tensor's index: an optional input that is left out."""
+_MAX_EDGES = 512
 _MAX_NAME_BYTES = 1 << 16
 _MAX_WORK = 10 * limits.MAX_NODES
 
@@ -56,6 +57,9 @@ class Subgraph:
         self.tensors: list[Table] = table.tensors or []
         self.inputs = self._indices(table.inputs)
         self.outputs = self._indices(table.outputs)
+        require(
+            max(len(self.inputs), len(self.outputs)) <= _MAX_EDGES, f"a graph has over {_MAX_EDGES} inputs or outputs"
+        )
         self.operators = [
             Operator(
                 position,

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from support.needs import corpus, corpus_models
 
 from gradlet.formats import read_model
 from gradlet.ir.check import check
 from gradlet.ir.execute import execute
-from gradlet.ops.movement import Transpose
 from gradlet.passes.layout import settle_layout
+from support.needs import corpus, corpus_models
+from support.onnx_files import run_time_transposes
 
 MODELS = corpus_models("public/*.onnx", "exports/*.onnx")
 
@@ -31,8 +31,4 @@ def test_outputs_match_with_and_without_the_layout_pass(name):
 )
 def test_only_the_input_of_a_convolutional_model_is_transposed(name):
     graph = settle_layout(read_model(corpus(name)).graph)
-    computed = set(graph.inputs)
-    for node in graph.nodes:
-        if computed.intersection(node.inputs):
-            computed.update(node.outputs)
-            assert not isinstance(node.op, Transpose) or node.inputs[0] in graph.inputs
+    assert [node.inputs for node in run_time_transposes(graph)] in ([], [graph.inputs])

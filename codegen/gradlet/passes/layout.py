@@ -15,6 +15,7 @@ from gradlet.ops.elementwise import Map
 from gradlet.ops.linear import Dense, MatMul
 from gradlet.ops.loop import in_bodies
 from gradlet.ops.movement import Reshape, Transpose
+from gradlet.ops.reduce import Reduce
 from gradlet.passes.layout_rules import arranged_inputs, has_axes, is_pointwise, reordered, wishes, working_rank
 from gradlet.passes.layout_view import Order, Run, View, inverse, long_axes, same_layout, without_units
 
@@ -133,6 +134,8 @@ class _Walk:
         """Runs an op in the order of axes that moves the fewest elements, now and for its readers."""
         rank, arranged = working_rank(node), arranged_inputs(node)
         views = [self._view(tensor).reshaped((1,) * (rank - tensor.rank) + tensor.shape) for tensor in arranged]
+        if isinstance(node.op, Map | Reduce) and self._sink_with_split_axes(node, node.op, views):
+            return
         order = self._cheapest_order(node, views)
         op, output_order = reordered(node, order)
         shape = tuple(node.output.shape[axis] for axis in output_order)
@@ -146,6 +149,26 @@ class _Walk:
             result = self._emit(node, op, *inputs, *(self._fetch(self._view(t)) for t in node.inputs[len(arranged) :]))
         restored = self._transposed(View.of(result).reshaped(shape), inverse(output_order))
         self.views[node.output] = replace(restored, source=next((v.source for v in views if v.source), node.source))
+
+    def _sink_with_split_axes(self, node: Node, op: Map | Reduce, views: list[View]) -> bool:
+        """Where an axis merges several that lie apart in memory, as in a group norm, works on those instead."""
+        full = node.output.shape if isinstance(op, Map) else views[0].shape
+        axes = next((view.runs_by_axis() for view in views if view.shape == full and not view.is_plain), None)
+        parts = [[count for count, _ in runs] or [1] for runs in axes or []]
+        owners = [axis for axis, counts in enumerate(parts) for _ in counts]
+        if not len(full) < len(owners) <= limits.MAX_RANK:
+            return False
+        inputs = []
+        for tensor, view in zip(node.inputs, views, strict=True):
+            shape = tuple(min(count, n) for counts, n in zip(parts, view.shape, strict=True) for count in counts)
+            inputs.append(Tensor(tensor.name, shape, tensor.dtype, tensor.quant))
+            self.views[inputs[-1]] = view.reshaped(shape)
+        if isinstance(op, Reduce):
+            op = replace(op, axes=tuple(axis for axis, owner in enumerate(owners) if owner in op.axes))
+        output = replace(node.output, shape=op.shape(*inputs))
+        self._sink(replace(node, op=op, inputs=tuple(inputs), outputs=(output,)))
+        self.views[node.output] = self._view(output).reshaped(node.output.shape)
+        return True
 
     def _cheapest_order(self, node: Node, views: list[View]) -> Order:
         rank, wish = working_rank(node), self.wishes.get(node.output)

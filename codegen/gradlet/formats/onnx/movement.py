@@ -87,7 +87,13 @@ def _pad(call: Call) -> Tensor:
     mode: Any = call.choice("mode", "constant", "reflect", "edge", "wrap")
     given = mode == "constant" and call.has(2) and call.input(2).size
     value = call.scalar(2) if given else call.attribute("value", 0.0)
-    return pad(call.builder, x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, value)
+    wanted = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    if mode == "constant" and any(min(pair) < -extent for pair, extent in zip(wanted, x.shape, strict=True)):
+        # The crop reaches past the data, into what the other end adds.
+        x = pad(call.builder, x, [(max(before, 0), max(after, 0)) for before, after in wanted], mode, value)
+        wanted = [(min(before, 0), min(after, 0)) for before, after in wanted]
+    require(all(sum(pair) >= -n for pair, n in zip(wanted, x.shape, strict=True)), "it crops more than there is")
+    return pad(call.builder, x, wanted, mode, value)
 
 
 def broadcast(call: Call, x: Tensor, extents: list[int]) -> Tensor:

@@ -54,12 +54,13 @@ def constant_of(node: NodeProto) -> TensorProto:
     """The value of a Constant node, whichever attribute holds it."""
     require(len(node.attribute) == 1, "a Constant must have one value")
     attribute = node.attribute[0]
+    proto: TensorProto = attribute.t
     if attribute.type == AttributeProto.TENSOR:
-        return attribute.t
+        return proto
     floats, integers = (AttributeProto.FLOAT, AttributeProto.FLOATS), (AttributeProto.INT, AttributeProto.INTS)
     require(attribute.type in floats + integers, f"a Constant with {attribute.name} is not supported")
     dtype = np.float32 if attribute.type in floats else np.int64
-    proto: TensorProto = numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
+    proto = numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
     return proto
 
 

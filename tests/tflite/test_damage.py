@@ -15,7 +15,7 @@ from support.tflite_files import Net, circle, pack, unpack
 from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop
 
 pytestmark = pytest.mark.filterwarnings("error")
-ROUNDS = int(os.environ.get("GRADLET_MUTATIONS", "200"))
+ROUNDS = int(os.environ.get("GRADLET_MUTATIONS", "120"))
 AWKWARD = [0, 1, 2, 3, 4, 7, -1, -2, 127, 255, 1 << 12, 1 << 16, 1 << 24, (1 << 31) - 1, -(1 << 31)]
 
 

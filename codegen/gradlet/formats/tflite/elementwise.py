@@ -67,7 +67,7 @@ def _comparison(function: str, swap: bool = False, negate: bool = False) -> Tran
 def _logical(function: str) -> Translator:
     def translate(call: Call) -> Tensor:
         require(call.output.dtype == "bool", "its output must be bool")
-        return call.emit(Map(function), *map(call.input, call.slots))
+        return call.emit(Map(function), *map(call.input, range(1 if function == "not" else 2)))
 
     return translate
 

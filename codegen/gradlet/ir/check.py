@@ -6,7 +6,8 @@ from gradlet.ir.tensor import Tensor
 
 def check(graph: Graph) -> Graph:
     """Returns the graph, once sure that tensors are defined once, before use, and with the shapes their ops give."""
-    defined = set(graph.inputs)
+    inputs = set(graph.inputs)
+    defined = set(inputs)
     spent: set[Tensor] = set()
     for node in graph.nodes:
         for tensor in node.reads:
@@ -16,7 +17,8 @@ def check(graph: Graph) -> Graph:
         if expected != [output.shape for output in node.outputs] or defined.intersection(node.outputs):
             raise AssertionError(f"{node.op} of {node.source} has wrong outputs: {node.outputs}")
         defined.update(node.outputs)
-        spent.update(node.overwritten)
+        # Lowering copies any other tensor that is still needed.
+        spent.update(inputs.intersection(node.overwritten))
     if missing := [tensor.name for tensor in graph.outputs if tensor.data is None and tensor not in defined]:
         raise AssertionError(f"nothing computes {missing}")
     return graph

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -35,13 +36,15 @@ class Trace(Observer):
     """Shows a parameter's gradient to `verify`, through a macro that is empty in firmware."""
 
     parameter: int
+    shows: Literal["gradient", "sum", "weights"] = "gradient"
+    """Or the sum of the batch's gradients so far; or, where no gradient is ever stored, the weights after it."""
 
 
 @dataclass(frozen=True)
 class InPlace(Op):
     """Gives a new value to its first input."""
 
-    overwrites = (0,)
+    overwrites: ClassVar[tuple[int, ...]] = (0,)
     has_effect = True
 
     def results(self, *inputs: Tensor) -> tuple[Tensor, ...]:

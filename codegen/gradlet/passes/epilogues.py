@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from gradlet.ir import Epilogue, Graph, Node
+from gradlet.ir import Epilogue, Graph, Node, Tensor
 from gradlet.ops.elementwise import Convert, Gate
 from gradlet.ops.loop import Loop, in_bodies
 from gradlet.ops.movement import Reshape
@@ -16,7 +16,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
     graph = in_bodies(graph, fuse_epilogues)
     reads = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.reads)])
     nodes: list[Node | None] = []
-    made_at, overwritten_at = {}, {}
+    made_at: dict[Tensor, int] = {}
+    overwritten: set[Tensor] = set()
     for node in graph.nodes:
         position = made_at.get(node.inputs[0]) if node.inputs and reads[node.inputs[0]] == 1 else None
         producer = None if position is None else nodes[position]
@@ -27,16 +28,18 @@ def fuse_epilogues(graph: Graph) -> Graph:
                 nodes[position] = replace(producer, outputs=node.outputs, epilogue=epilogue)
                 made_at[node.output] = position
                 continue
-            if not any(tensor in overwritten_at for tensor in producer.inputs):
+            if overwritten.isdisjoint(producer.inputs):
                 nodes[position], node = None, replace(producer, outputs=node.outputs, epilogue=epilogue)
         made_at.update(dict.fromkeys(node.outputs, len(nodes)))
-        overwritten_at.update(dict.fromkeys(node.overwritten, len(nodes)))
+        overwritten.update(node.overwritten)
         nodes.append(node)
     return replace(graph, nodes=tuple(filter(None, nodes)))
 
 
 def _joined(producer: Node, follower: Node) -> Epilogue | None:
-    is_kernel = len(producer.outputs) == 1 and not isinstance(producer.op, Loop | Reshape) and not producer.op.overwrites
+    is_kernel = (
+        len(producer.outputs) == 1 and not isinstance(producer.op, Loop | Reshape) and not producer.op.overwrites
+    )
     if not is_kernel or producer.output.dtype != "float32" or producer.epilogue.gate:
         return None
     if isinstance(follower.op, Gate) and not follower.epilogue:

@@ -100,7 +100,9 @@ class _Walk:
         trip = differentiate(body.nodes, [body.inputs[position] for position in carried + active], seeds)
         inner = Builder(node.source, "backward")
         inner.nodes += [*trip.forward, *trip.backward]
-        found = {p: trip.gradients.get(body.inputs[p]) or inner.add(Zeros(body.inputs[p].shape)) for p in carried + active}
+        found = {
+            p: trip.gradients.get(body.inputs[p]) or inner.add(Zeros(body.inputs[p].shape)) for p in carried + active
+        }
         sums = [Tensor("sum", body.inputs[position].shape) for position in fixed]
         new_sums = [accumulate(inner, total, found[p]) for total, p in zip(sums, fixed, strict=True)]
         reversed_body = inner.graph(

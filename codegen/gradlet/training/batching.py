@@ -30,7 +30,9 @@ class Statistic:
 
 def over_batch(graph: Graph, stacked: Mapping[Tensor, Tensor], size: int) -> tuple[Graph, list[Statistic]]:
     """`stacked` gives the whole batch's tensor for each input that differs by sample. All outputs are stacked."""
-    depths, stretches, norms = dict.fromkeys(stacked, 0), defaultdict(list), defaultdict(list)
+    depths = dict.fromkeys(stacked, 0)
+    stretches: defaultdict[int, list[Node]] = defaultdict(list)
+    norms: defaultdict[int, list[Node]] = defaultdict(list)
     builder = Builder()
     for node in graph.nodes:
         reached = [depths[tensor] for tensor in node.reads if tensor in depths]
@@ -84,6 +86,8 @@ def _normalise(builder: Builder, node: Node, x: Tensor, statistics: list[Statist
     count = x.size // mean.size
     # As in PyTorch, the running average takes the unbiased variance.
     statistics.append(Statistic(running_mean, mean, Blend(keep, 1 - keep), node.source))
-    statistics.append(Statistic(running_variance, variance, Blend(keep, (1 - keep) * count / max(count - 1, 1)), node.source))
+    statistics.append(
+        Statistic(running_variance, variance, Blend(keep, (1 - keep) * count / max(count - 1, 1)), node.source)
+    )
     factor = apply(builder, "mul", scale, apply(builder, "rsqrt", apply(builder, "add", variance, node.op.epsilon)))
     return apply(builder, "add", apply(builder, "mul", centred, factor), bias)

@@ -41,7 +41,7 @@ def choose(model: Model, recipe: Recipe) -> Choice:
     selection = without(selector.select(recipe.train, "train"), selector.select(recipe.freeze, "freeze"))
     selection |= {parameter: None for parameter in selector.parameters if is_fresh(parameter.tensor)}
     if not selection and selector.select(recipe.train, "train"):
-        raise GradletError(f"freeze {recipe.freeze!r} leaves nothing of train {recipe.train!r}; use train = \"none\"")
+        raise GradletError(f'freeze {recipe.freeze!r} leaves nothing of train {recipe.train!r}; use train = "none"')
     try:
         fresh = [node.output for node in (classifier.layer, *classifier.tail)] if classifier else []
         terms = resolve_losses(model, recipe, fresh)

@@ -92,7 +92,9 @@ def _program(nodes: Sequence[Node], arguments: Arguments, state: State) -> Progr
 
 def _predict(network: Graph, arguments: Arguments, state: State) -> Program:
     builder = Builder()
-    builder.nodes += _with_index_checks(replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned().nodes)
+    builder.nodes += _with_index_checks(
+        replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned().nodes
+    )
     for destination, value in zip(arguments.outputs, network.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     return _program(builder.nodes, arguments, state)
@@ -126,7 +128,9 @@ def _checked_forward(scored: Graph, nodes: Sequence[Node], choice: Choice, argum
         if tensor.dtype == "float32":
             builder.add_many(Check("NOT_FINITE"), tensor)
     for tensor, port in zip(arguments.targets, filter(None, (term.target for term in choice.terms)), strict=True):
-        builder.add_many(Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", range(port.classes or 0)), tensor)
+        builder.add_many(
+            Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", range(port.classes or 0)), tensor
+        )
     builder.nodes += _with_index_checks(nodes)
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)

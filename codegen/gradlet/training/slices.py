@@ -91,7 +91,7 @@ def _order_at_layer(whole: Variable, producers: Mapping[Tensor, Node]) -> Array:
     """Each element's position in the source tensor, laid out as every layer that uses the weight reads it."""
     orders = []
     for use in whole.parameter.uses:
-        chain, tensor = [], use.node.inputs[1] if use.makes_layer and len(use.node.inputs) > 1 else None
+        chain, tensor = [], use.node.inputs[min(1, len(use.node.inputs) - 1)]
         while tensor in producers and isinstance(producers[tensor].op, Reshape | Transpose):
             chain.append(producers[tensor].op)
             tensor = producers[tensor].inputs[0]

@@ -38,9 +38,9 @@ def learn(
         builder, weight = updater.builder_for(slots), slots.variable.tensor
         gradient = gradients.get(weight) or builder.add(Zeros(weight.shape))
         if slots.accumulator:
-            builder.add_many(Trace(number), accumulate(builder, slots.accumulator, gradient))
+            builder.add_many(Trace(number, "sum"), accumulate(builder, slots.accumulator, gradient))
         elif is_fused(slots, recipe):
-            builder.add_many(Trace(number), updater.descend(builder, slots, gradient))
+            builder.add_many(Trace(number, "weights"), updater.descend(builder, slots, gradient))
         else:
             builder.add_many(Trace(number), gradient)
             waiting[slots] = gradient
@@ -85,7 +85,9 @@ class _Updater:
         builder = Builder(phase="update")
         for optimizer in dict.fromkeys(slots.variable.optimizer for slots in self.state.slots):
             if optimizer:
-                self.coefficients[optimizer] = builder.add(Coefficients(optimizer), self.state.step, self.state.rate_scale)
+                self.coefficients[optimizer] = builder.add(
+                    Coefficients(optimizer), self.state.step, self.state.rate_scale
+                )
         return builder.nodes
 
     def descend(self, builder: Builder, slots: Slots, gradient: Tensor) -> Tensor:

@@ -1,0 +1,77 @@
+"""One kernel for every element-wise op. It decodes quantised operands, and can do any epilogue."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradlet.ir import Node, Op, Tensor
+from gradlet.lowering.kernel import Kernel, kernel_for
+from gradlet.lowering.loops import nest, strides_in
+from gradlet.ops.effects import Zeros
+from gradlet.ops.elementwise import Cast, Clip, Convert, Gate, Inside, Map
+from gradlet.ops.reduce import Broadcast
+from gradlet.targets import Target
+
+_CHEAP = {"copy", "zero", "add", "sub", "mul", "neg", "abs", "square", "clip", "gate", "cast"}
+_SLOW = {"pow", "base_grad", "gelu", "gelu_grad", "erf", "softplus", "sin", "cos", "sin_grad", "cos_grad"}
+_INTEGER_FUNCTIONS = {"copy", "cast", "add", "sub", "mul", "maximum", "minimum", "where", "neg", "abs"}
+_INTEGER_FUNCTIONS |= {"equal", "less", "less_equal", "and", "or", "not", "where_set", "where_clear"}
+
+
+def _function(op: Op) -> tuple[str, tuple[float, ...]]:
+    if isinstance(op, Map):
+        return op.function, op.constants
+    if isinstance(op, Clip | Gate):
+        return type(op).__name__.lower(), op.bounds
+    return {Zeros: "zero", Cast: "cast"}.get(type(op), "copy"), ()
+
+
+def _encoding(tensor: Tensor) -> tuple[float, int] | None:
+    return (tensor.quant.scales[0], tensor.quant.zero_points[0]) if tensor.quant else None
+
+
+@kernel_for(Map, Clip, Gate, Convert, Cast, Broadcast, Zeros, epilogue=True, quantized=True)
+def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
+    y, (function, constants) = node.output, _function(op)
+    if any(tensor.quant and tensor.quant.axis is not None for tensor in (*node.reads, y)):
+        return None
+    if function not in _INTEGER_FUNCTIONS and not all(x.is_real or x.dtype == "bits" for x in node.inputs):
+        return None
+    operands = dict(zip("abc", node.inputs, strict=False))
+    literals = {
+        name: float(x.decode(x.data).item())
+        for name, x in operands.items()
+        if x.size == 1 and x.is_real and x.data is not None
+    }
+    reads = {name: x for name, x in operands.items() if name not in literals}
+    loops = nest(y.shape, {name: strides_in(x.shape, y.shape) for name, x in {**reads, "y": y}.items()})
+    params = {
+        "function": function,
+        "constants": constants,
+        "nest": loops,
+        "literals": literals,
+        "operands": {name: (x.dtype, _encoding(x)) for name, x in reads.items()},
+        "result": (y.dtype, _encoding(y)),
+        "limits": (int(np.iinfo(y.dtype).min), int(np.iinfo(y.dtype).max)) if y.quant else None,
+    }
+    aligned = (*node.inputs, *filter(None, [node.epilogue.gate]))
+    in_place = tuple(x for x in aligned if x.size == y.size and x.dtype == y.dtype)
+    cycles = (40 if function in _CHEAP else 400 if function in _SLOW else 150) + 40 * bool(y.quant)
+    label = "add" if function == "copy" and node.epilogue.onto else function
+    return Kernel(
+        "elementwise",
+        reads,
+        {"y": y},
+        params,
+        in_place=in_place,
+        units=loops.extents[0],
+        cycles=cycles * loops.inner_size,
+        label=label,
+    )
+
+
+@kernel_for(Inside, quantized=True)
+def mask(node: Node, op: Inside, target: Target) -> Kernel:
+    (x,) = node.inputs
+    params = {"size": x.size, "bounds": op.bounds, "encoding": _encoding(x)}
+    return Kernel("mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * 30)

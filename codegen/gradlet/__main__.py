@@ -1,0 +1,5 @@
+import sys
+
+from gradlet.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,47 @@
+"""The Python API's two entry points."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gradlet import pipeline
+from gradlet.emit.unit import Unit
+from gradlet.errors import GradletError
+from gradlet.folder import open_folder, write_folder
+from gradlet.host.trainer import Trainer
+from gradlet.ir import Model
+from gradlet.recipe import Recipe, read_recipe
+
+PathLike = str | os.PathLike[str]
+RecipeLike = PathLike | Mapping[str, Any] | None
+
+
+def compile(model: PathLike, out: PathLike, recipe: RecipeLike = None, **options: Any) -> dict[str, Any]:
+    """Writes the output folder and returns its manifest.
+
+    `recipe` is a TOML file or a mapping of the same keys. `options` are those keys too, and `lr`; they beat the recipe.
+    """
+    compile_unit(model, out, recipe, options)
+    return dict(open_folder(Path(out)).manifest)
+
+
+def load(folder: PathLike) -> Trainer:
+    """Builds an output folder's C for this machine."""
+    return Trainer(open_folder(Path(folder)))
+
+
+def read_job(model: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> tuple[Model, Recipe]:
+    if not isinstance(recipe, Mapping | str | os.PathLike | None):
+        raise GradletError(f"recipe must be a TOML file or a mapping, not {recipe!r}")
+    values = recipe if isinstance(recipe, Mapping) else {} if recipe is None else read_recipe(Path(recipe))
+    return pipeline.read(Path(model), values, {key: value for key, value in options.items() if value is not None})
+
+
+def compile_unit(model: PathLike, out: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> Unit:
+    design = pipeline.design(*read_job(model, recipe, options))
+    unit = Unit(design, pipeline.plan(design))
+    write_folder(Path(out), pipeline.emit(unit, Path(model)))
+    return unit

@@ -1,0 +1,63 @@
+"""The entry point. Each command is a module with `add_arguments` and `run`, whose docstring is its help."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gradlet.errors import GradletError
+from gradlet.version import __version__
+
+COMMANDS = ("inspect", "compile", "verify", "train", "profile", "export")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise GradletError(f"{message}; see `{self.prog} --help`")
+
+
+def _parser() -> argparse.ArgumentParser:
+    # An abbreviation that works today would stop a later release from adding a flag.
+    parser = _Parser(
+        prog="gradlet", description="Make a trained network keep learning on Cortex-M.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"gradlet {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        if not importlib.util.find_spec(f"gradlet.cli.{name}"):
+            continue
+        module = importlib.import_module(f"gradlet.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments = _parser().parse_args(argv)
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
+    except GradletError as error:
+        problem = str(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        problem = f"{error.filename or 'cannot go on'}: {error.strerror}"
+    except Exception as error:
+        if os.environ.get("GRADLET_DEBUG"):
+            raise
+        problem = f"internal error ({error!r}); please report it, with the output under GRADLET_DEBUG=1"
+    print(f"gradlet: {problem}", file=sys.stderr)
+    return 2

@@ -1,0 +1,92 @@
+"""The Jinja environment, and the filters that turn values into C."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from gradlet.errors import GradletError
+from gradlet.ir import Array
+
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+_SPECIAL_TYPES = {"float32": "float", "bool": "uint8_t", "bits": "uint32_t"}
+
+
+def c_type(dtype: str) -> str:
+    if dtype not in _SPECIAL_TYPES and np.dtype(dtype).kind not in "iu":
+        raise GradletError(f"the generated C has no type for {dtype} tensors; export the model with float32")
+    return _SPECIAL_TYPES.get(dtype, f"{dtype}_t")
+
+
+def real(value: float) -> str:
+    """A float literal. C has none for infinity, so the largest float stands in for it."""
+    if math.isnan(value):
+        raise GradletError("a constant of the model is NaN, or works out to NaN; the file is damaged")
+    text = f"{np.float32(min(max(value, -_FLOAT_MAX), _FLOAT_MAX))!s}f"
+    return f"({text})" if text.startswith("-") else text
+
+
+def initializer(values: Array) -> str:
+    """The elements of an array, on lines of their own."""
+    flat, per_line, form = values.reshape(-1), 20, "%d,"
+    if flat.dtype.kind == "f":
+        real(float(flat.max()))
+        flat, per_line, form = np.clip(flat, -_FLOAT_MAX, _FLOAT_MAX), 7, "%.8ef,"
+    elif flat.dtype.itemsize > 2:
+        per_line, form = 10, "%du," if flat.dtype.kind == "u" else form
+    numbers = flat.tolist()
+    rows = (numbers[start : start + per_line] for start in range(0, len(numbers), per_line))
+    return "\n".join("    " + " ".join([form] * len(row)) % tuple(row) for row in rows)
+
+
+def comment(text: object) -> str:
+    """Nothing that could end a comment, splice a line or form a trigraph survives, whatever the model's names hold."""
+    plain = re.sub(r"[^A-Za-z0-9 _.,:;/@#=+'()\[\]<>-]", "_", str(text))
+    return plain if len(plain) <= 70 else f"{plain[:30]}...{plain[-37:]}"
+
+
+def indented(code: str) -> str:
+    """Indents by braces and drops blank lines inside them, so that templates need not get whitespace right."""
+    lines: list[str] = []
+    depth, continues = 0, False
+    for line in map(str.strip, code.splitlines()):
+        if not line:
+            lines += [""] * (depth == 0 and bool(lines) and bool(lines[-1]))
+        elif line.startswith("#"):
+            lines.append(line)
+        else:
+            lines.append("    " * max(depth - line.startswith("}") + continues, 0) + line)
+            depth += line.count("{") - line.count("}")
+            continues = not line.endswith((";", "{", "}", "*/", ":", "},"))
+    return "\n".join(lines).strip()
+
+
+@functools.cache
+def environment() -> jinja2.Environment:
+    made = jinja2.Environment(
+        loader=jinja2.PackageLoader("gradlet.templates", ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        extensions=["jinja2.ext.do"],
+        auto_reload=False,
+    )
+    made.filters.update(real=real, initializer=initializer, comment=comment, c_type=c_type, indented=indented)
+    made.tests["finite"] = math.isfinite
+    return made
+
+
+def render(template: str, /, **values: Any) -> str:
+    return environment().get_template(template).render(**values)
+
+
+def runtime_file(name: str) -> bytes:
+    return resources.files("gradlet.runtime_c").joinpath(name).read_bytes()

@@ -1,0 +1,35 @@
+/* Types that every model compiled by gradlet shares. Each output folder has a copy; the first one included wins. */
+#ifndef GRADLET_H
+#define GRADLET_H
+
+#include <stdint.h>
+
+/* Changes only if a type or value below does. Each model's header checks it. */
+#define GRADLET_ABI 1
+
+typedef int gradlet_status;
+enum {
+    GRADLET_OK = 0,
+    GRADLET_AGAIN = 1,         /* a sliced step is not finished: call train_resume again */
+    GRADLET_BUSY = 2,          /* a sliced step is under way on this state */
+    GRADLET_BAD_ARGUMENT = 3,  /* a NULL pointer, a range or index out of bounds, an impossible flash geometry */
+    GRADLET_BAD_LABEL = 4,     /* a label is not one of the classes; nothing changed */
+    GRADLET_NOT_FINITE = 5,    /* an input, target or loss is NaN or infinite; nothing changed */
+    GRADLET_DIVERGED = 6,      /* the state holds NaN or infinity: load a checkpoint, or init */
+    GRADLET_FLASH_ERROR = 7,
+    GRADLET_NO_SPACE = 8,
+    GRADLET_NO_CHECKPOINT = 9,
+    GRADLET_WRONG_MODEL = 10,  /* the checkpoint is of another model, or of other trained parameters */
+    GRADLET_WEIGHTS_ONLY = 11  /* the weights were loaded; the optimizer starts afresh */
+};
+
+/* A region of flash. Callbacks return 0 on success, and offsets count from the region's start. */
+typedef struct {
+    void *context;
+    int (*read)(void *context, uint32_t offset, void *data, uint32_t size);
+    int (*program)(void *context, uint32_t offset, const void *data, uint32_t size);
+    int (*erase)(void *context, uint32_t offset); /* one erase unit */
+    uint32_t size, erase_size, program_size;
+} gradlet_flash;
+
+#endif

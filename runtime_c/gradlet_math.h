@@ -1,0 +1,217 @@
+/* Single-precision maths without libm, whose errno costs RAM. Errors are a few units in the last place. */
+#ifndef GRADLET_MATH_H
+#define GRADLET_MATH_H
+
+#include "gradlet_port.h"
+
+#define GRADLET_FLOAT_MAX 3.40282347e38f
+
+GRADLET_INLINE uint32_t gradlet_bits(float x) {
+    union { float real; uint32_t bits; } pun;
+    pun.real = x;
+    return pun.bits;
+}
+
+GRADLET_INLINE float gradlet_from_bits(uint32_t bits) {
+    union { float real; uint32_t bits; } pun;
+    pun.bits = bits;
+    return pun.real;
+}
+
+#define GRADLET_INFINITY gradlet_from_bits(0x7F800000u)
+#define GRADLET_NAN gradlet_from_bits(0x7FC00000u)
+
+GRADLET_INLINE float gradlet_abs(float x) {
+#ifdef __GNUC__
+    return __builtin_fabsf(x);
+#else
+    return gradlet_from_bits(gradlet_bits(x) & 0x7FFFFFFFu);
+#endif
+}
+
+/* These pass a NaN in x on, so that the loss shows it. */
+GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? low : x; }
+GRADLET_INLINE float gradlet_at_most(float x, float high) { return x > high ? high : x; }
+GRADLET_INLINE float gradlet_clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
+GRADLET_INLINE float gradlet_sign(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
+
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+GRADLET_INLINE float gradlet_sqrt(float x) {
+    __asm__("vsqrt.f32 %0, %1" : "=t"(x) : "t"(x));
+    return x;
+}
+#elif defined(__GNUC__) && defined(__x86_64__)
+GRADLET_INLINE float gradlet_sqrt(float x) {
+    __asm__("sqrtss %0, %0" : "+x"(x));
+    return x;
+}
+#elif defined(__GNUC__) && defined(__aarch64__)
+GRADLET_INLINE float gradlet_sqrt(float x) {
+    __asm__("fsqrt %s0, %s1" : "=w"(x) : "w"(x));
+    return x;
+}
+#else
+/* Digit by digit in integers: correctly rounded, and cheaper than Newton's steps in software floats. */
+GRADLET_HELPER float gradlet_sqrt(float x) {
+    uint32_t bits = gradlet_bits(x), rest = bits & 0x7FFFFFu, root = 0;
+    int32_t exponent = (int32_t)(bits >> 23);
+    if (!(bits << 1)) return x;
+    if (bits >= 0x7F800000u) return bits >> 31 ? GRADLET_NAN : x;
+    if (exponent) rest |= 0x800000u;
+    else for (exponent = 1; rest < 0x800000u; exponent--) rest <<= 1;
+    rest <<= exponent & 1 ? 1 : 2;
+    for (uint32_t digit = 0x1000000u; digit; digit >>= 1, rest <<= 1) {
+        if (2 * root + digit <= rest) {
+            rest -= 2 * root + digit;
+            root += digit;
+        }
+    }
+    return gradlet_from_bits(((root + 1) >> 1) + ((uint32_t)((exponent + 127) / 2 - 1) << 23));
+}
+#endif
+
+/* To the nearest whole number, halves away from zero. |x| must be below 2^31. */
+GRADLET_INLINE int32_t gradlet_nearest(float x) { return (int32_t)(x + (x < 0.0f ? -0.49999997f : 0.49999997f)); }
+
+GRADLET_INLINE int32_t gradlet_quantize(float steps, int32_t zero_point, int32_t low, int32_t high) {
+    int32_t stored = gradlet_nearest(steps > -1.0e9f ? gradlet_at_most(steps, 1.0e9f) : -1.0e9f) + zero_point;
+    return stored < low ? low : stored > high ? high : stored;
+}
+
+GRADLET_HELPER float gradlet_floor(float x) {
+    if (!(gradlet_abs(x) < 8388608.0f)) return x;
+    float whole = (float)(int32_t)x;
+    return whole > x ? whole - 1.0f : whole;
+}
+
+/* Halves go to the even neighbour. */
+GRADLET_HELPER float gradlet_round(float x) {
+    if (!(gradlet_abs(x) < 8388608.0f)) return x;
+    float below = gradlet_floor(x), fraction = x - below;
+    return fraction > 0.5f || (fraction == 0.5f && (int32_t)below % 2) ? below + 1.0f : below;
+}
+
+/* e^r - 1 for |r| up to half of log 2, by its Taylor series. */
+GRADLET_INLINE float gradlet_expm1_near_zero(float r) {
+    float tail = 1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040));
+    return r + r * r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * tail)));
+}
+
+GRADLET_HELPER float gradlet_exp(float x) {
+    if (x < -87.3f) return 0.0f;
+    if (!(x < 88.72f)) return x * GRADLET_FLOAT_MAX;
+    int32_t twos = (int32_t)(x * 1.44269504f + 128.5f) - 128;
+    /* log 2 in two parts, the first so short that its product is exact. */
+    float r = x - (float)twos * 0.693359375f + (float)twos * 2.12194440e-4f;
+    return gradlet_from_bits(gradlet_bits(1.0f + gradlet_expm1_near_zero(r)) + ((uint32_t)twos << 23));
+}
+
+GRADLET_HELPER float gradlet_expm1(float x) {
+    return gradlet_abs(x) < 0.35f ? gradlet_expm1_near_zero(x) : gradlet_exp(x) - 1.0f;
+}
+
+/* log(1 + f) for f from -0.3 to 0.42, as 2 atanh(f / (2 + f)). */
+GRADLET_INLINE float gradlet_log1p_near_zero(float f) {
+    float s = f / (2.0f + f), square = s * s;
+    return 2.0f * s + s * square * (2.0f / 3 + square * (2.0f / 5 + square * (2.0f / 7 + square * (2.0f / 9))));
+}
+
+GRADLET_HELPER float gradlet_log(float x) {
+    uint32_t bits = gradlet_bits(x);
+    int32_t twos = -127;
+    if (!(bits << 1)) return -GRADLET_INFINITY;
+    if (bits >= 0x7F800000u) return bits >> 31 ? GRADLET_NAN : x;
+    if (bits < 0x800000u) bits = gradlet_bits((float)bits), twos -= 149;
+    /* Shifted so that the fraction lies between the roots of one half and of two. */
+    bits += 0x3F800000u - 0x3F3504F3u;
+    twos += (int32_t)(bits >> 23);
+    return (float)twos * 0.693147181f + gradlet_log1p_near_zero(gradlet_from_bits((bits & 0x7FFFFFu) + 0x3F3504F3u) - 1.0f);
+}
+
+GRADLET_HELPER float gradlet_softplus(float x) {
+    float small = gradlet_exp(-gradlet_abs(x));
+    return gradlet_at_least(x, 0.0f) + (small < 0.41f ? gradlet_log1p_near_zero(small) : gradlet_log(1.0f + small));
+}
+
+GRADLET_HELPER float gradlet_sigmoid(float x) {
+    float small = gradlet_exp(-gradlet_abs(x));
+    return (x < 0.0f ? small : 1.0f) / (1.0f + small);
+}
+
+GRADLET_HELPER float gradlet_tanh(float x) {
+    float below = gradlet_expm1(-2.0f * gradlet_abs(x)), size = -below / (2.0f + below);
+    return x < 0.0f ? -size : size;
+}
+
+GRADLET_HELPER float gradlet_pow(float base, float exponent) {
+    if (exponent == 0.0f) return 1.0f;
+    if (exponent == 1.0f) return base;
+    if (exponent == 2.0f) return base * base;
+    if (base == 0.0f) return exponent > 0.0f ? 0.0f : GRADLET_INFINITY;
+    float size = gradlet_exp(exponent * gradlet_log(gradlet_abs(base)));
+    if (base > 0.0f) return size;
+    if (gradlet_floor(exponent) != exponent) return GRADLET_NAN;
+    return gradlet_floor(0.5f * exponent) == 0.5f * exponent ? size : -size;
+}
+
+/* Near zero by its Taylor series; elsewhere by formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7. */
+GRADLET_HELPER float gradlet_erf(float x) {
+    float square = x * x;
+    if (square < 0.25f) {
+        float tail = -1.0f / 42 + square * (1.0f / 216 - square * (1.0f / 1320));
+        return 1.12837917f * x * (1.0f + square * (-1.0f / 3 + square * (0.1f + square * tail)));
+    }
+    float t = 1.0f / (1.0f + 0.3275911f * gradlet_abs(x));
+    float series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    float size = 1.0f - series * gradlet_exp(-square);
+    return x < 0.0f ? -size : size;
+}
+
+/* sin(x + quarters * pi / 2). Beyond |x| of 10^5 the reduction loses digits, and beyond 10^9 it gives NaN. */
+GRADLET_HELPER float gradlet_sine(float x, uint32_t quarters) {
+    if (!(gradlet_abs(x) < 1.0e9f)) return GRADLET_NAN;
+    int32_t turns = gradlet_nearest(x * 0.636619772f);
+    float n = (float)turns, r = x - n * 1.5703125f - n * 4.83751297e-4f - n * 7.54978995e-8f, s = r * r;
+    quarters += (uint32_t)turns;
+    float size = quarters & 1 ? 1.0f + s * (-0.5f + s * (1.0f / 24 + s * (-1.0f / 720 + s * (1.0f / 40320))))
+                              : r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
+    return quarters & 2 ? -size : size;
+}
+
+GRADLET_INLINE float gradlet_gelu_tanh_gate(float x) { return gradlet_sigmoid(1.59576912f * (x + 0.044715f * x * x * x)); }
+
+GRADLET_HELPER float gradlet_gelu_tanh_slope(float x) {
+    float gate = gradlet_gelu_tanh_gate(x);
+    return gate + x * gate * (1.0f - gate) * 1.59576912f * (1.0f + 0.134145f * x * x);
+}
+
+GRADLET_HELPER float gradlet_largest(const float *values, int count) {
+    float largest = values[0];
+    for (int i = 1; i < count; i++) largest = gradlet_at_least(largest, values[i]);
+    return largest;
+}
+
+/* log of the sum of e^(value - shift) */
+GRADLET_HELPER float gradlet_log_sum_exp(const float *values, int count, float shift) {
+    float sum = 0.0f;
+    for (int i = 0; i < count; i++) sum += gradlet_exp(values[i] - shift);
+    return gradlet_log(sum);
+}
+
+/* y may be x. */
+GRADLET_HELPER void gradlet_softmax(const float *x, float *y, int count) {
+    float shift = gradlet_largest(x, count), sum = 0.0f;
+    for (int i = 0; i < count; i++) sum += y[i] = gradlet_exp(x[i] - shift);
+    float share = 1.0f / sum;
+    for (int i = 0; i < count; i++) y[i] *= share;
+}
+
+/* 32 random bits for each counter: a Weyl sequence through MurmurHash3's finaliser. */
+GRADLET_INLINE uint32_t gradlet_mix(uint32_t key, uint32_t counter) {
+    uint32_t bits = key + (counter + 1) * 0x9E3779B9u;
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+    return bits ^ (bits >> 16);
+}
+
+#endif

@@ -80,7 +80,8 @@ QUANTIZED = {"s": 0.05, "ws": 0.013, "w": np.int8([[100, -7], [3, -90], [55, 20]
 def test_integer_inputs_and_outputs_keep_their_type(dtype):
     model = build(
         f"""({dtype}[4, 3] x) => ({dtype}[4, 2] y) {{
-            a = DequantizeLinear (x, s, z)  v = DequantizeLinear (w, ws)  b = MatMul (a, v)  c = Relu (b)
+            t = Identity (x)  a = DequantizeLinear (t, s, z)
+            v = DequantizeLinear (w, ws)  b = MatMul (a, v)  c = Relu (b)
             y = QuantizeLinear (c, s, z)
         }}""",
         z=np.array(40, dtype),
@@ -90,6 +91,18 @@ def test_integer_inputs_and_outputs_keep_their_type(dtype):
     assert [(x.dtype, x.quant.zero_points) for x in (*graph.inputs, *graph.outputs)] == [(dtype, (40,))] * 2
     (dense,) = (node for node in graph.nodes if isinstance(node.op, Dense))
     assert [x.dtype for x in (*dense.inputs, dense.output)] == ["int8"] * 3
+
+
+def test_pytorchs_casts_between_quantise_and_dequantise_change_nothing():
+    body = """q = QuantizeLinear (x, s, z)  u = Cast <to = 2> (q)  a = DequantizeLinear (u, s, z)
+        i = Cast <to = 3> (w)  v = DequantizeLinear (i, ws)  b = MatMul (a, v)  y = QuantizeLinear (b, s, z)"""
+    model = build(f"(float[4, 3] x) => (uint8[] y) {{ {body} }}", z=np.uint8(120), **QUANTIZED)
+    nodes = run_time_nodes(assert_matches_onnxruntime(model, atol=0))
+    assert [(node.op, node.output.dtype) for node in nodes] == [
+        (Convert(), "int8"),
+        (Dense(), "int8"),
+        (Convert(), "uint8"),
+    ]
 
 
 def test_a_result_that_is_also_read_as_float_is_not_rounded():

@@ -52,6 +52,14 @@ def test_dropout_is_marked_only_where_the_file_has_it_active(training):
     assert [node.op for node in graph.nodes] == [BatchNorm(1e-5, 0.5), Dropout(0.25)][: 1 + training]
 
 
+@pytest.mark.parametrize(("read_from", "names"), [("x", ["ones", "zeros"]), ("grouped", [])])
+def test_the_filler_in_pytorchs_group_norm_is_no_parameter(read_from, names):
+    body = f"grouped = Reshape (wide, shape)  y = InstanceNormalization ({read_from}, ones, zeros)"
+    tensors = {"shape": [0, 2, -1], "ones": [1.0, 1.0], "zeros": [0.0, 0.0]}
+    model = build(f"(float[1, 2, 6] x, float[1, 4, 3] wide) => (float[] y) {{ {body} }}", **tensors)
+    assert [x.name for x in uses(read(model).graph)] == names
+
+
 def test_dynamic_dimensions_other_than_the_batch_must_be_given():
     model = build("(int64[N, T] tokens) => (float[] y) { y = Gather (table, tokens) }", table=(9, 4))
     with pytest.raises(GradletError, match="--input-shape tokens="):

@@ -9,6 +9,7 @@ from gradlet.ir import Builder, Graph, InvalidGraph, Node, Tensor
 from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
 from gradlet.ops.elementwise import Clip, Convert, Map
 from gradlet.ops.linear import Dense, MatMul
+from gradlet.ops.loop import Loop
 from gradlet.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from gradlet.ops.pool import AveragePool, MaxPool
 from gradlet.ops.reduce import Reduce, Softmax
@@ -23,6 +24,7 @@ def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
 
     A float tensor gets a quantised twin wherever it can. A quantise then reads the twin, and what is left unread goes.
     """
+    graph, signed = _with_signed_activations(graph)
     goals, builder = _goals(graph), Builder()
     twins: dict[Tensor, Tensor] = {}
     merged: dict[Tensor, Tensor] = {}
@@ -44,7 +46,30 @@ def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
         builder.nodes.append(node)
     collapsed = replace(graph, nodes=tuple(builder.nodes)).reading(merged).pruned()
     kept = collapsed.producers()
-    return collapsed, merged | {tensor: twin for tensor, twin in twins.items() if tensor not in kept}
+    stand_ins = merged | {tensor: twin for tensor, twin in twins.items() if tensor not in kept}
+    return collapsed, stand_ins | {tensor: stand_ins.get(other, other) for tensor, other in signed.items()}
+
+
+def _with_signed_activations(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """Stores uint8 activations as int8 with the same real values. Inputs and outputs keep their type."""
+    if any(isinstance(node.op, Loop) and any(t.quant for t in node.inputs + node.outputs) for node in graph.nodes):
+        return graph, {}
+    signed: dict[Tensor, Tensor] = {}
+    for tensor in (*graph.inputs, *graph.producers()):
+        if tensor.quant and tensor.dtype == "uint8":
+            zero_points = tuple(zero_point - 128 for zero_point in tensor.quant.zero_points)
+            signed[tensor] = replace(tensor, dtype="int8", quant=replace(tensor.quant, zero_points=zero_points))
+    unconverted, outputs, nodes = set(graph.inputs).intersection(signed), set(graph.outputs), []
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            if tensor in unconverted:
+                unconverted.remove(tensor)
+                nodes.append(Node(Convert(), (tensor,), (signed[tensor],), node.source))
+        nodes.append(replace(node.reading(signed), outputs=tuple(signed.get(t, t) for t in node.outputs)))
+        nodes += (
+            Node(Convert(), (signed[t],), (t,), node.source) for t in node.outputs if t in signed and t in outputs
+        )
+    return replace(graph, nodes=tuple(nodes)), signed
 
 
 def _same_encoding(first: Tensor, second: Tensor) -> bool:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from gradlet.formats.onnx import storage
-from gradlet.formats.onnx.call import Call, Translator, Value, tensor_of
+from gradlet.formats.onnx.call import Call, Stored, Translator, Value, tensor_of
 from gradlet.ir import Tensor, constant, require
 from gradlet.ir.builder import check_size
 from gradlet.ops.elementwise import Cast
@@ -57,11 +57,15 @@ def _eye_like(call: Call) -> Tensor:
 
 def _retyped(call: Call, dtype: str) -> Value:
     value = call.raw(0)
-    return value if _dtype(value) == dtype else cast(call, call.input(0), dtype)
+    if _dtype(value) == dtype:
+        return value
+    require(not call.input(0).quant, "its quantised input needs a DequantizeLinear first")
+    return cast(call, call.input(0), dtype)
 
 
 def _dtype(value: Value) -> str:
-    return "float32" if tensor_of(value).is_real else tensor_of(value).dtype
+    """The type that the file gives it. A stored constant is quantised only once it has been dequantised."""
+    return "float32" if isinstance(value, Stored) and value.tensor.quant else tensor_of(value).dtype
 
 
 OPERATORS: dict[str, Translator] = {

@@ -23,10 +23,8 @@ def _gather(call: Call) -> Tensor:
 
 
 def _from_start(call: Call, indices: Tensor, extent: int) -> Tensor:
-    """Indices with the negative ones counted from the end."""
-    if indices.data is not None and indices.size:
-        require(-extent <= indices.data.min() and indices.data.max() < extent, f"an index leaves an axis of {extent}")
-    return call.map("where", call.map("less", indices, 0), call.map("add", indices, extent), indices)
+    """Counts negative indices from the end. As a Gather, it also has each index checked against its own axis."""
+    return call.add(Gather(0), positions(call, extent, dtype="int32"), indices)
 
 
 def _flat_index(call: Call, coordinates: list[Tensor], extents: tuple[int, ...]) -> Tensor:
@@ -41,7 +39,7 @@ def _element_indices(call: Call, table: Tensor, indices: Tensor) -> Tensor:
     axis = axis_of(call.attribute("axis", 0), table.rank)
     fits = all(k == axis or n <= m for k, (n, m) in enumerate(zip(indices.shape, table.shape, strict=True)))
     require(fits, f"indices of shape {list(indices.shape)} do not fit {list(table.shape)}")
-    coordinates = [positions(call, n, table.rank - 1 - k, indices.dtype) for k, n in enumerate(indices.shape)]
+    coordinates = [positions(call, n, table.rank - 1 - k, "int32") for k, n in enumerate(indices.shape)]
     coordinates[axis] = _from_start(call, indices, table.shape[axis])
     return _flat_index(call, coordinates, table.shape)
 
@@ -52,7 +50,7 @@ def _row_indices(call: Call, table: Tensor, indices: Tensor, batch_axes: int) ->
     indexed = batch_axes + length
     fits = 0 <= batch_axes <= len(outer) and length and indexed <= table.rank
     require(fits and indices.shape[:batch_axes] == table.shape[:batch_axes], "its indices do not fit its data")
-    coordinates = [positions(call, outer[axis], len(outer) - 1 - axis, indices.dtype) for axis in range(batch_axes)]
+    coordinates = [positions(call, outer[axis], len(outer) - 1 - axis, "int32") for axis in range(batch_axes)]
     for k, extent in enumerate(table.shape[batch_axes:indexed]):
         column = reshape(call.builder, narrow(call.builder, indices, -1, k, k + 1), outer)
         coordinates.append(_from_start(call, column, extent))

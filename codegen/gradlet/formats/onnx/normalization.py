@@ -7,9 +7,10 @@ from functools import partial, reduce
 
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.elementwise import power
-from gradlet.ir import Tensor, require
+from gradlet.ir import Array, Tensor, require
 from gradlet.ops.compose import axis_of, move_axis, narrow, pad, reshape, standardize
 from gradlet.ops.modes import BatchNorm
+from gradlet.ops.movement import Reshape
 from gradlet.ops.reduce import Reduce
 
 
@@ -63,7 +64,16 @@ def _per_channel(x: Tensor) -> list[int]:
 
 def _instance_norm(call: Call) -> Tensor:
     x = call.input(0)
-    return _scaled(call, standardize(call.builder, x, range(2, x.rank), _epsilon(call)), _per_channel(x))
+    is_grouped = x.rank == 3 and any(isinstance(n.op, Reshape) and n.output is x for n in call.builder.nodes[-8:])
+    y = standardize(call.builder, x, range(2, x.rank), _epsilon(call))
+    # PyTorch writes a group norm as a Reshape and this op, with ones and zeros that are not parameters.
+    if is_grouped and _is_all(call.known(1), 1) and _is_all(call.known(2), 0):
+        return y
+    return _scaled(call, y, _per_channel(x))
+
+
+def _is_all(values: Array | None, number: float) -> bool:
+    return values is not None and bool((values == number).all())
 
 
 def _group_norm(call: Call) -> Tensor:

@@ -45,6 +45,7 @@ OPERATORS: dict[str, Translator] = {
 }
 
 TAKE_QUANTIZED = frozenset(
-    {"DequantizeLinear", "Identity", "Shape", "Size", "Gather", "MaxPool", *movement.OPERATORS} - {"Concat", "Pad"}
+    {"Cast", "DequantizeLinear", "Identity", "Shape", "Size", "Gather", "MaxPool", *movement.OPERATORS}
+    - {"Concat", "Pad"}
 )
 """The ops that mean the same on stored integers as on the real values behind them."""

@@ -1,4 +1,4 @@
-"""QuantizeLinear and DequantizeLinear. uint8 activations become int8 with the same real values, as in TFLite."""
+"""QuantizeLinear and DequantizeLinear."""
 
 from __future__ import annotations
 
@@ -11,42 +11,32 @@ from onnx import GraphProto
 from gradlet.formats.onnx.call import Call, Stored, Translator, Value, tensor_of
 from gradlet.formats.onnx.constants import cast
 from gradlet.formats.onnx.storage import dtype_of
-from gradlet.ir import Array, Builder, Quantization, Tensor, constant, require
+from gradlet.ir import Array, Quantization, Tensor, constant, require
 from gradlet.ops.compose import axis_of, to_float
 from gradlet.ops.elementwise import Convert
 
 _BYTE_TYPES = ("int8", "uint8")
+_REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def declared_quantization(x: Tensor, graph: GraphProto, known: Mapping[str, Value | None]) -> Quantization | None:
     """The one encoding with which the graph dequantises an input of bytes, if that is all it does with it."""
     if x.dtype not in _BYTE_TYPES:
         return None
-    found = set()
+    found, names = set(), {x.name}
     for node in graph.node:
-        if x.name in node.input and node.op_type != "Shape":
+        if node.op_type in _REARRANGING and names.intersection(node.input[:1]):
+            names.update(node.output)
+        elif names.intersection(node.input) and node.op_type != "Shape":
             values = [known.get(name) for name in node.input[1:] if name]
             arrays = [tensor_of(value).data if value else None for value in values]
             numbers = [array.item() for array in arrays if array is not None and array.size == 1]
             if node.op_type != "DequantizeLinear" or not numbers or len(numbers) < len(arrays):
                 return None
+            if not 0 < numbers[0] < np.inf:
+                return None
             found.add(Quantization((numbers[0],), (numbers[1] if numbers[1:] else 0,)))
     return found.pop() if len(found) == 1 else None
-
-
-def as_unsigned(builder: Builder, x: Tensor) -> Tensor:
-    if x.quant is None or x.dtype != "int8":
-        return x
-    return builder.add(Convert(), x, like=replace(x, dtype="uint8", quant=_shifted(x.quant, 128)))
-
-
-def _shifted(quant: Quantization, amount: int) -> Quantization:
-    return replace(quant, zero_points=tuple(zero_point + amount for zero_point in quant.zero_points))
-
-
-def _signed(x: Tensor) -> Tensor:
-    """A description of the same real values as int8."""
-    return replace(x, dtype="int8", quant=_shifted(x.quant, -128)) if x.quant and x.dtype == "uint8" else x
 
 
 def _quantization(call: Call, x: Tensor) -> Quantization:
@@ -64,7 +54,7 @@ def _quantize(call: Call) -> Tensor:
     x, element_type = cast(call, call.input(0), "float32"), call.attribute("output_dtype", 0)
     dtype = call.input(2).dtype if call.has(2) else dtype_of(element_type) if element_type else "uint8"
     require(dtype in _BYTE_TYPES, f"quantising to {dtype} is not supported; quantise to 8 bits")
-    return call.builder.add(Convert(), x, like=_signed(Tensor("quantized", x.shape, dtype, _quantization(call, x))))
+    return call.builder.add(Convert(), x, like=Tensor("quantized", x.shape, dtype, _quantization(call, x)))
 
 
 def _dequantize(call: Call) -> Value:
@@ -73,10 +63,8 @@ def _dequantize(call: Call) -> Value:
     require(x.dtype != "float32", "its input is not an integer")
     quant = _quantization(call, x)
     if x.quant:
-        unsigned = call.input(2).dtype == "uint8" if call.has(2) else _signed(x).quant != quant
-        same = _signed(x).quant == (_shifted(quant, -128) if unsigned else quant)
-        require(same, "its scale or zero point differs from those that its input was quantised with")
-        return to_float(call.builder, x if x.dtype == "int8" else call.builder.add(Convert(), x, like=_signed(x)))
+        require(x.quant == quant, "its scale or zero point differs from those that its input was quantised with")
+        return to_float(call.builder, x)
     encoded = replace(x, quant=quant)
     if isinstance(value, Stored) and x.data is not None:
         if call.context.quantizes_activations:

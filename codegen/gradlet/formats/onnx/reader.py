@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from gradlet.errors import GradletError
 from gradlet.formats.inputs import Declared, fix_input_shapes
 from gradlet.formats.onnx import schemas, storage
 from gradlet.formats.onnx.collapse import collapse_quantization
-from gradlet.formats.onnx.quantize import as_unsigned, declared_quantization
+from gradlet.formats.onnx.quantize import declared_quantization
 from gradlet.formats.onnx.schedule import schedule
 from gradlet.formats.onnx.scope import Scope, Translation
 from gradlet.ir import Builder, Graph, Model, Shape, Source, Tensor, require
@@ -44,8 +44,8 @@ def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -
 
     graph, stand_ins = collapse_quantization(scope.builder.graph(inputs, outputs).pruned())
     computed = {name: scope.values.get(name) for name in (*output_names, *(n for k in order for n in nodes[k].output))}
-    computed.update(zip(output_names, outputs, strict=True))
     named = {name: stand_ins.get(t, t) for name, t in computed.items() if name and isinstance(t, Tensor)}
+    named.update(zip(output_names, graph.outputs, strict=True))
     graph, named = _with_names(graph, named)
     return Model(graph, sources, output_names, named, fingerprint, companions=companions)
 
@@ -103,9 +103,7 @@ def _declared_shape(entry: ValueInfoProto) -> Declared:
 def _output(scope: Scope, declared: ValueInfoProto) -> Tensor:
     unknown = f"no supported op computes the output {declared.name!r}; export the model without it"
     require(scope.values.get(declared.name), unknown)
-    tensor = scope.result(declared.name)
-    unsigned = declared.type.tensor_type.elem_type == TensorProto.UINT8
-    return as_unsigned(scope.builder, tensor) if unsigned else tensor
+    return scope.result(declared.name)
 
 
 def _with_names(graph: Graph, named: Mapping[str, Tensor]) -> tuple[Graph, dict[str, Tensor]]:

@@ -3,6 +3,7 @@
 A case either gives the expected values or is refused. refused_cases.txt lists the refusals.
 """
 
+import os
 import warnings
 from fnmatch import fnmatchcase
 from functools import cache
@@ -13,13 +14,15 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+import gradlet
 from gradlet.errors import GradletError
+from gradlet.folder import open_folder
 from gradlet.formats.onnx.operators import OPERATORS
-from gradlet.formats.onnx.reader import read_onnx
 from gradlet.formats.onnx.schemas import OLDEST_OPSET
+from gradlet.host.library import Library, Status
 from gradlet.ir.check import check
-from gradlet.ir.execute import execute
 from gradlet.passes.layout import settle_layout
+from support.onnx_files import read, run_graph
 
 # The inputs that stay inputs; the others become initializers. Only the first is data unless the op is named here.
 ALL_DATA = """Add And Concat Div Einsum Equal Gather GatherElements GatherND Greater GreaterOrEqual Less LessOrEqual
@@ -38,10 +41,20 @@ USUAL_TYPES = {"float32", "float64", "bool", "int8", "uint8", "int32", "int64"}
 
 
 def run(model, inputs, folder):
-    """The outputs of a model for one sample. All cases go through here, so this is what they check."""
-    graph = check(settle_layout(check(read_onnx(model.SerializeToString(), folder, {}).graph)))
-    values = execute(graph, dict(zip(graph.inputs, inputs, strict=True)))
-    return [values[output] for output in graph.outputs]
+    """The outputs of a model for one sample: from NumPy, or with GRADLET_NODE_CASES=c from the generated C."""
+    if os.environ.get("GRADLET_NODE_CASES") == "c" and inputs:
+        return run_generated_c(model, inputs, folder)
+    return run_graph(settle_layout(check(read(model).graph)), inputs)
+
+
+def run_generated_c(model, inputs, folder):
+    onnx.save(model, folder / "case.onnx")
+    manifest = gradlet.compile(folder / "case.onnx", folder / "out", train="none")
+    library = Library(open_folder(folder / "out"))
+    given = [np.array(x, port["dtype"], order="C") for x, port in zip(inputs, manifest["inputs"], strict=True)]
+    outputs = [np.full(port["shape"], 77, port["dtype"]) for port in manifest["outputs"]]
+    assert library.call("predict", library.state, library.arena, *given, *outputs) == Status.OK
+    return outputs
 
 
 @cache

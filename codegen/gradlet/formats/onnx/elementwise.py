@@ -100,9 +100,10 @@ def _expm1(call: Call) -> Tensor:
 
 def _is_inf(call: Call) -> Tensor:
     x = call.input(0)
-    above = call.map("less", _LARGEST if call.attribute("detect_positive", 1) else math.inf, x)
-    below = call.map("less", x, -_LARGEST if call.attribute("detect_negative", 1) else -math.inf)
-    return call.map("or", above, below)
+    positive, negative = call.attribute("detect_positive", 1), call.attribute("detect_negative", 1)
+    if not positive and not negative:
+        return call.map("less", x, x)
+    return call.map("less", _LARGEST, call.map("abs" if positive else "neg", x) if negative else x)
 
 
 def _dropout(call: Call) -> list[Value]:

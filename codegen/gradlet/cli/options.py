@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from gradlet.recipe.settings import LOSS_KINDS, OPTIMIZER_KEYS
+from gradlet.recipe.settings import LOSS_KINDS, OPTIMIZER_KEYS, PACKAGES
 from gradlet.targets import TARGETS
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -21,6 +21,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "batch_size": {"metavar": "N", "type": int, "help": "samples per update (default: 8)"},
     "ram": {"metavar": "SIZE", "help": "limit on state + arena + stack, such as 150000, 96KiB or 64kB"},
     "input_shape": {"metavar": "NAME=1x512", "action": "append", "help": "fix an input's dynamic dimensions"},
+    "package": {"metavar": "KIND", "action": "append", "help": f"also write a library for {' or '.join(PACKAGES)}"},
     "seed": {"metavar": "N", "type": int, "help": "for fresh weights, dropout and stochastic rounding (default: 0)"},
 }
 

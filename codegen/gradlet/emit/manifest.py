@@ -9,21 +9,21 @@ from typing import Any
 from gradlet.emit.unit import Unit
 from gradlet.folder import FORMAT
 from gradlet.ir import Tensor
+from gradlet.memory.plan import Plan
 from gradlet.port import Port
+from gradlet.training.design import Design
 from gradlet.version import __version__
 
 
 def manifest_of(unit: Unit) -> dict[str, Any]:
-    choice, plan = unit.design.choice, unit.plan
-    inputs = choice.model.graph.inputs
+    choice = unit.design.choice
     return {
         "format": FORMAT,
         "version": __version__,
         "name": unit.name,
         "target": unit.target.name,
         "cflags": list(unit.target.cflags),
-        "inputs": _entries([_port(tensor.name, tensor) for tensor in inputs]),
-        "outputs": _entries(list(map(_port, choice.model.output_names, choice.model.graph.outputs))),
+        **interface_of(unit.design),
         "targets": _entries([term.target for term in choice.terms if term.target]),
         "losses": [{"name": term.name, "kind": term.spec.kind} for term in choice.terms],
         "parameters": [
@@ -36,13 +36,20 @@ def manifest_of(unit: Unit) -> dict[str, Any]:
             }
             for entry in unit.entries
         ],
-        "memory": {
-            "state_bytes": plan.state_bytes,
-            "arena_bytes": plan.arena_bytes,
-            "stack_bytes": plan.stack_bytes,
-            "lower_bound_bytes": plan.lower_bound_bytes,
-        },
+        "memory": memory_of(unit.plan),
     }
+
+
+def interface_of(design: Design) -> dict[str, Any]:
+    model = design.choice.model
+    return {
+        "inputs": _entries([_port(tensor.name, tensor) for tensor in model.graph.inputs]),
+        "outputs": _entries(list(map(_port, model.output_names, model.graph.outputs))),
+    }
+
+
+def memory_of(plan: Plan) -> dict[str, int]:
+    return {key: getattr(plan, key) for key in ("state_bytes", "arena_bytes", "stack_bytes", "lower_bound_bytes")}
 
 
 def _port(name: str, tensor: Tensor) -> Port:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -147,6 +149,18 @@ class Trainer:
         self._require_exposed()
         self._write("set_gradients", gradients or {}, [p for p in self.manifest["parameters"] if p["trained"]])
         _succeed(self._library.call("apply_gradients", self._library.state, self._library.arena))
+
+    def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
+        """Writes a checkpoint in the device's own format, atomically. Pending samples are not part of it."""
+        from gradlet.checkpoint import host as checkpoints
+
+        checkpoints.save(self._library, Path(path), weights_only)
+
+    def load(self, path: str | os.PathLike[str]) -> bool:
+        """Reads a checkpoint or a flash dump. False means that only the weights fit, and the optimizer starts afresh."""
+        from gradlet.checkpoint import host as checkpoints
+
+        return checkpoints.load(self._library, Path(path))
 
     @property
     def _samples_per_call(self) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
-from gradlet.recipe.settings import LOSS_KINDS, Group, LossSpec, Recipe
+from gradlet.recipe.settings import LOSS_KINDS, PACKAGES, Group, LossSpec, Recipe
 from gradlet.recipe.table import Table
 from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
 from gradlet.targets import TARGETS
@@ -66,6 +66,8 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         batch_norm=top.choice("batch_norm", ("frozen", "batch"), "frozen"),
         dropout={str(selection): dropout.number(selection, below=1) for selection in dropout.values},
         slice_cycles=top.optional_integer("slice_cycles"),
+        package=top.choices("package", PACKAGES),
+        self_test=top.flag("self_test"),
         loss=_merge_losses(layers, len(model.graph.outputs)),
         optimizer=read_optimizer(optimizer),
         clip_norm=clip_norm,

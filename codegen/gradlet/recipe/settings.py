@@ -9,6 +9,7 @@ from typing import Any
 from gradlet.ir import Shape
 
 LOSS_KINDS = ("cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model")
+PACKAGES = ("arduino", "zephyr")
 _ADAM_KEYS = ("lr", "weight_decay", "beta1", "beta2", "epsilon")
 OPTIMIZER_KEYS = {
     "sgd": ("lr", "weight_decay", "momentum", "nesterov"),
@@ -101,6 +102,8 @@ class Recipe:
     batch_norm: str
     dropout: Mapping[str, float]
     slice_cycles: int | None
+    package: tuple[str, ...]
+    self_test: bool
     loss: tuple[LossSpec, ...]
     """Empty where the user named none."""
     optimizer: Optimizer
@@ -116,4 +119,4 @@ class Recipe:
         table["loss"] = [loss.as_table() for loss in self.loss]
         table["optimizer"] = self.optimizer.as_table() | clips
         table["group"] = [{"match": group.match} | group.optimizer.as_table() for group in self.group]
-        return {key: value for key, value in table.items() if value not in (None, {}, [])}
+        return {key: value for key, value in table.items() if value not in (None, {}, [], ())}

@@ -47,6 +47,14 @@ class Table:
             self.refuse(key, f"one of {', '.join(choices)}")
         return value
 
+    def choices(self, key: str, choices: Collection[str]) -> tuple[str, ...]:
+        """One, or a list of several. They come back in the order of `choices`."""
+        value = self.values.get(key, [])
+        chosen = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(each, str) and each in choices for each in chosen):
+            self.refuse(key, f"a list out of {', '.join(choices)}")
+        return tuple(choice for choice in choices if choice in chosen)
+
     def flag(self, key: str, default: bool = False) -> bool:
         value = self.values.get(key, default)
         return value if isinstance(value, bool) else self.refuse(key, "true or false")

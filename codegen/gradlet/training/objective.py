@@ -46,7 +46,7 @@ class Term:
 def resolve_losses(model: Model, recipe: Recipe, fresh: Sequence[Tensor] = ()) -> tuple[Term, ...]:
     """`fresh` holds the tensors behind a new classifier, whose loss is cross-entropy unless the user says otherwise."""
     outputs, producers = model.graph.outputs, model.graph.producers()
-    specs = recipe.loss or [LossSpec(output=index) for index, tensor in enumerate(outputs) if tensor.is_real]
+    specs = _specs(model, recipe)
     if not specs:
         raise LossNeeded("no output holds real values; name a tensor that does as `output` in a [[loss]] table")
     terms = []
@@ -73,6 +73,23 @@ def resolve_losses(model: Model, recipe: Recipe, fresh: Sequence[Tensor] = ()) -
         output = outputs.index(subject) if subject in outputs else None
         terms.append(Term(spec, name, subject, argument, () if argument is subject else path, target, output))
     return tuple(terms)
+
+
+def with_assumed_losses(model: Model, recipe: Recipe) -> Recipe:
+    """For commands that never need a loss: mse stands in wherever none is given or evident."""
+    if recipe.classes:
+        return recipe
+    specs = []
+    for spec in _specs(model, recipe):
+        try:
+            specs.append(resolve_losses(model, replace(recipe, loss=(spec,)))[0].spec)
+        except LossNeeded:
+            specs.append(replace(spec, kind="mse"))
+    return replace(recipe, loss=tuple(specs)) if specs else replace(recipe, train="none")
+
+
+def _specs(model: Model, recipe: Recipe) -> Sequence[LossSpec]:
+    return recipe.loss or [LossSpec(output=index) for index, tensor in enumerate(model.graph.outputs) if tensor.is_real]
 
 
 def add_loss(builder: Builder, term: Term, argument: Tensor, target: Tensor | None) -> Tensor:

@@ -1,0 +1,97 @@
+"""Show each op's shapes, parameters and role in training, and what they cost."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+from gradlet import pipeline
+from gradlet.api import read_job
+from gradlet.cli.options import add_model_arguments, options_of
+from gradlet.cli.table import print_table, printable
+from gradlet.emit.manifest import interface_of, memory_of
+from gradlet.errors import GradletError
+from gradlet.ir import Model, Shape
+from gradlet.recipe import Recipe
+from gradlet.summary import OpSummary, summarize
+from gradlet.training.objective import with_assumed_losses
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--suggest", action="store_true", help="choose the best selection that fits --ram")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model, recipe = read_job(arguments.model, arguments.recipe, options_of(arguments))
+    recipe = with_assumed_losses(model, recipe)
+    if arguments.suggest:
+        recipe = replace(recipe, train=_suggest(model, recipe), freeze="none")
+    design = pipeline.design(model, recipe)
+    plan = pipeline.plan(design)
+    ops = summarize(design, plan)
+    found: dict[str, Any] = {
+        **interface_of(design),
+        "ops": list(map(asdict, ops)),
+        "trained_parameters": sum(slots.variable.tensor.size for slots in design.state.trained),
+        "macs": {"forward": sum(op.forward_macs for op in ops), "backward": sum(op.backward_macs for op in ops)},
+        "memory": memory_of(plan),
+    }
+    if arguments.suggest:
+        found["suggested"] = recipe.train
+    if arguments.json:
+        print(json.dumps(found, indent=2))
+        return 0
+    _print_ops(ops)
+    for side in ("inputs", "outputs"):
+        for port in found[side]:
+            print(f"{side[:-1]:8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
+    print(
+        f"trains  {found['trained_parameters']:,} of {sum(p.tensor.size for p in design.choice.parameters):,} parameters"
+    )
+    print(f"MACs    {found['macs']['forward']:,} forward, {found['macs']['backward']:,} backward")
+    parts = f"state {plan.state_bytes:,}, arena {plan.arena_bytes:,}, stack {plan.stack_bytes:,}"
+    print(f"RAM     {plan.ram_bytes:,} B: {parts} ({recipe.optimizer.kind}, batch {recipe.batch_size})")
+    if arguments.suggest:
+        print(f"\nPin this selection, so that later releases train the same parameters:\n  --train '{recipe.train}'")
+    return 0
+
+
+def _suggest(model: Model, recipe: Recipe) -> str:
+    from gradlet.suggest import suggest
+
+    if recipe.ram is None:
+        raise GradletError("--suggest needs a limit to fit; add --ram, such as --ram 128KiB")
+    return suggest(model, recipe)
+
+
+def _shapes(shapes: list[Shape]) -> str:
+    return ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes[:3]) + ", ..." * (len(shapes) > 3)
+
+
+def _print_ops(ops: list[OpSummary]) -> None:
+    print_table(
+        ["op", "kind", "name", "shapes", "parameters", "MACs", "state B", "saved B", "role", "why"],
+        [
+            [
+                op.index,
+                printable(op.kind, 30),
+                printable(op.name, 32),
+                f"{_shapes(op.inputs)} -> {_shapes(op.outputs)}" if op.outputs else "",
+                sum(parameter.size for parameter in op.parameters) or "",
+                op.forward_macs + op.backward_macs or "",
+                op.state_bytes or "",
+                op.saved_bytes or "",
+                op.role,
+                op.reason,
+            ]
+            for op in ops
+        ],
+    )
+    for op in ops:
+        for note in op.notes:
+            print(f"op {op.index}: {note}")
+    print()

@@ -1,0 +1,21 @@
+"""Plain-text tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def printable(text: str, width: int = 200) -> str:
+    """A model's name may hold anything, terminal escapes included. The end of a long one tells the most."""
+    plain = "".join(character if character.isprintable() else "?" for character in text)
+    return plain if len(plain) <= width else f"...{plain[3 - width :]}"
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+    """Numbers stand to the right."""
+    cells = [headings, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    numeric = [any(isinstance(row[column], int) for row in rows) for column in range(len(headings))]
+    for row in cells:
+        columns = zip(row, widths, numeric, strict=True)
+        print("  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in columns).rstrip())

@@ -26,7 +26,7 @@ def _reduced(call: Call, op: Reduce, x: Tensor) -> Tensor:
         shape = replace(op, kind="sum").shape(x)
         return cast(call, call.add(Broadcast(shape), constant(_OF_NOTHING[op.kind])), x.dtype)
     if x.dtype == "bool":
-        return cast(call, _reduced(call, op, cast(call, x, "int32")), "bool")
+        return cast(call, _reduced(call, op, cast(call, x, "float32")), "bool")
     return call.add(op, x) if op.axes else x
 
 

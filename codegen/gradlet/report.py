@@ -20,7 +20,7 @@ from gradlet.memory.plan import Routine
 from gradlet.summary import summarize
 
 if TYPE_CHECKING:
-    from gradlet.host.trainer import Epoch
+    from gradlet.host.trainer import Epoch, Metrics
 
 REPORT = "report.html"
 _CURVES = re.compile(r"(?<=<!-- curves -->).*?(?=<!-- /curves -->)", re.DOTALL)
@@ -69,7 +69,10 @@ def add_curves(folder: Folder, history: Sequence[Epoch]) -> Path:
     page = path.read_text("utf-8") if path.is_file() else ""
     if not _CURVES.search(page):
         raise GradletError(f"{path} is missing or has been edited; compile the model again")
-    runs = {"training": [epoch.train for epoch in history], "validation": [epoch.validation for epoch in history]}
+    runs: dict[str, list[Metrics | None]] = {
+        "training": [epoch.train for epoch in history],
+        "validation": [epoch.validation for epoch in history],
+    }
     charts = []
     for title, key, unit in (("Loss", "loss", 1), ("Accuracy, %", "accuracy", 100)):
         series = {

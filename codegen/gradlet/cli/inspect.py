@@ -46,12 +46,11 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(found, indent=2))
         return 0
     _print_ops(ops)
+    total = sum(parameter.tensor.size for parameter in design.choice.parameters)
     for side in ("inputs", "outputs"):
         for port in found[side]:
             print(f"{side[:-1]:8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
-    print(
-        f"trains  {found['trained_parameters']:,} of {sum(p.tensor.size for p in design.choice.parameters):,} parameters"
-    )
+    print(f"trains  {found['trained_parameters']:,} of {total:,} parameters")
     print(f"MACs    {found['macs']['forward']:,} forward, {found['macs']['backward']:,} backward")
     parts = f"state {plan.state_bytes:,}, arena {plan.arena_bytes:,}, stack {plan.stack_bytes:,}"
     print(f"RAM     {plan.ram_bytes:,} B: {parts} ({recipe.optimizer.kind}, batch {recipe.batch_size})")

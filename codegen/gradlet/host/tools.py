@@ -19,13 +19,13 @@ def require_tool(name: str, remedy: str) -> None:
         raise GradletError(f"{name} is not on PATH; {remedy}")
 
 
-def run_tool(command: Sequence[str | Path], cwd: Path | None = None, timeout: float = 3600) -> str:
-    """Returns what it printed."""
+def run_tool(command: Sequence[str | Path], cwd: Path | None = None, timeout: float = 3600, typed: str = "") -> str:
+    """Returns what it printed. `typed` is its standard input."""
     try:
         done = subprocess.run(
             command,
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
+            input=typed,
             capture_output=True,
             text=True,
             errors="replace",

@@ -157,7 +157,7 @@ class Trainer:
         checkpoints.save(self._library, Path(path), weights_only)
 
     def load(self, path: str | os.PathLike[str]) -> bool:
-        """Reads a checkpoint or a flash dump. False means that only the weights fit, and the optimizer starts afresh."""
+        """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh."""
         from gradlet.checkpoint import host as checkpoints
 
         return checkpoints.load(self._library, Path(path))

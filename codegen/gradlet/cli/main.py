@@ -8,6 +8,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import resources
 from typing import NoReturn
 
 from gradlet.errors import GradletError
@@ -21,12 +22,19 @@ class _Parser(argparse.ArgumentParser):
         raise GradletError(f"{message}; see `{self.prog} --help`")
 
 
+class _PrintCMakeModule(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(resources.files("gradlet.runtime_c") / "cmake" / "gradlet.cmake")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     # An abbreviation that works today would stop a later release from adding a flag.
     parser = _Parser(
         prog="gradlet", description="Make a trained network keep learning on Cortex-M.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"gradlet {__version__}")
+    parser.add_argument("--cmake-module", action=_PrintCMakeModule, nargs=0, help="print the path of gradlet.cmake")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
         if not importlib.util.find_spec(f"gradlet.cli.{name}"):

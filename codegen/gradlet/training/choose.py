@@ -11,7 +11,7 @@ from gradlet.ir import Builder, Graph, Model, Node, Tensor
 from gradlet.ops.modes import Dropout
 from gradlet.recipe import Optimizer, Recipe
 from gradlet.training.classifier import Classifier, is_fresh, replace_classifier
-from gradlet.training.objective import LossNeeded, Term, resolve_losses
+from gradlet.training.objective import Term, resolve_losses
 from gradlet.training.parameters import Parameter, find_parameters, running_averages
 from gradlet.training.selection import Selection, Selector, without
 from gradlet.training.slices import Pieces, cut_weight, run_in_pieces
@@ -45,7 +45,7 @@ def choose(model: Model, recipe: Recipe) -> Choice:
     try:
         fresh = [node.output for node in (classifier.layer, *classifier.tail)] if classifier else []
         terms = resolve_losses(model, recipe, fresh)
-    except LossNeeded:
+    except GradletError:
         if selection or recipe.loss:
             raise
         terms = ()

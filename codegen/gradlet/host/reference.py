@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gradlet.integer import exact
 from gradlet.ir import Array, Tensor
 from gradlet.ir.execute import execute
 from gradlet.training.design import Design
@@ -28,7 +29,7 @@ class Reference:
         feed = self.values | {tensor: np.zeros(tensor.shape, tensor.dtype) for tensor in arguments.written}
         given = zip((*arguments.inputs, *arguments.targets), arrays, strict=False)
         feed |= {tensor: np.reshape(array, tensor.shape) for tensor, array in given}
-        self.intermediates = execute(graph, feed)
+        self.intermediates = execute(graph, feed, exact=exact)
         homes = {tensor: tensor for tensor in feed}
         for node in graph.nodes:
             for old, new in zip(node.overwritten, node.outputs, strict=False):

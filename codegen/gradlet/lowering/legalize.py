@@ -10,12 +10,15 @@ import numpy as np
 
 import gradlet.lowering.kernels  # noqa: F401 (it fills the registry)
 from gradlet.errors import GradletError
+from gradlet.integer.forms import binary_form
+from gradlet.integer.unary import lone_operand
 from gradlet.ir import Builder, Epilogue, Graph, Node, Tensor
 from gradlet.lowering.kernel import Kernel, find_kernel
 from gradlet.ops.compose import to_float
-from gradlet.ops.elementwise import Convert
+from gradlet.ops.elementwise import Clip, Convert, Map
 from gradlet.ops.loop import Loop
 from gradlet.ops.movement import Reshape, Slice
+from gradlet.ops.pool import Pool
 from gradlet.targets import Target
 
 ALIGNMENT = 4
@@ -32,7 +35,32 @@ class Legal:
 
 def legalize(graph: Graph, target: Target) -> Legal:
     legalizer = _Legalizer(target)
-    return Legal(legalizer.graph(graph), legalizer.kernels, frozenset(legalizer.fallbacks))
+    legal = legalizer.graph(graph)
+    return Legal(legal, legalizer.kernels, _fallbacks(legal))
+
+
+def _fallbacks(graph: Graph) -> frozenset[int]:
+    """The ops that compute in float on a path from one quantised activation to another."""
+    forward = [node for node in graph.nodes if node.phase == "forward" and node.source]
+    decoded: set[Tensor] = set()
+    for node in forward:
+        if any(x in decoded or (x.quant and x.data is None) for x in node.inputs):
+            decoded.update(node.outputs)
+    found: set[int] = set()
+    encoded: set[Tensor] = set()
+    for node in reversed(forward):
+        if any(y in encoded or y.quant for y in node.outputs):
+            encoded.update(node.inputs)
+            computes = not (isinstance(node.op, Convert) or (node.op.moves_data and not isinstance(node.op, Pool)))
+            if node.source and computes and decoded.intersection(node.outputs) and _is_in_float(node):
+                found.add(node.source.index)
+    return frozenset(found)
+
+
+def _is_in_float(node: Node) -> bool:
+    if isinstance(node.op, Map | Clip) and node.output.quant:
+        return not (binary_form(node) or lone_operand(node))
+    return node.output.dtype == "float32"
 
 
 def view_offset(node: Node) -> int | None:
@@ -53,7 +81,6 @@ class _Legalizer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.kernels: dict[Node, Kernel] = {}
-        self.fallbacks: set[int] = set()
 
     def graph(self, graph: Graph) -> Graph:
         return replace(graph, nodes=tuple(legal for node in graph.nodes for legal in self.node(node)))
@@ -78,8 +105,6 @@ class _Legalizer:
             if node.epilogue.tensors or (node.epilogue and not is_quantized):
                 return _split_epilogue(node)
             if is_quantized and not node.op.overwrites:
-                if node.source and node.phase == "forward":
-                    self.fallbacks.add(node.source.index)
                 return _in_float(node)
         types = ", ".join(dict.fromkeys(tensor.dtype for tensor in node.inputs))
         raise GradletError(

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gradlet.integer import exact
 from gradlet.ir import Graph, Node, Tensor
 from gradlet.ir.execute import execute
 from gradlet.ops.loop import Loop
 from gradlet.ops.movement import Reshape
+from gradlet.passes.padding import fold_padding
 
 
 def fold_constants(graph: Graph) -> Graph:
-    graph = _pruned(graph)
+    graph = _pruned(fold_padding(graph))
     folded: dict[Tensor, Tensor] = {}
     reshaped: dict[Tensor, Tensor] = {}
     nodes = []
     for original in graph.nodes:
         node = original.reading(folded)
         if node.reads and not node.op.has_effect and all(tensor.data is not None for tensor in node.reads):
-            values = execute(Graph((), node.outputs, (node,)), {})
+            values = execute(Graph((), node.outputs, (node,)), {}, exact=exact)
             name = node.inputs[0].name
             folded.update({t: replace(t, name=name, data=values[t].astype(_stored_type(t))) for t in node.outputs})
         elif isinstance(node.op, Reshape):

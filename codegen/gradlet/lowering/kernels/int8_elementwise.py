@@ -1,0 +1,80 @@
+"""Element-wise ops on quantised tensors, and quantising."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradlet.integer.forms import Result, binary_form, scale
+from gradlet.integer.reference import exact, is_quantise
+from gradlet.integer.unary import lone_operand
+from gradlet.ir import Node, Op, constant
+from gradlet.lowering.kernel import Kernel, kernel_for
+from gradlet.lowering.kernels.int8_plain import HEADERS
+from gradlet.lowering.loops import nest, strides_in
+from gradlet.ops.elementwise import Clip, Convert, Map
+from gradlet.targets import Target
+
+CHUNK = 128
+"""Elements in a unit."""
+
+
+@kernel_for(Map, Clip, Convert, priority=3, epilogue=True, quantized=True)
+def table(node: Node, op: Op, target: Target) -> Kernel | None:
+    if not (x := lone_operand(node)):
+        return None
+    y, every_byte = node.output, np.arange(256).astype(x.dtype)
+    reads = [every_byte if tensor is x else np.reshape(tensor.data, ()) for tensor in node.inputs]
+    results = exact(replace(node, outputs=(replace(y, shape=(256,)),)), reads)
+    assert results
+    return Kernel(
+        "int8/table",
+        {"x": x, "table": constant(results[0], y.name)},
+        {"y": y},
+        {"size": y.size, "chunk": CHUNK},
+        in_place=(x,),
+        units=-(-y.size // CHUNK),
+        cycles=20 + 11 * min(y.size, CHUNK),
+    )
+
+
+@kernel_for(Convert, priority=1, quantized=True)
+def quantize(node: Node, op: Convert, target: Target) -> Kernel | None:
+    if not is_quantise(node):
+        return None
+    y = node.output
+    params = {"size": y.size, "chunk": CHUNK, "scale": scale(y), "stored": Result.of(node)}
+    units, cycles = -(-y.size // CHUNK), 20 + 64 * min(y.size, CHUNK)
+    return Kernel("int8/quantize", {"x": node.inputs[0]}, {"y": y}, params, units=units, cycles=cycles)
+
+
+@kernel_for(Map, priority=1, epilogue=True, quantized=True)
+def binary(node: Node, op: Map, target: Target) -> Kernel | None:
+    if not (form := binary_form(node)):
+        return None
+    y, reads = node.output, dict(zip("ab", node.inputs, strict=True))
+    loops = nest(y.shape, {name: strides_in(x.shape, y.shape) for name, x in {**reads, "y": y}.items()})
+    chunk = min(max(CHUNK // loops.inner_size, 1), loops.extents[0])
+    params = {
+        "function": form.function,
+        "nest": loops,
+        "chunk": chunk,
+        "zeros": form.zeros,
+        "headroom": form.headroom,
+        "operands": form.operands and [multiplier.pair for multiplier in form.operands],
+        "multiplier": form.multiplier and form.multiplier.pair,
+        "positive": form.positive and form.positive.pair,
+        "stored": form.result,
+    }
+    return Kernel(
+        "int8/binary",
+        reads,
+        {"y": y},
+        params,
+        in_place=tuple(x for x in node.inputs if x.nbytes == y.nbytes and x.size == y.size),
+        units=-(-loops.extents[0] // chunk),
+        cycles=50 + (90 if form.operands else 50) * chunk * loops.inner_size,
+        label=f"int8_{form.function}",
+        headers=HEADERS,
+    )

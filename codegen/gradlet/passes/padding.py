@@ -12,7 +12,9 @@ from gradlet.ops.movement import Pad
 def fold_padding(graph: Graph) -> Graph:
     """A pad that nothing reads any more is left for pruning."""
     pads = {node.output: node for node in graph.nodes if isinstance(node.op, Pad)}
-    nodes = (_folded(node, pads[node.inputs[0]]) if node.inputs and node.inputs[0] in pads else node for node in graph.nodes)
+    nodes = (
+        _folded(node, pads[node.inputs[0]]) if node.inputs and node.inputs[0] in pads else node for node in graph.nodes
+    )
     return replace(graph, nodes=tuple(nodes))
 
 

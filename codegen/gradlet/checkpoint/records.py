@@ -1,0 +1,63 @@
+"""Finding records in a file or a dump of flash, whatever its geometry. runtime_c/gradlet_records.h is the C twin."""
+
+from __future__ import annotations
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+MAGIC = b"GRDL"
+FORMAT = 1
+_HEADER = struct.Struct("<4s7I16sI")
+HEADER_BYTES = _HEADER.size + 4
+_SECTION = struct.Struct("<4sI")
+
+
+@dataclass(frozen=True)
+class Record:
+    format: int
+    sequence: int
+    identity: bytes
+    body: bytes | None
+    """The sections. None where the header is sound and the rest is damaged or missing."""
+
+    def sections(self) -> Mapping[bytes, bytes]:
+        found, position, body = {}, 0, self.body or b""
+        while position + _SECTION.size <= len(body):
+            tag, size = _SECTION.unpack_from(body, position)
+            found[tag] = body[position + _SECTION.size :][:size]
+            position += section_bytes(size)
+        return found
+
+    def packed(self) -> bytes:
+        """Alone and unpadded, as a file holds it."""
+        assert self.body is not None
+        size = len(self.body)
+        extents = (HEADER_BYTES + size, HEADER_BYTES, size, HEADER_BYTES + size, 0)
+        header = _HEADER.pack(MAGIC, self.format, self.sequence, *extents, self.identity, zlib.crc32(self.body))
+        return header + struct.pack("<I", zlib.crc32(header)) + self.body
+
+
+def section_bytes(size: int) -> int:
+    return _SECTION.size + -(-size // 4) * 4
+
+
+def find_records(dump: bytes) -> Iterator[Record]:
+    """Newest first. The dump may hold more than the region, on either side."""
+    headers = []
+    for match in re.finditer(MAGIC, dump):
+        header = dump[match.start() : match.start() + HEADER_BYTES]
+        if len(header) == HEADER_BYTES and header[-4:] == struct.pack("<I", zlib.crc32(header[:-4])):
+            headers.append((match.start(), *_HEADER.unpack_from(header)[1:]))
+    for offset, version, sequence, length, body, size, head, back, identity, crc in sorted(
+        headers, key=lambda h: -h[2]
+    ):
+        is_whole = HEADER_BYTES <= body <= length - size and head <= length <= head + back and back <= offset
+        content = (
+            dump[offset : offset + head] + dump[offset - back : offset - back + length - head] if is_whole else b""
+        )
+        sections, padding = content[body : body + size], content[HEADER_BYTES:body] + content[body + size :]
+        is_whole = is_whole and len(content) == length and zlib.crc32(sections) == crc and not any(padding)
+        yield Record(version, sequence, identity, sections if is_whole else None)

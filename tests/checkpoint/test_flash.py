@@ -1,0 +1,37 @@
+"""The store against a simulated flash. scenarios.c holds the checks, for speed."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import gradlet
+from support.tflite_files import Net
+
+SOURCE = Path(__file__).with_name("scenarios.c")
+SCENARIOS = re.findall(r"^    RUN\((\w+)\);", SOURCE.read_text(), re.MULTILINE)
+SLOW = ("power_cuts", "outages_in_a_save", "bit_flips", "worn_cells", "odd_geometries")
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("flash")
+    for name, width, optimizer in (("net", 9, "adam"), ("lean", 9, "sgd"), ("other", 16, "adam")):
+        net = Net()
+        model = net.save(root / "model.tflite", net.softmax(net.dense(net.dense(net.input((1, 8)), width), 3)))
+        gradlet.compile(model, root / name, name=name, optimizer=optimizer)
+    files = [SOURCE, *root.glob("*/*.c"), *(f"-I{root / name}" for name in ("net", "lean", "other"))]
+    flags = {"fast": ["-O2"], "checked": ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
+    for name, extra in flags.items():
+        subprocess.run(["gcc", "-std=c99", *extra, *files, "-o", root / name], check=True)
+    return root
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(programs, scenario):
+    program = programs / ("fast" if scenario in SLOW else "checked")
+    run = subprocess.run([program, scenario], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert int(run.stdout) > 0
+    print(f"{scenario}: {int(run.stdout):,} cases")

@@ -73,7 +73,7 @@ def _call(library: Library, function: str, region: bytearray, erase_size: int) -
     moves = [callback("uint32_t, void *, uint32_t", action) for action in (read, program)]
     erase = callback("uint32_t", lambda *_: 0)
     flash = ffi.new("gradlet_flash *", [ffi.NULL, *moves, erase, len(region), erase_size, 1])
-    status = library.call(function, library.state, library.arena, np.frombuffer(ffi.buffer(flash), np.uint8))
+    status = library.call(function, library.state, library.arena, np.frombuffer(ffi.buffer(flash)[:], np.uint8).copy())
     if raised:
         raise raised[0]
     return Status(status)

@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 MAGIC = b"GRDL"
 FORMAT = 1
@@ -46,18 +47,16 @@ def section_bytes(size: int) -> int:
 
 def find_records(dump: bytes) -> Iterator[Record]:
     """Newest first. The dump may hold more than the region, on either side."""
-    headers = []
+    headers: list[tuple[int, tuple[Any, ...]]] = []
     for match in re.finditer(MAGIC, dump):
         header = dump[match.start() : match.start() + HEADER_BYTES]
         if len(header) == HEADER_BYTES and header[-4:] == struct.pack("<I", zlib.crc32(header[:-4])):
-            headers.append((match.start(), *_HEADER.unpack_from(header)[1:]))
-    for offset, version, sequence, length, body, size, head, back, identity, crc in sorted(
-        headers, key=lambda h: -h[2]
-    ):
-        is_whole = HEADER_BYTES <= body <= length - size and head <= length <= head + back and back <= offset
-        content = (
-            dump[offset : offset + head] + dump[offset - back : offset - back + length - head] if is_whole else b""
-        )
+            headers.append((match.start(), _HEADER.unpack_from(header)))
+    for offset, fields in sorted(headers, key=lambda found: -found[1][2]):
+        _, version, sequence, length, body, size, head, back, identity, crc = fields
+        content = b""
+        if HEADER_BYTES <= body <= length - size and head <= length <= head + back and back <= offset:
+            content = dump[offset : offset + head] + dump[offset - back : offset - back + length - head]
         sections, padding = content[body : body + size], content[HEADER_BYTES:body] + content[body + size :]
-        is_whole = is_whole and len(content) == length and zlib.crc32(sections) == crc and not any(padding)
+        is_whole = bool(content) and len(content) == length and zlib.crc32(sections) == crc and not any(padding)
         yield Record(version, sequence, identity, sections if is_whole else None)

@@ -29,10 +29,36 @@ GRADLET_INLINE float gradlet_abs(float x) {
 #endif
 }
 
+/* Cortex-M compares floats slowly, or in software. Against a constant bound that is not negative, their bits compare
+ * as integers to the same effect. A NaN that such a core makes is positive, and so counts as above every bound. */
+#if defined(__GNUC__) && defined(__arm__)
+#define GRADLET_BY_BITS(bound) ((int32_t)gradlet_bits(bound) >= 0)
+#else
+#define GRADLET_BY_BITS(bound) 0
+#endif
+
+GRADLET_INLINE uint32_t gradlet_above(float x, float low) {
+    return GRADLET_BY_BITS(low) ? (int32_t)gradlet_bits(x) > (int32_t)gradlet_bits(low) : x > low;
+}
+
+GRADLET_INLINE uint32_t gradlet_below(float x, float high) {
+    return GRADLET_BY_BITS(high) && high > 0.0f ? (int32_t)gradlet_bits(x) < (int32_t)gradlet_bits(high) : x < high;
+}
+
+/* x if `keep` is 1, zero if it is 0. */
+GRADLET_INLINE float gradlet_kept(float x, uint32_t keep) { return gradlet_from_bits(gradlet_bits(x) & (0u - keep)); }
+
 /* These pass a NaN in x on, so that the loss shows it. */
 GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? low : x; }
 GRADLET_INLINE float gradlet_at_most(float x, float high) { return x > high ? high : x; }
 GRADLET_INLINE float gradlet_clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
+
+/* gradlet_at_least for an activation, where a NaN can only be the core's own. */
+GRADLET_INLINE float gradlet_rectified(float x, float low) {
+    if (GRADLET_BY_BITS(low) && low == 0.0f) return gradlet_from_bits((int32_t)gradlet_bits(x) < 0 ? 0u : gradlet_bits(x));
+    return gradlet_at_least(x, low);
+}
+
 GRADLET_INLINE float gradlet_sign(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
 
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)

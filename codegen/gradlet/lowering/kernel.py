@@ -18,6 +18,9 @@ class Kernel:
     The function takes the pointers of `reads`, the epilogue's `factor` and `gate`, `writes` and `scratch`. With more
     than one unit it also takes `first` and `last`, and does units [first, last). Running all units in ascending
     order must give the same bits however they are divided among calls; scratch keeps its contents between those.
+
+    A forward kernel sums each element in an order that depends neither on the number of rows or pixels nor on the
+    padding, so that a strip of an image gives the same bits as the whole. Variants that differ have other templates.
     """
 
     template: str

@@ -16,6 +16,9 @@ class Nest:
     extents: tuple[int, ...]
     strides: Mapping[str, tuple[int, ...]]
 
+    def __hash__(self) -> int:
+        return hash((self.extents, frozenset(self.strides.items())))
+
     @property
     def inner_size(self) -> int:
         """Elements in one trip of the outermost loop."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradlet.ir import Array, Backward, Node, Op, Shape, Tensor, require
-from gradlet.ops.linear import check_layer
+from gradlet.ops.linear import LayerGrad, check_layer
 from gradlet.ops.window import Window
 
 
@@ -56,7 +56,7 @@ class Conv(Op):
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Op):
+class ConvTranspose(LayerGrad):
     """(dy, weight): the input gradient of the Conv that takes an image of shape `to`. Also a layer of its own."""
 
     window: Window
@@ -87,9 +87,10 @@ class ConvTranspose(Op):
 
 
 @dataclass(frozen=True)
-class ConvWeightGrad(Op):
+class ConvWeightGrad(LayerGrad):
     """(x, dy)"""
 
+    dy_index = 1
     window: Window
     groups: int = 1
 
@@ -139,7 +140,7 @@ class Depthwise(Op):
 
 
 @dataclass(frozen=True)
-class DepthwiseInputGrad(Op):
+class DepthwiseInputGrad(LayerGrad):
     """(dy, weight)"""
 
     window: Window
@@ -160,9 +161,10 @@ class DepthwiseInputGrad(Op):
 
 
 @dataclass(frozen=True)
-class DepthwiseWeightGrad(Op):
+class DepthwiseWeightGrad(LayerGrad):
     """(x, dy)"""
 
+    dy_index = 1
     window: Window
 
     def shape(self, *inputs: Tensor) -> Shape:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +18,15 @@ def check_layer(inputs: tuple[Tensor, ...], channels: int) -> None:
     )
     for bias in inputs[2:]:
         require(bias.shape == (channels,), f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
+
+
+@dataclass(frozen=True)
+class LayerGrad(Op):
+    """A gradient of a layer's input or weight, which it gets from that of the layer's output, dy."""
+
+    density: float = field(default=1.0, kw_only=True)
+    """The share of dy that is expected not to be zero. It guides the choice of a kernel, and changes no result."""
+    dy_index: ClassVar[int] = 0
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Dense(Op):
 
 
 @dataclass(frozen=True)
-class DenseInputGrad(Op):
+class DenseInputGrad(LayerGrad):
     """(dy [..., N], weight [N, K])"""
 
     def shape(self, *inputs: Tensor) -> Shape:
@@ -58,8 +68,10 @@ class DenseInputGrad(Op):
 
 
 @dataclass(frozen=True)
-class DenseWeightGrad(Op):
+class DenseWeightGrad(LayerGrad):
     """(x [..., K], dy [..., N])"""
+
+    dy_index = 1
 
     def shape(self, *inputs: Tensor) -> Shape:
         return inputs[1].shape[-1], inputs[0].shape[-1]

@@ -9,11 +9,12 @@ from gradlet.ir import Epilogue, Graph, Node, Tensor
 from gradlet.ops.elementwise import Convert, Gate
 from gradlet.ops.loop import Loop, in_bodies
 from gradlet.ops.movement import Reshape
+from gradlet.passes.density import mark_densities
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
     """Lowering splits an epilogue off again where the chosen kernel cannot do it."""
-    graph = in_bodies(graph, fuse_epilogues)
+    graph = mark_densities(in_bodies(graph, fuse_epilogues))
     reads = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.reads)])
     nodes: list[Node | None] = []
     made_at: dict[Tensor, int] = {}

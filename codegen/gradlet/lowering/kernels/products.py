@@ -1,0 +1,148 @@
+"""The kernel for a product, and the float layers without a window: dense, matrix products and sums over rows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gradlet.ir import Node, Tensor
+from gradlet.lowering.kernel import Kernel, kernel_for
+from gradlet.lowering.loops import nest, strides_in
+from gradlet.lowering.product import Block, Product, Strides, simplified
+from gradlet.lowering.tiling import LANES, Tiling, choose_tiling
+from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
+from gradlet.ops.reduce import Reduce
+from gradlet.targets import Target
+
+QUAD_HEADERS = ("gradlet_quad.h", "gradlet_quad_scalar.h", "gradlet_quad_helium.h")
+
+
+def over_gate(node: Node) -> tuple[Tensor, ...]:
+    """For `Kernel.in_place`, where each result reads no more of the gate than its own element."""
+    gate = node.epilogue.gate
+    return (gate,) if gate and gate.dtype == "float32" and gate not in node.inputs else ()
+
+
+def finish_cycles(node: Node) -> int:
+    """A bound on starting, finishing and storing one result."""
+    epilogue = node.epilogue
+    bounds = sum(map(math.isfinite, (*(epilogue.clamp or ()), *(epilogue.gate_bounds or ()))))
+    return 5 + 6 * bool(epilogue.onto) + 3 * bool(epilogue.gate) + 6 * bounds
+
+
+def product_kernel(
+    node: Node, product: Product, reads: Mapping[str, Tensor], target: Target, label: str, scale: float = 1.0
+) -> Kernel:
+    """`reads` are a, then b and bias if there are any. A unit is a tile."""
+    tiling = choose_tiling(simplified(product), target)
+    product, gate = tiling.product, node.epilogue.gate
+    starts = [
+        product.row.y,
+        product.line.y,
+        *product.repeats.strides.get("y", ()),
+        *(b.start.y for b in product.blocks),
+    ]
+    splits_nibbles = gate and gate.dtype == "bits" and any(start % LANES for start in starts)
+    params = {
+        "tiling": tiling,
+        "table": _table(tiling),
+        "bias": "bias" in reads,
+        "scale": scale,
+        "by_lane": bool(splits_nibbles or (product.column.y != 1 and product.columns > 1)),
+    }
+    return Kernel(
+        "float/product",
+        reads,
+        {"y": node.output},
+        params,
+        in_place=over_gate(node),
+        units=tiling.units,
+        cycles=_cycles(node, replace(tiling, helium=False), bool(params["by_lane"])),
+        label=label,
+        headers=QUAD_HEADERS,
+    )
+
+
+def _table(tiling: Tiling) -> dict[str, tuple[int, ...]]:
+    """What the kernel needs to know of each block. Strips are numbered through all the blocks."""
+    blocks = tiling.product.blocks
+    strips = [tiling.strips(block.rows) for block in blocks]
+    ends = tuple(itertools.accumulate(map(sum, strips)))
+    table = {
+        "begin": (0, *ends[:-1]),
+        "end": ends,
+        "tall": tuple(tall for tall, _ in strips),
+        "width": tuple(block.width for block in blocks),
+    }
+    table |= {name: tuple(getattr(block.start, name) for block in blocks) for name in "aby"}
+    return table | {f"count{n}": counts for n, counts in enumerate(zip(*(b.counts for b in blocks), strict=True))}
+
+
+def _cycles(node: Node, tiling: Tiling, by_lane: bool) -> int:
+    product, tile = tiling.product, tiling.tile(tiling.heights[0], tiling.widths[0])
+    tiles = [tiling.tile(tile.height, width) for width in tiling.widths]
+    sums = max(tiling.tile_cost(each, block.counts, 1.0) for block in product.blocks for each in tiles)
+    finish = tile.height * tile.width * (finish_cycles(node) + 10 * by_lane)
+    search = 8 * len(product.blocks) + 20 * len(product.repeats.extents)
+    return math.ceil(1.2 * sums) + finish + search + 20 * tile.height + 120
+
+
+def _matrices(
+    rows: int, columns: int, depth: int, a_transposed: bool, b_transposed: bool, density: float = 1.0
+) -> Product:
+    return Product(
+        (Block(Strides(), 1, rows, (depth,)),),
+        (Strides(rows if a_transposed else 1, 1 if b_transposed else columns),),
+        columns,
+        Strides(0, depth if b_transposed else 1, 1),
+        Strides(1 if a_transposed else depth, 0, columns),
+        density=density,
+    )
+
+
+@kernel_for(Dense, priority=1, epilogue=True)
+def dense(node: Node, op: Dense, target: Target) -> Kernel:
+    columns, depth = node.inputs[1].shape
+    product = _matrices(node.output.size // columns, columns, depth, False, True)
+    return product_kernel(node, product, dict(zip(("a", "b", "bias"), node.inputs, strict=False)), target, "dense")
+
+
+@kernel_for(DenseInputGrad, priority=1, epilogue=True)
+def dense_input_grad(node: Node, op: DenseInputGrad, target: Target) -> Kernel:
+    dy, weight = node.inputs
+    depth, columns = weight.shape
+    product = _matrices(dy.size // depth, columns, depth, False, False, op.density)
+    return product_kernel(node, product, {"a": dy, "b": weight}, target, "dense_dx")
+
+
+@kernel_for(DenseWeightGrad, priority=1, epilogue=True)
+def dense_weight_grad(node: Node, op: DenseWeightGrad, target: Target) -> Kernel:
+    (x, dy), (rows, columns) = node.inputs, node.output.shape
+    product = _matrices(rows, columns, dy.size // rows, True, False, op.density)
+    return product_kernel(node, product, {"a": dy, "b": x}, target, "dense_dw")
+
+
+@kernel_for(MatMul, priority=1, epilogue=True)
+def matmul(node: Node, op: MatMul, target: Target) -> Kernel:
+    (a, b), y = node.inputs, node.output
+    product = _matrices(y.shape[-2], y.shape[-1], op.macs(node) // y.size, op.transpose_a, op.transpose_b)
+    strides = {name: strides_in(each.shape, y.shape)[:-2] for name, each in (("a", a), ("b", b), ("y", y))}
+    product = replace(product, repeats=nest(y.shape[:-2], strides))
+    return product_kernel(node, product, {"a": a, "b": b}, target, "matmul")
+
+
+@kernel_for(Reduce, priority=1, epilogue=True)
+def sum_of_rows(node: Node, op: Reduce, target: Target) -> Kernel | None:
+    """Bias gradients and global means: neighbouring axes are summed, and the last is not among them."""
+    (x,), y = node.inputs, node.output
+    axes = [axis for axis in sorted(op.axes) if x.shape[axis] > 1]
+    if op.kind not in ("sum", "mean") or x.dtype != "float32" or not axes:
+        return None
+    columns, terms = math.prod(x.shape[axes[-1] + 1 :]), x.size // y.size
+    if columns == 1 or math.prod(x.shape[axes[0] : axes[-1] + 1]) != terms:
+        return None
+    block, row = Block(Strides(), 1, y.size // columns, (terms,)), Strides(terms * columns, 0, columns)
+    product = Product((block,), (Strides(columns),), columns, Strides(1, 0, 1), row, kind="sum")
+    return product_kernel(node, product, {"a": x}, target, op.kind, 1 / terms if op.kind == "mean" else 1.0)

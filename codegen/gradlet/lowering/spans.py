@@ -1,0 +1,104 @@
+"""One axis of a sliding window, cut into runs that meet the padding alike. Two axes together give a product's blocks."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gradlet.ops.window import Window
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` results, each a sum of `terms`. The rest is where the first term of the first result lies."""
+
+    count: int
+    terms: int
+    pixel: int
+    """In the image that the window slides over."""
+    place: int
+    """In the image that has a pixel for each place where the window stops."""
+    tap: int
+
+
+@dataclass(frozen=True)
+class Axis:
+    pixels: int
+    places: int
+    taps: int
+    stride: int
+    dilation: int
+    padding: int
+
+    @staticmethod
+    def both(window: Window, image: tuple[int, ...]) -> tuple[Axis, Axis]:
+        places = window.output(image)
+        rows, columns = (
+            Axis(image[1 + a], places[a], window.size[a], window.stride[a], window.dilation[a], window.padding[a][0])
+            for a in (0, 1)
+        )
+        return rows, columns
+
+    @property
+    def tap_step(self) -> int:
+        """Between the taps that meet one pixel."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    @property
+    def place_step(self) -> int:
+        """Between the places from which they do."""
+        return -self.tap_step * self.dilation // self.stride
+
+    def pixel(self, place: int, tap: int) -> int:
+        return place * self.stride + tap * self.dilation - self.padding
+
+
+def _within(start: int, step: int, count: int, limit: int) -> range:
+    """The indices below `count` for which start + index * step lies in [0, limit)."""
+    return range(max(-(start // step), 0), min((limit - 1 - start) // step + 1, count))
+
+
+def _runs(results: range, terms: Callable[[int], range]) -> Iterator[tuple[int, int, range]]:
+    for same, group in itertools.groupby(results, terms):
+        members = list(group)
+        yield members[0], len(members), same
+
+
+@functools.lru_cache(maxsize=1024)
+def by_place(axis: Axis) -> tuple[Span, ...]:
+    """The forward pass: each place sums over taps."""
+    runs = _runs(range(axis.places), lambda place: _within(axis.pixel(place, 0), axis.dilation, axis.taps, axis.pixels))
+    return tuple(
+        Span(count, len(taps), axis.pixel(place, taps.start), place, taps.start) for place, count, taps in runs
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def by_pixel(axis: Axis) -> tuple[Span, ...]:
+    """The input gradient: each pixel sums over the taps that meet it. The pixels of a span lie a stride apart."""
+    first_taps = {axis.pixel(0, tap) % axis.stride: tap for tap in range(min(axis.tap_step, axis.taps))}
+
+    def meeting(pixel: int) -> range:
+        first = first_taps.get(pixel % axis.stride, axis.taps)
+        taps = range(first, axis.taps, axis.tap_step)
+        from_end = axis.places - 1 - (pixel - axis.pixel(0, first)) // axis.stride
+        valid = _within(from_end, -axis.place_step, len(taps), axis.places)
+        return taps[valid.start : max(valid.stop, 0)]
+
+    return tuple(
+        Span(count, len(taps), pixel, (pixel - axis.pixel(0, taps.start)) // axis.stride, taps.start)
+        for phase in range(min(axis.stride, axis.pixels))
+        for pixel, count, taps in _runs(range(phase, axis.pixels, axis.stride), meeting)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def by_tap(axis: Axis) -> tuple[Span, ...]:
+    """The weight gradient: each tap sums over places."""
+    runs = _runs(range(axis.taps), lambda tap: _within(axis.pixel(0, tap), axis.stride, axis.places, axis.pixels))
+    return tuple(
+        Span(count, len(places), axis.pixel(places.start, tap), places.start, tap) for tap, count, places in runs
+    )

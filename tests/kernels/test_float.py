@@ -1,0 +1,88 @@
+"""The float kernels against NumPy: whole, in pieces and in place; and their claims about cycles and stack."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gradlet.ir import Graph
+from gradlet.ir.execute import execute
+from gradlet.ops.linear import LayerGrad
+from support import needs
+from support.float_cases import CASES
+from support.kernel_runs import Run, call_of, play
+
+KERNEL_STACK = 320
+"""What the 512 B that every plan allows leave for a kernel."""
+BUILDS = {
+    "pc": ("cortex-m4", False, ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
+    "m4": ("cortex-m4", True, []),
+    "m55": ("cortex-m55", True, []),
+    "m0plus": ("cortex-m0plus", True, []),
+}
+
+
+def draw(node, seed, is_sparse=False):
+    rng, feed = np.random.default_rng(seed), {}
+    for tensor in node.reads:
+        if tensor.dtype == "float32":
+            values = rng.normal(0, 2, tensor.shape).astype(np.float32)
+            # Zeros make ties in pools, values on a gate's bound, and terms to skip.
+            feed[tensor] = np.where(rng.random(tensor.shape) < 0.5, 0, values) if is_sparse else values
+        else:
+            feed[tensor] = rng.integers(0, 2 if tensor.dtype == "bits" else node.op.window.taps, tensor.shape)
+            feed[tensor] = feed[tensor].astype(tensor.dtype.replace("bits", "bool"))
+        if tensor.name == "positive":
+            feed[tensor] = np.abs(feed[tensor]) + (tensor.size <= 3)
+    return feed
+
+
+def runs_of(node, target):
+    full, sparse = draw(node, 0), draw(node, 1, is_sparse=True)
+    overlaid = [Run(node, sparse, 3, x) for x in call_of(node, target).kernel.in_place if not node.overwritten]
+    return [Run(node, full), Run(node, full, 1), Run(node, sparse), Run(node, sparse, 5), *overlaid]
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def played(request, tmp_path_factory):
+    target, on_qemu, flags = BUILDS[request.param]
+    needs.qemu() if on_qemu else needs.tool("gcc")
+    runs = {name: runs_of(node, target) for name, node in CASES.items()}
+    everything = [run for some in runs.values() for run in some]
+    return runs, play(everything, target, tmp_path_factory.mktemp(request.param), on_qemu, flags)
+
+
+def test_results_match_numpy(played):
+    for name, runs in played[0].items():
+        for run in runs:
+            unclamped = replace(run.node, epilogue=replace(run.node.epilogue, clamp=None))
+            expected, sums = (execute(Graph((), (), (each,)), run.feed) for each in (run.node, unclamped))
+            for tensor, found in zip(run.node.outputs, run.outputs, strict=True):
+                allowed = 2e-6 * max(np.abs(sums[tensor].astype(float)).max(), 1)
+                np.testing.assert_allclose(found, expected[tensor], rtol=0, atol=allowed, err_msg=name)
+
+
+def test_bits_do_not_depend_on_how_units_are_divided(played):
+    for name, runs in played[0].items():
+        for whole, divided in [runs[:2], *((runs[2], other) for other in runs[3:])]:
+            assert [each.tobytes() for each in whole.outputs] == [each.tobytes() for each in divided.outputs], name
+
+
+@pytest.mark.parametrize("played", ["m4"], indirect=True)
+def test_cycles_and_stack_are_within_the_claims(played):
+    runs, calls = played
+    for name, (whole, singly, *others) in runs.items():
+        kernel = calls[whole.node].kernel
+        # A call itself may cost 130 cycles.
+        assert max(singly.cycles) <= 130 + kernel.cycles, name
+        assert max(sum(run.cycles) for run in (whole, others[0])) <= 130 + kernel.units * kernel.cycles, name
+        assert max(singly.cycles) >= kernel.cycles / 3, name
+        assert whole.stack <= KERNEL_STACK + kernel.stack, name
+
+
+def test_gradients_pass_over_zeros_only_where_they_expect_them():
+    for node in CASES.values():
+        tiling = call_of(node, "cortex-m4").kernel.params.get("tiling")
+        if tiling and tiling.skips:
+            assert isinstance(node.op, LayerGrad) and node.op.density < 1
+    assert call_of(CASES["pointwise-dw"], "cortex-m4").kernel.params["tiling"].skips

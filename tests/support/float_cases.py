@@ -1,0 +1,94 @@
+"""Single nodes with awkward shapes, which between them reach every path of the float kernels."""
+
+import math
+from dataclasses import replace
+
+from gradlet.ir import Epilogue, Node, Tensor
+from gradlet.ops import conv, linear, pool
+from gradlet.ops.reduce import Reduce
+from gradlet.ops.window import Window
+
+RELU, RELU6, UNIT = (0.0, math.inf), (0.0, 6.0), (-1.0, 1.0)
+
+
+def node(op, *inputs, onto=False, factor=False, clamp=None, gate=None, bits=False):
+    inputs = tuple(x if isinstance(x, Tensor) else Tensor("x", x) for x in inputs)
+    outputs = op.results(*inputs)
+    shape = outputs[0].shape
+    epilogue = Epilogue(
+        Tensor("onto", shape) if onto or factor else None,
+        Tensor("factor", (1,)) if factor else None,
+        clamp,
+        Tensor("gate", shape, "bits" if bits else "float32") if gate else None,
+        gate,
+    )
+    return Node(op, inputs, outputs, epilogue=epilogue)
+
+
+def convolution(image, outputs, window, groups=1, density=1.0, clamp=None, **dx):
+    """In all three directions. Groups of None make it depthwise."""
+    dy = (image[0], *window.output(image), outputs)
+    if groups:
+        weight = (outputs, *window.size, image[3] // groups)
+        ops = conv.Conv(window, groups), conv.ConvTranspose(window, image, groups), conv.ConvWeightGrad(window, groups)
+    else:
+        weight = (1, *window.size, outputs)
+        ops = conv.Depthwise(window), conv.DepthwiseInputGrad(window, image), conv.DepthwiseWeightGrad(window)
+    return {
+        "": node(ops[0], image, weight, *[(outputs,)] * bool(clamp), clamp=clamp),
+        "-dx": node(replace(ops[1], density=density), dy, weight, **dx),
+        "-dw": node(replace(ops[2], density=density), image, dy, factor=bool(clamp)),
+    }
+
+
+def dense(rows, inputs, outputs, density=1.0, clamp=None, dw=None, **dx):
+    x, weight, dy = (rows, inputs), (outputs, inputs), (rows, outputs)
+    return {
+        "": node(linear.Dense(), x, weight, *[(outputs,)] * bool(clamp), clamp=clamp),
+        "-dx": node(linear.DenseInputGrad(density=density), dy, weight, **dx),
+        "-dw": node(linear.DenseWeightGrad(density=density), x, dy, **(dw or {})),
+    }
+
+
+def max_pool(image, window, clamp=None, **dx):
+    index = node(pool.MaxPoolIndex(window), image)
+    gradient = node(pool.MaxPoolGrad(window, image), index.output.shape, index.output, **dx)
+    return {"": node(pool.MaxPool(window), image, clamp=clamp), "-index": index, "-dx": gradient}
+
+
+def average_pool(image, window, **dx):
+    forward = node(pool.AveragePool(window, window.padding), image)
+    return {"": forward, "-dx": node(pool.AveragePoolGrad(window, window.padding, image), forward.output.shape, **dx)}
+
+
+def same(image, size, stride=(1, 1), dilation=(1, 1)):
+    return Window(size, stride, dilation).same(image)
+
+
+LAYERS = {
+    "pointwise": convolution((1, 7, 3, 40), 22, Window((1, 1)), density=0.5, clamp=RELU, gate=RELU),
+    "padded": convolution((1, 6, 7, 8), 12, same((6, 7), (3, 3)), clamp=RELU6, onto=True, gate=RELU6, bits=True),
+    "first": convolution((1, 9, 8, 3), 8, same((9, 8), (3, 3), (2, 2)), clamp=UNIT, gate=UNIT),
+    "grey": convolution((2, 8, 7, 1), 5, Window((4, 3), (1, 2)), density=0.1, gate=RELU, bits=True),
+    "causal": convolution((1, 1, 23, 7), 6, Window((1, 3), (1, 2), (1, 4), ((0, 0), (8, 0)))),
+    "skipping": convolution((1, 11, 1, 5), 3, Window((2, 1), (3, 1), (2, 1), ((4, 1), (0, 0))), clamp=RELU, onto=True),
+    "grouped": convolution((2, 4, 5, 6), 4, same((4, 5), (2, 3)), groups=2, clamp=RELU),
+    "depthwise": convolution((1, 7, 6, 19), 19, same((7, 6), (3, 3)), groups=None, clamp=RELU, gate=RELU),
+    "depthwise-strided": convolution((2, 7, 6, 8), 8, same((7, 6), (5, 2), (2, 2)), groups=None),
+    "multiplier": convolution((1, 5, 5, 3), 15, same((5, 5), (3, 2)), groups=None, clamp=RELU),
+    "vector": dense(1, 70, 11, density=0.5, clamp=RELU, dw={"factor": True}, gate=RELU),
+    "vector-long": dense(1, 301, 6, dw={"onto": True}, onto=True),
+    "vector-short": dense(1, 3, 37, clamp=RELU6),
+    "sequence": dense(13, 17, 9, density=0.5, clamp=RELU, dw={"onto": True}),
+    "max-pool": max_pool((1, 7, 9, 6), Window((2, 2), (2, 2)), clamp=RELU, gate=RELU),
+    "max-pool-overlapping": max_pool((2, 6, 5, 3), same((6, 5), (3, 3), (2, 2)), onto=True),
+    "average": average_pool((1, 6, 5, 12), Window((6, 5), (6, 5)), gate=RELU, bits=True),
+    "average-padded": average_pool((1, 5, 6, 5), same((5, 6), (3, 3), (2, 1))),
+}
+CASES = {name + direction: each for name, layer in LAYERS.items() for direction, each in layer.items()} | {
+    "matmul": node(linear.MatMul(), (2, 1, 7, 5), (3, 5, 9)),
+    "matmul-transposed": node(linear.MatMul(True, True), (3, 6, 7), (3, 5, 6), onto=True),
+    "matmul-column": node(linear.MatMul(False, True), (9, 33), (1, 33)),
+    "bias-gradient": node(Reduce("sum", (0, 1, 2)), (1, 5, 7, 21), factor=True),
+    "mean": node(Reduce("mean", (1,)), (3, 9, 6)),
+}

@@ -23,7 +23,8 @@ def render_folder(unit: Unit, model_path: Path) -> dict[str, bytes]:
     chosen = features(unit.design)
     parts = [(feature.template, feature.values(unit)) for feature in chosen if feature.template]
     headers = [*dict.fromkeys([*_CORE_HEADERS, *unit.symbols.headers, *(h for f in chosen for h in f.headers)])]
-    shared = {"unit": unit, "version": __version__, "state_words": [w for f in chosen for w in f.state_words]}
+    state_words = [member for feature in chosen for member in feature.state_words(unit.design).items()]
+    shared = {"unit": unit, "version": __version__, "state_words": state_words}
 
     def with_features(ending: str) -> bytes:
         sections = [render(f"features/{template}.{ending}.j2", unit=unit, **values) for template, values in parts]

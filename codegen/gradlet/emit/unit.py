@@ -91,6 +91,15 @@ class Unit:
         return sum(slots.variable.tensor.size for slots in self.state.trained)
 
     @property
+    def initial_symbols(self) -> set[str]:
+        """Constants that hold first values of the state, and that no kernel reads."""
+        read = (
+            view.buffer for r in self.plan.routines.values() for c, _ in calls(r.steps) for view in c.reads.values()
+        )
+        frozen = {self.symbols.constant(buffer.tensor) for buffer in read if buffer.space == "flash"}
+        return {entry.initial for entry in self.entries if entry.initial} - frozen
+
+    @property
     def train_function(self) -> str:
         return "train_batch" if self.recipe.batch_norm == "batch" else "train"
 

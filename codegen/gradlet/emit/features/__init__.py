@@ -17,11 +17,13 @@ class Feature:
     """templates/features/TEMPLATE.h.j2 goes into NAME.h, and TEMPLATE.c.j2 into NAME.c."""
     headers: tuple[str, ...] = ()
     """Files of runtime_c/ that NAME.c must include."""
-    state_words: tuple[str, ...] = ()
-    """uint32_t members that it adds to the state, which start as zero."""
 
     def applies(self, design: Design) -> bool:
         return True
+
+    def state_words(self, design: Design) -> Mapping[str, int]:
+        """uint32_t members that it adds to the state, with their lengths. They start as zero."""
+        return {}
 
     def least_arena_bytes(self, design: Design) -> int:
         return 0
@@ -49,7 +51,7 @@ def features(design: Design) -> list[Feature]:
 def overheads(design: Design) -> Overheads:
     found = features(design)
     return Overheads(
-        state_bytes=sum(4 * len(feature.state_words) for feature in found),
+        state_bytes=sum(4 * sum(feature.state_words(design).values()) for feature in found),
         least_arena_bytes=max(4, *(feature.least_arena_bytes(design) for feature in found)),
         stack_bytes=max(feature.stack_bytes(design) for feature in found),
     )

@@ -1,0 +1,125 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import needs
+from support.firmware import compiled, cross_compiler, mlp, run
+
+MAIN = """
+#include <stdio.h>
+#include "net.h"
+static net_state state;
+int main(void) { net_init(&state); printf("%d %d", NET_BATCH_SIZE, NET_OUTPUT_SIZE); return (int)net_step(&state); }
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("packages"), mlp, train="last:1", package=["zephyr", "arduino"])
+
+
+def test_packages_come_on_request_and_add_no_source(folder, tmp_path):
+    plain = compiled(tmp_path, mlp)
+    extra = set(folder.manifest["files"]) - set(plain.manifest["files"])
+    assert extra == {"library.json", "library.properties", *(f"zephyr/{f.name}" for f in folder.path.glob("zephyr/*"))}
+    assert list(folder.path.rglob("*.c")) == [folder.path / "net.c"]
+    build = json.loads((folder.path / "library.json").read_text())["build"]
+    assert (build["srcFilter"], build["flags"]) == (["+<net.c>"], folder.manifest["cflags"])
+
+
+@pytest.mark.parametrize("target", ["net.o", "objects/net.o"])
+def test_make_gives_the_advised_flags_to_the_model_alone(folder, tmp_path, target):
+    (tmp_path / "main.c").write_text(MAIN)
+    (tmp_path / "objects").mkdir()
+    (tmp_path / "Makefile").write_text(
+        f"include {folder.path}/net.mk\nCFLAGS = -Os $(NET_INCLUDES)\nvpath %.c $(dir $(NET_SOURCES))\n"
+        f"main: main.o {target}\nobjects/%.o: %.c\n\t$(CC) $(CFLAGS) -c $< -o $@\n"
+    )
+    lines = run("make", cwd=tmp_path).splitlines()
+    flags = " ".join(folder.manifest["cflags"])
+    assert [flags in line for line in lines if " -c " in line] == [False, True]
+    assert run(tmp_path / "main") == "8 5"
+
+
+def test_cmake_compiles_the_model_again_only_when_something_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    source, build = tmp_path / "my project", tmp_path / "my build"
+    compiled(source, mlp, train="none")
+    (source / "main.cpp").write_text(MAIN)
+    (source / "recipe.toml").write_text("batch_size = 3")
+    (source / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.16)\nproject(user CXX)\nset(CMAKE_EXPORT_COMPILE_COMMANDS ON)\n"
+        f'include("{needs.ROOT}/runtime_c/cmake/gradlet.cmake")\n'
+        "gradlet_add_model(net MODEL net.tflite RECIPE recipe.toml OPTIONS --train none)\n"
+        "add_executable(main main.cpp)\ntarget_link_libraries(main net)\n"
+    )
+
+    def built():
+        run("cmake", "--build", build)
+        return run(build / "main"), (build / "gradlet/net/net.c").stat().st_mtime_ns
+
+    needs.tool("g++", "make")
+    run("cmake", "-S", source, "-B", build)
+    printed, written = built()
+    assert printed == "3 5"
+    commands = json.loads((build / "compile_commands.json").read_text())
+    advised = {Path(entry["file"]).name: "-ffp-contract" in entry["command"] for entry in commands}
+    assert advised == {"main.cpp": False, "net.c": True}
+    (source / "recipe.toml").touch()
+    assert built() == (printed, written)
+    (source / "recipe.toml").write_text("batch_size = 4")
+    assert built()[0] == "4 5"
+    compiled(source, lambda net: net.dense(net.input((1, 2)), 7), train="none")
+    assert built()[0] == "4 7"
+    (source / "recipe.toml").write_text("batch_sise = 4")
+    failed = subprocess.run(["cmake", "--build", build], capture_output=True, text=True)
+    assert failed.returncode and "batch_sise" in failed.stderr
+
+
+def test_arduino_builds_a_sketch_with_the_folder_as_a_library(folder, tmp_path):
+    needs.tool("arduino-builder", "arduino-ctags", "arm-none-eabi-g++")
+    core = tmp_path / "hardware/test/arm/cores/bare"
+    core.mkdir(parents=True)
+    (core / "Arduino.h").write_text("void setup(), loop();\n")
+    (core / "main.cpp").write_text('#include "Arduino.h"\nint main() { setup(); for (;;) loop(); }\n')
+    (core.parents[1] / "boards.txt").write_text("m4.name=M4\nm4.build.core=bare\nm4.build.board=M4\n")
+    gcc = " ".join(cross_compiler("gcc", "cortex-m4")) + " -Os -fno-exceptions"
+    compiling = f'{gcc} -c {{includes}} "{{source_file}}" -o "{{object_file}}"'
+    (core.parents[1] / "platform.txt").write_text(
+        f"name=test\nversion=1.0.0\nrecipe.c.o.pattern={compiling}\nrecipe.cpp.o.pattern={compiling}\n"
+        f'recipe.preproc.macros={gcc} -E -xc++ {{includes}} "{{source_file}}" -o "{{preprocessed_file_path}}"\n'
+        'recipe.ar.pattern=arm-none-eabi-ar rcs "{archive_file_path}" "{object_file}"\n'
+        f'recipe.c.combine.pattern={gcc} -nostartfiles -e main {{object_files}} "{{archive_file_path}}" '
+        '-o "{build.path}/image.elf"\n'
+    )
+    shutil.copytree(folder.path, tmp_path / "libraries/net")
+    for name in ("sketch", "build", "tools"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "sketch/sketch.ino").write_text(
+        "#include <net.h>\nnet_state state;\nvoid setup() { net_init(&state); }\nvoid loop() {}\n"
+    )
+    paths = ["-hardware", "hardware", "-tools", "tools", "-libraries", "libraries", "-build-path", tmp_path / "build"]
+    ctags = ["-prefs", f"tools.ctags.cmd.path={shutil.which('arduino-ctags')}"]
+    printed = run(
+        "arduino-builder", *paths, *ctags, "-verbose", "-fqbn", "test:arm:m4", "sketch/sketch.ino", cwd=tmp_path
+    )
+    assert "Using library gradlet_net at version" in printed
+    assert " T net_train\n" in run("arm-none-eabi-nm", tmp_path / "build/image.elf")
+
+
+def test_macros_put_frozen_and_initial_weights_in_sections(folder, tmp_path):
+    def sizes(**sections):
+        macros = [f'-DNET_{kind}_ATTRIBUTE=__attribute__((section("{name}")))' for kind, name in sections.items()]
+        run(*cross_compiler("gcc", "cortex-m4"), *macros, "-c", *folder.sources, "-o", tmp_path / "net.o")
+        rows = map(str.split, run("arm-none-eabi-size", "-A", tmp_path / "net.o").splitlines())
+        return {row[0]: int(row[1]) for row in rows if row and row[0] in sections.values()}
+
+    apart = sizes(WEIGHTS=".fast", INITIAL_WEIGHTS=".slow")
+    assert apart[".slow"] == 4 * folder.weight_count
+    assert apart[".fast"] >= 4 * 24 * 18
+    assert sizes(WEIGHTS=".both") == {".both": sum(apart.values())}

@@ -1,0 +1,87 @@
+import re
+import shutil
+
+import pytest
+
+from gradlet.folder import open_folder
+from support.firmware import cnn, compiled, cross_compiler, lstm, mlp, run, run_on_pc, run_on_qemu
+
+CALL = "net_self_test(&net_a, &net_scratch, net_SAMPLE, net_OUTPUTS(r))"
+MAIN = f"""
+static net_results r;
+int main(void) {{
+    printf("%d", {CALL});
+    net_init(&net_b);
+    CHECK(!memcmp(&net_a, &net_b, sizeof net_a));
+}}
+"""
+CONSTANTS, PREDICTION, LOSS, UPDATE, GUARD = "-2", "-3", "-4", "-5", "-6"
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("sound"), mlp, self_test=True)
+
+
+def test_a_sound_build_passes_unless_the_fpu_rounds_another_way(tmp_path):
+    code = f"""
+    static net_results r;
+    int main(void) {{
+        for (unsigned mode = 0; mode < 5; mode++) {{ /* the last is flush-to-zero, which does no harm */
+            __asm volatile("vmsr fpscr, %0" : : "r"(mode << 22));
+            printf("%d ", {CALL});
+        }}
+    }}
+    """
+    folder = compiled(tmp_path, mlp, self_test=True, target="cortex-m4")
+    assert run_on_qemu([folder], code, tmp_path).split() == ["0", "-1", "-1", "-1", "0"]
+
+
+@pytest.mark.parametrize(
+    ("file", "pattern", "replacement", "expected"),
+    [
+        ("net_constants.h", r"(= \{\n +-?\d\.\d{5})(\d)", lambda m: f"{m[1]}{(int(m[2]) + 5) % 10}", CONSTANTS),
+        ("net.c", r"(net_run_predict\([^;]*?)\bnet_\w+\([^;]*state->op0_weight.*", r"\1", PREDICTION),
+        ("net.c", r"(net_run_train\((?s:.*?))\bnet_cross_entropy_\d+\(.*", r"\1", LOSS),
+        ("net.c", r"(net_run_train\((?s:.*?))\bnet_\w+\(.*op0_weight_gradient.*", r"\1", UPDATE),
+        ("net.c", r"state->rate_scale = factor", "state->rate_scale = 0.7f * factor", UPDATE),
+        ("net.c", r"\? GRADLET_DIVERGED : status", "? 1 : GRADLET_OK", GUARD),
+    ],
+)
+def test_a_fault_is_caught_and_named(sound, tmp_path, file, pattern, replacement, expected):
+    broken = shutil.copytree(sound.path, tmp_path / "broken")
+    text, count = re.subn(pattern, replacement, (broken / file).read_text(), count=1)
+    assert count
+    (broken / file).write_text(text)
+    assert run_on_pc([open_folder(broken)], MAIN, tmp_path, ["-O0"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("build", "recipe"),
+    [
+        (lstm, {"optimizer": {"kind": "lamb", "lr": {"kind": "constant", "start": 1e-6, "warmup": 9}}}),
+        (mlp, {"optimizer": {"kind": "sgd"}, "batch_size": 1, "dropout": {"1": 0.3}, "loss": [{"kind": "mse"}]}),
+        (mlp, {"gradients": "exposed", "train": "all:bias"}),
+        (cnn, {"train": "none"}),
+    ],
+)
+def test_other_recipes_pass(tmp_path, build, recipe):
+    assert run_on_pc([compiled(tmp_path, build, self_test=True, **recipe)], MAIN, tmp_path, ["-O0"]) == "0"
+
+
+def test_it_takes_little_flash_and_none_unless_called(sound, tmp_path):
+    def flash(folder, *functions):
+        kept = ",".join(f"-u,net_{function}" for function in ("predict", "train", "flush", *functions))
+        flags = [
+            "-Os",
+            "-ffunction-sections",
+            "-fdata-sections",
+            "-nostartfiles",
+            f"-Wl,--gc-sections,-e,net_init,{kept}",
+        ]
+        run(*cross_compiler("gcc", "cortex-m4"), *flags, *folder.sources, "-o", tmp_path / "image")
+        return int(run("arm-none-eabi-size", tmp_path / "image").splitlines()[1].split()[0])
+
+    without = flash(compiled(tmp_path, mlp))
+    assert flash(sound) <= without
+    assert without < flash(sound, "self_test") < without + 2048

@@ -93,6 +93,7 @@ def test_arduino_builds_a_sketch_with_the_folder_as_a_library(folder, tmp_path):
     (core.parents[1] / "platform.txt").write_text(
         f"name=test\nversion=1.0.0\nrecipe.c.o.pattern={compiling}\nrecipe.cpp.o.pattern={compiling}\n"
         f'recipe.preproc.macros={gcc} -E -xc++ {{includes}} "{{source_file}}" -o "{{preprocessed_file_path}}"\n'
+        'tools.ctags.pattern=arduino-ctags -u --language-force=c++ -f - --fields=KSTtzns "{source_file}"\n'
         'recipe.ar.pattern=arm-none-eabi-ar rcs "{archive_file_path}" "{object_file}"\n'
         f'recipe.c.combine.pattern={gcc} -nostartfiles -e main {{object_files}} "{{archive_file_path}}" '
         '-o "{build.path}/image.elf"\n'
@@ -104,11 +105,8 @@ def test_arduino_builds_a_sketch_with_the_folder_as_a_library(folder, tmp_path):
         "#include <net.h>\nnet_state state;\nvoid setup() { net_init(&state); }\nvoid loop() {}\n"
     )
     paths = ["-hardware", "hardware", "-tools", "tools", "-libraries", "libraries", "-build-path", tmp_path / "build"]
-    ctags = ["-prefs", f"tools.ctags.cmd.path={shutil.which('arduino-ctags')}"]
-    printed = run(
-        "arduino-builder", *paths, *ctags, "-verbose", "-fqbn", "test:arm:m4", "sketch/sketch.ino", cwd=tmp_path
-    )
-    assert "Using library gradlet_net at version" in printed
+    printed = run("arduino-builder", *paths, "-verbose", "-fqbn", "test:arm:m4", "sketch/sketch.ino", cwd=tmp_path)
+    assert "Using library net at version" in printed
     assert " T net_train\n" in run("arm-none-eabi-nm", tmp_path / "build/image.elf")
 
 

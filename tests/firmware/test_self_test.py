@@ -41,7 +41,7 @@ def test_a_sound_build_passes_unless_the_fpu_rounds_another_way(tmp_path):
     ("file", "pattern", "replacement", "expected"),
     [
         ("net_constants.h", r"(= \{\n +-?\d\.\d{5})(\d)", lambda m: f"{m[1]}{(int(m[2]) + 5) % 10}", CONSTANTS),
-        ("net.c", r"(net_run_predict\([^;]*?)\bnet_\w+\([^;]*state->op0_weight.*", r"\1", PREDICTION),
+        ("net.c", r"(net_run_predict\((?s:.*?))\bnet_\w+\(.*state->op0_weight.*", r"\1", PREDICTION),
         ("net.c", r"(net_run_train\((?s:.*?))\bnet_cross_entropy_\d+\(.*", r"\1", LOSS),
         ("net.c", r"(net_run_train\((?s:.*?))\bnet_\w+\(.*op0_weight_gradient.*", r"\1", UPDATE),
         ("net.c", r"state->rate_scale = factor", "state->rate_scale = 0.7f * factor", UPDATE),
@@ -62,11 +62,15 @@ def test_a_fault_is_caught_and_named(sound, tmp_path, file, pattern, replacement
         (lstm, {"optimizer": {"kind": "lamb", "lr": {"kind": "constant", "start": 1e-6, "warmup": 9}}}),
         (mlp, {"optimizer": {"kind": "sgd"}, "batch_size": 1, "dropout": {"1": 0.3}, "loss": [{"kind": "mse"}]}),
         (mlp, {"gradients": "exposed", "train": "all:bias"}),
-        (cnn, {"train": "none"}),
     ],
 )
 def test_other_recipes_pass(tmp_path, build, recipe):
     assert run_on_pc([compiled(tmp_path, build, self_test=True, **recipe)], MAIN, tmp_path, ["-O0"]) == "0"
+
+
+def test_a_model_that_only_predicts_is_tested_too(tmp_path):
+    folder = compiled(tmp_path, cnn, self_test=True, train="none")
+    assert run_on_pc([folder], MAIN.replace("net_SAMPLE", "net_given0"), tmp_path, ["-O0"]) == "0"
 
 
 def test_it_takes_little_flash_and_none_unless_called(sound, tmp_path):

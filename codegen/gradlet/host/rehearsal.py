@@ -150,7 +150,7 @@ class _Run:
 
     def lessons(self) -> list[Lesson] | None:
         """A first update at a rate of zero fills the moments, and leaves no error for the second to magnify."""
-        lessons = []
+        lessons: list[Lesson | None] = []
         for updates in (True, False) if self.design.state.accumulates else (True,):
             lessons.append(self.search(len(lessons), 0.0, updates))
         before = dict(self.reference.values)

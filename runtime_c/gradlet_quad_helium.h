@@ -48,7 +48,7 @@ GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats) {
         : "w"(gradlet_comb_moved(comb, GRADLET_FAR(offset))), "i"(GRADLET_NEAR_BYTES(offset)) : "memory"); \
     gathered; })
 
-GRADLET_INLINE void gradlet_store(float *p, gradlet_quad q, int lanes) {
+GRADLET_INLINE void gradlet_put(float *p, gradlet_quad q, int lanes) {
     if (lanes == 4) __asm__ volatile("vstrw.32 %q0, [%1]" : : "w"(q), "r"(p) : "memory");
     else __asm__ volatile("vctp.32 %2\n\tvpst\n\tvstrwt.32 %q0, [%1]" : : "w"(q), "r"(p), "r"(lanes) : "memory", GRADLET_PREDICATE);
 }

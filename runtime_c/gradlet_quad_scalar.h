@@ -42,7 +42,7 @@ typedef const float *gradlet_comb;
 #define GRADLET_GATHER(comb, offset, stride, lanes) gradlet_load_apart((comb) + (offset), stride, lanes)
 GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats) { return comb + floats; }
 
-GRADLET_INLINE void gradlet_store(float *p, gradlet_quad q, int lanes) {
+GRADLET_INLINE void gradlet_put(float *p, gradlet_quad q, int lanes) {
     p[0] = q.a;
     if (lanes > 1) p[1] = q.b;
     if (lanes > 2) p[2] = q.c;

@@ -89,5 +89,7 @@ def simplified(product: Product) -> Product:
         trips.append(counts)
     # An empty sum needs only its outermost loop to be empty, which lets the others keep a constant count.
     trips[1:] = [[count or max(counts) for count in counts] for counts in trips[1:]]
-    blocks = tuple(replace(block, counts=counts) for block, counts in zip(blocks, zip(*trips), strict=True))
+    blocks = tuple(
+        replace(block, counts=counts) for block, counts in zip(blocks, zip(*trips, strict=True), strict=True)
+    )
     return replace(product, blocks=blocks, levels=tuple(levels))

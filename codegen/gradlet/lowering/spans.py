@@ -1,4 +1,4 @@
-"""One axis of a sliding window, cut into runs that meet the padding alike. Two axes together give a product's blocks."""
+"""An axis of a sliding window, cut into runs that meet the padding alike. Two axes give a product's blocks."""
 
 from __future__ import annotations
 

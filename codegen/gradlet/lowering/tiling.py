@@ -97,7 +97,8 @@ class Tiling:
             # Neighbours along the sum come in one doubleword load.
             terms.sort(key=lambda term: (term.step // 2, term.row))
         size = self._batch_size(tile)
-        batches, loaded = [], set()
+        batches = []
+        loaded: set[tuple[str, Term]] = set()
 
         def fresh(operand: str, needed: Iterator[Term]) -> tuple[Term, ...]:
             new = tuple(term for term in dict.fromkeys(needed) if (operand, term) not in loaded)

@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n auto
 
-.PHONY: demo test lint tools clean
+.PHONY: demo wearer fleet bench test lint tools clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits/make_model.py build/digits
@@ -11,8 +11,17 @@ demo: $(VENV)/.examples
 	$(BIN)/gradlet verify build/digits/c
 	$(BIN)/gradlet train build/digits/c --data build/digits/train.npz --validate build/digits/test.npz
 
+wearer: $(VENV)/.examples
+	$(BIN)/python -m examples.watch.wearer build/wearer
+
+fleet: $(VENV)/.examples $(VENV)/.fleet
+	$(BIN)/python -m examples.watch.fleet build/fleet
+
 test: $(VENV)/.test tools
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+bench: $(VENV)/.test tools
+	$(BIN)/python benchmarks/performance.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from gradlet.ops.loop import Loop, placeholder
 
 
 def lower(legal: Legal, state: Iterable[Tensor]) -> tuple[Step, ...]:
-    """The graph's other inputs are the caller's buffers."""
+    """The graph's other inputs are the caller's buffers. A node that is listed again is computed again."""
     persistent = set(state)
     views = {t: _whole(Buffer("state" if t in persistent else "caller", t)) for t in legal.graph.inputs}
     return _Scope(legal.graph, legal.kernels, views, owned=(), depth=0).lower()
@@ -45,12 +45,16 @@ class _Scope:
         self.steps: list[Step] = []
         self.position = 0
         self.roots: dict[Tensor, Tensor] = {}
-        self.last_reads: dict[Tensor, int] = {}
-        for position, node in enumerate(graph.nodes):
+        for node in graph.nodes:
             if view_offset(node) is not None:
                 self.roots[node.output] = self.root(node.inputs[0])
-            self.last_reads.update(dict.fromkeys(map(self.root, node.reads), position))
-        self.last_reads.update(dict.fromkeys(map(self.root, graph.outputs), len(graph.nodes)))
+        self.last_reads: set[tuple[Tensor, int]] = set()
+        needed = set(map(self.root, graph.outputs))
+        for position, node in reversed(list(enumerate(graph.nodes))):
+            needed.difference_update(node.outputs)
+            dying = set(map(self.root, node.reads)) - needed
+            self.last_reads.update((root, position) for root in dying)
+            needed |= dying
 
     def root(self, tensor: Tensor) -> Tensor:
         return self.roots.get(tensor, tensor)
@@ -59,15 +63,18 @@ class _Scope:
         return self.views[tensor] if tensor.data is None else _whole(Buffer("flash", tensor))
 
     def lower(self) -> tuple[Step, ...]:
-        for position, node in enumerate(self.graph.nodes):
+        done: set[Node] = set()
+        for position, listed in enumerate(self.graph.nodes):
             self.position = position
+            node = replace(listed, phase="recompute") if listed in done else listed
+            done.add(listed)
             if isinstance(node.op, Loop):
                 self.loop(node, node.op)
             elif (offset := view_offset(node)) is not None:
                 base = self.view(node.inputs[0])
                 self.views[node.output] = replace(base, offset=base.offset + offset, nbytes=node.output.nbytes)
             else:
-                self.call(node, self.kernels[node])
+                self.call(node, self.kernels[listed])
         return tuple(self.steps)
 
     def allocate(self, tensor: Tensor) -> View:
@@ -79,7 +86,7 @@ class _Scope:
         """Whether this node is the last to need a whole buffer, and does not also read it as one of `others`."""
         view, root = self.view(tensor), self.root(tensor)
         is_whole = view.buffer in self.owned and view.nbytes == view.buffer.nbytes
-        return is_whole and self.last_reads[root] == self.position and root not in map(self.root, others)
+        return is_whole and (root, self.position) in self.last_reads and root not in map(self.root, others)
 
     def writable(self, node: Node, tensor: Tensor) -> View:
         """The tensor's own storage if the node may destroy it, else a copy."""

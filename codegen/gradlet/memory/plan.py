@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
-from gradlet.ir import Graph
-from gradlet.ir.check import check
-from gradlet.lowering.legalize import legalize
-from gradlet.lowering.lower import lower
-from gradlet.lowering.schedule import Buffer, Step, calls
+from gradlet.lowering.legalize import ALIGNMENT
+from gradlet.lowering.schedule import calls
+from gradlet.memory.footprints import aligned
 from gradlet.memory.lifetimes import lifetimes
-from gradlet.memory.placement import live_bytes, place
-from gradlet.memory.saved import save_less
-from gradlet.memory.validate import validate
-from gradlet.passes.epilogues import fuse_epilogues
+from gradlet.memory.placement import live_bytes
+from gradlet.memory.routine import Draft, Routine
 from gradlet.targets import Target
 from gradlet.training.programs import Program
 from gradlet.training.state import State
 
-STACK_ALLOWANCE = 512
-"""For the entry point, its list of calls, one kernel and the helpers under that."""
+__all__ = ["Overheads", "Plan", "Routine", "TooLittleRam", "plan_memory"]
 
 
-@dataclass(frozen=True, eq=False)
-class Routine:
-    steps: tuple[Step, ...]
-    offsets: Mapping[Buffer, int]
-    arena_bytes: int
-    lower_bound_bytes: int
-    stack_bytes: int
-    fallbacks: frozenset[int]
+class TooLittleRam(GradletError):
+    def __init__(self, message: str, smallest: int) -> None:
+        super().__init__(message)
+        self.smallest = smallest
 
 
 @dataclass(frozen=True)
@@ -66,30 +56,83 @@ def plan_memory(
     reuse: bool = True,
 ) -> Plan:
     """Without `reuse` no two buffers share a byte, which tests compare the packed plan with."""
-    routines = {name: plan_routine(program.graph, state, target, reuse) for name, program in programs.items()}
-    plan = Plan(
-        routines,
-        state.nbytes + overheads.state_bytes,
-        max(overheads.least_arena_bytes, *(routine.arena_bytes for routine in routines.values())),
-        max(routine.stack_bytes for routine in routines.values()) + overheads.stack_bytes,
-        max(overheads.least_arena_bytes, *(routine.lower_bound_bytes for routine in routines.values())),
-    )
+    drafts = {name: Draft(program.graph, state, target) for name, program in programs.items()}
+    planner = _Planner(drafts, state.nbytes + overheads.state_bytes, overheads)
+    plan = planner.plain() if ram is None else planner.nearest(ram)
     if ram is not None and plan.ram_bytes > ram:
-        raise GradletError(
-            f"ram: {ram:,} B is too little; this needs {plan.ram_bytes:,} B "
-            f"(state {plan.state_bytes:,}, arena {plan.arena_bytes:,}, stack {plan.stack_bytes:,})"
+        # The size named must be one that works when asked for.
+        while (again := planner.nearest(plan.ram_bytes)).ram_bytes > plan.ram_bytes:
+            plan = again
+        raise TooLittleRam(_refusal(ram, plan, state), plan.ram_bytes)
+    return plan if reuse else planner.plan({name: routine.unpacked() for name, routine in plan.routines.items()})
+
+
+@dataclass(frozen=True)
+class _Planner:
+    drafts: Mapping[str, Draft]
+    state_bytes: int
+    overheads: Overheads
+
+    def largest_first(self) -> list[tuple[str, Draft]]:
+        return sorted(self.drafts.items(), key=lambda pair: (pair[0] != "train", -pair[1].peak))
+
+    def plain(self) -> Plan:
+        routines, arena_bytes = {}, self.overheads.least_arena_bytes
+        for name, draft in self.largest_first():
+            routines[name] = draft.plain(arena_bytes)
+            arena_bytes = max(arena_bytes, routines[name].arena_bytes)
+        return self.plan(routines)
+
+    def nearest(self, ram: int) -> Plan:
+        """The cheapest plan that fits, or else the smallest."""
+        stack_bytes = max(draft.stack_bytes for draft in self.drafts.values()) + self.overheads.stack_bytes
+        while True:
+            room = (ram - self.state_bytes - stack_bytes) // ALIGNMENT * ALIGNMENT
+            routines, room = {}, max(room, self.overheads.least_arena_bytes)
+            for name, draft in self.largest_first():
+                routines[name] = draft.within(room) or draft.smallest
+                room = max(room, routines[name].arena_bytes)
+            plan = self.plan(routines)
+            # A kernel for strips may take more stack than any for whole tensors.
+            if plan.ram_bytes <= ram or plan.stack_bytes <= stack_bytes:
+                return plan
+            stack_bytes = plan.stack_bytes
+
+    def plan(self, routines: Mapping[str, Routine]) -> Plan:
+        least = self.overheads.least_arena_bytes
+        return Plan(
+            {name: routines[name] for name in self.drafts},
+            self.state_bytes,
+            max(least, *(routine.arena_bytes for routine in routines.values())),
+            max(routine.stack_bytes for routine in routines.values()) + self.overheads.stack_bytes,
+            max(least, *(routine.lower_bound_bytes for routine in routines.values())),
         )
-    return plan
 
 
-def plan_routine(graph: Graph, state: State, target: Target, reuse: bool = True) -> Routine:
-    legal = legalize(check(fuse_epilogues(save_less(graph))), target)
-    steps = lower(legal, state.tensors())
-    spans = lifetimes(steps)
-    intervals = list(spans.values())
-    starts = place(intervals) if reuse else [0, *itertools.accumulate(interval.nbytes for interval in intervals)]
-    offsets = dict(zip(spans, starts, strict=False))
-    arena_bytes = max((offsets[buffer] + interval.nbytes for buffer, interval in spans.items()), default=0)
-    validate(steps, offsets, arena_bytes)
-    stack_bytes = STACK_ALLOWANCE + max((call.kernel.stack for call, _ in calls(steps)), default=0)
-    return Routine(steps, offsets, arena_bytes, int(live_bytes(intervals).max()), stack_bytes, legal.fallbacks)
+def _refusal(ram: int, plan: Plan, state: State) -> str:
+    parts = {
+        "trained weights": sum(aligned(slots.variable.tensor.nbytes) for slots in state.slots),
+        "optimizer": sum(moment.nbytes for slots in state.slots for moment in slots.moments),
+        "the batch's gradients": sum(slots.accumulator.nbytes for slots in state.slots if slots.accumulator),
+    }
+    state_parts = ", ".join(f"{name} {nbytes:,}" for name, nbytes in parts.items() if nbytes)
+    remedies = [f"use --ram {plan.ram_bytes}"]
+    if state.trained:
+        remedies.append("train less (`gradlet inspect --suggest` chooses what)")
+    if parts["optimizer"] or parts["the batch's gradients"]:
+        remedies.append("use --optimizer sgd --batch-size 1, which keeps only the weights")
+    return (
+        f"ram: {ram:,} B is too little; the smallest size that works is {plan.ram_bytes:,} B: "
+        f"state {plan.state_bytes:,}{f' ({state_parts})' * bool(state_parts)}, "
+        f"arena {plan.arena_bytes:,}{_fullest(plan)}, stack {plan.stack_bytes:,}; {', or '.join(remedies)}"
+    )
+
+
+def _fullest(plan: Plan) -> str:
+    routine = max(plan.routines.values(), key=lambda each: each.arena_bytes)
+    live = live_bytes(list(lifetimes(routine.steps).values()))
+    nodes = [(int(nbytes), call.node) for nbytes, (call, _) in zip(live, calls(routine.steps), strict=False)]
+    _, node = max((pair for pair in nodes if pair[1].source), key=lambda pair: pair[0], default=(0, None))
+    if not node or routine.arena_bytes < plan.arena_bytes:
+        return ""
+    return f" (fullest at {node.source}, {'forward' if node.phase == 'forward' else 'backward'} pass)"

@@ -7,10 +7,16 @@ from collections.abc import Mapping
 
 from gradlet.ir import Tensor
 from gradlet.lowering.schedule import Buffer, Call, Step, View
+from gradlet.memory.validate_strips import validate_strips
+from gradlet.ops.effects import Check
+from gradlet.ops.strips import Stream
 
 
 def validate(steps: tuple[Step, ...], offsets: Mapping[Buffer, int], arena_bytes: int) -> None:
-    """Raises AssertionError if any call would read bytes that do not hold the value it expects."""
+    """Raises AssertionError if any call would read bytes that do not hold the value it expects.
+
+    That covers recomputation: a layer run again after its update reads a stale value.
+    """
     _Replay(offsets, arena_bytes).run(steps, {})
 
 
@@ -19,18 +25,24 @@ class _Replay:
         self.offsets, self.arena_bytes = offsets, arena_bytes
         self.holds: dict[Buffer, Tensor | None] = {}
         self.intact: list[Buffer] = []
+        self.has_changed_state = False
 
     def run(self, steps: tuple[Step, ...], trips: Mapping[int, int], is_second_trip: bool = False) -> None:
         for step in steps:
             if isinstance(step, Call):
                 self.call(step, trips, is_second_trip)
             else:
+                if isinstance(step.node.op, Stream):
+                    validate_strips(step.node, step.node.op, step.trips)
                 for again in (is_second_trip, True):
                     self.run(step.steps, {**trips, step.depth: step.trips}, again)
 
     def call(self, call: Call, trips: Mapping[int, int], is_second_trip: bool) -> None:
         reads = [*call.reads.values(), *call.overwrites]
         writes = [*call.writes.values(), *call.scratch.values()]
+        if isinstance(call.node.op, Check) and call.node.op.status != "DIVERGED":
+            _expect(not self.has_changed_state, call, "may refuse a sample after the state has changed")
+        self.has_changed_state |= any(view.buffer.space == "state" for view in writes)
         for view in reads + writes:
             end = view.offset + view.nbytes + sum((trips[depth] - 1) * stride for depth, stride in view.strides)
             _expect(view.offset >= 0 and end <= view.buffer.nbytes, call, "leaves its buffer")
@@ -51,8 +63,10 @@ class _Replay:
             self.write(view, call)
         for view in reads + writes:
             _expect(self.is_intact(view.buffer), call, "has arguments that overlap")
-        shared = {view.buffer for view in writes}.intersection(view.buffer for view in call.reads.values())
-        _expect(not shared or call.kernel.in_place, call, "runs in place but cannot")
+        shared = {view.buffer for view in writes}
+        for name, view in call.reads.items():
+            tensor = call.kernel.reads.get(name) or getattr(call.node.epilogue, name)
+            _expect(view.buffer not in shared or tensor in call.kernel.in_place, call, "runs in place but cannot")
 
     def is_intact(self, buffer: Buffer) -> bool:
         return buffer.space != "arena" or buffer in self.holds

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradlet.integer import exact
 from gradlet.ir import Array, Builder, Graph, Node, Op, Tensor, limits, require
 from gradlet.ir.execute import execute
 
@@ -48,7 +49,7 @@ class Loop(Op):
         order, rows = range(self.trips)[:: -1 if self.reverse else 1], {}
         for trip in order:
             feed = [array[trip] if self.is_scanned(position) else array for position, array in enumerate(stored)]
-            values = execute(self.body, dict(zip(self.body.inputs, feed, strict=True)), precision)
+            values = execute(self.body, dict(zip(self.body.inputs, feed, strict=True)), precision, exact)
             stored[: self.carries] = [values[tensor] for tensor in self.body.outputs[: self.carries]]
             rows[trip] = [values[tensor] for tensor in self.body.outputs[self.carries :]]
         stacked = [np.stack(column) for column in zip(*(rows[trip] for trip in range(self.trips)), strict=True)]

@@ -71,9 +71,13 @@ GRADLET_HELPER void gradlet_encode(const gradlet_tensor *tensor, void *values, u
     /* A float cannot tell large integers apart, so writing back what was read must be seen to change nothing. */
     if (gradlet_decode(tensor, values, position) == real) return;
     const float steps = real / gradlet_scale_at(tensor, position);
-    if (tensor->type == GRADLET_INT32) ((int32_t *)values)[position] = gradlet_quantize(steps, 0, -INT32_MAX, INT32_MAX);
-    else if (tensor->type == GRADLET_INT8) ((int8_t *)values)[position] = (int8_t)gradlet_quantize(steps, tensor->zero_point, -127, 127);
-    else ((uint8_t *)values)[position] = (uint8_t)gradlet_quantize(steps, tensor->zero_point, 0, 255);
+    if (tensor->type == GRADLET_INT32) {
+        ((int32_t *)values)[position] = gradlet_abs(steps) < 2147483648.0f ? gradlet_nearest(steps) : steps > 0.0f ? INT32_MAX : -INT32_MAX;
+    } else if (tensor->type == GRADLET_INT8) {
+        ((int8_t *)values)[position] = (int8_t)gradlet_quantize(steps, tensor->zero_point, tensor->zero_point ? -128 : -127, 127);
+    } else {
+        ((uint8_t *)values)[position] = (uint8_t)gradlet_quantize(steps, tensor->zero_point, 0, 255);
+    }
 }
 
 GRADLET_INLINE int gradlet_is_range(const void *state, uint32_t offset, uint32_t count, uint32_t total, const float *data) {
@@ -105,7 +109,7 @@ GRADLET_HELPER gradlet_status gradlet_write_vector(const gradlet_tensor *tensor,
 
 /* `gradlet verify` builds with GRADLET_TRACING to see the gradients of the very kernels that ship. */
 #ifdef GRADLET_TRACING
-enum { GRADLET_TRACE_gradient = 1, GRADLET_TRACE_sum, GRADLET_TRACE_weights };
+enum { GRADLET_TRACE_gradient = 1, GRADLET_TRACE_sum, GRADLET_TRACE_weights, GRADLET_TRACE_stored };
 void gradlet_trace(uint32_t index, int kind, float value);
 
 GRADLET_HELPER void gradlet_trace_tensor(const gradlet_tensor *table, uint32_t number, int kind, const void *values) {
@@ -117,7 +121,16 @@ GRADLET_HELPER void gradlet_trace_tensor(const gradlet_tensor *table, uint32_t n
     }
 }
 #define GRADLET_TRACE(table, number, kind, values) gradlet_trace_tensor(table, number, GRADLET_TRACE_##kind, values)
+
+/* From inside a kernel that never stores its gradient, in the order in which the state holds the weights. */
+#define GRADLET_TRACE_ELEMENT(index, value) gradlet_trace(index, GRADLET_TRACE_stored, value)
+GRADLET_HELPER void gradlet_trace_zeros(uint32_t index, uint32_t count) {
+    for (; count; count--) GRADLET_TRACE_ELEMENT(index++, 0.0f);
+}
+#define GRADLET_TRACE_ZEROS(index, count) gradlet_trace_zeros(index, count)
 #else
+#define GRADLET_TRACE_ELEMENT(index, value) ((void)0)
+#define GRADLET_TRACE_ZEROS(index, count) ((void)0)
 #define GRADLET_TRACE(table, number, kind, values) ((void)0)
 #endif
 

@@ -17,8 +17,9 @@ from gradlet.host.library import Status
 from gradlet.host.reference import Reference
 from gradlet.host.samples import draw_sample
 from gradlet.host.script import TRACE_KINDS, Player, Reply, Script
-from gradlet.ir import Array
+from gradlet.ir import Array, Tensor
 from gradlet.ops.optimizers import rate_at
+from gradlet.ops.rounding import RoundedUpdate, Rounding
 from gradlet.training.design import Design
 from gradlet.training.updates import averages_over_batch
 
@@ -29,6 +30,9 @@ _ATTEMPTS = 3
 _FULL_BATCH_MACS = 20_000_000
 _PROBE_RATE = 2.0**20
 _FLOAT_STEP = 2.0**-23
+_DITHER_STEP = 2.0**-20
+_TRACE_KINDS = (*TRACE_KINDS, "stored")
+"""The last is a gradient in the order in which the state holds its weights."""
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,48 @@ def verify(folder: Folder, play: Player) -> Verdict:
 
     A ReLU or max pool within rounding of its kink may go either way, and the gradients then differ rightly. So where
     only gradients or updates differ, other samples are tried; a fault in the code fails on those too.
+    The same goes for outputs where a float is quantised on the way to them.
     """
     model, recipe = pipeline.read(folder.model, folder.recipe, {})
     design = pipeline.design(model, replace(recipe, gradients="exposed"))
+    doubtful = ("gradients", "updates", *["outputs", "losses"] * _is_quantized(design))
     for attempt in range(_ATTEMPTS):
         verdict = _Trial(folder, design, np.random.default_rng(attempt)).run(play)
-        if not verdict.failures or any(each.what not in ("gradients", "updates") for each in verdict.failures):
+        if not verdict.failures or any(each.what not in doubtful for each in verdict.failures):
             break
     return verdict
+
+
+def _is_quantized(design: Design) -> bool:
+    return any(tensor.quant for node in design.network.nodes for tensor in node.outputs)
+
+
+@dataclass(frozen=True)
+class _Unrounded:
+    """A quantised tensor's update just before the reference rounded it, in real values and the stored layout."""
+
+    rounding: Rounding
+    old: Array
+    new: Array
+    key: Array
+
+    def steps_off(self, found: Array, allowed: float) -> float:
+        """How far `found` is from every result of the same random numbers on a value within `allowed` of `new`."""
+        scale = self.rounding.quant.broadcast(found.ndim)[0]
+        slack = allowed + _DITHER_STEP * scale
+        least, most = (self.rounding.rounded(self.new + side * slack, self.old, self.key) for side in (-1, 1))
+        excess = np.maximum(least - found, found - most) - 2 * _FLOAT_STEP * np.abs(found)
+        return float(np.maximum(excess / scale, 0).max())
+
+
+def _unrounded(reference: Reference) -> dict[Tensor, _Unrounded]:
+    """Of the updates that the reference has just applied."""
+    found = {}
+    for node in reference.design.programs["apply"].graph.nodes:
+        if isinstance(node.op, RoundedUpdate):
+            *inputs, key = (x.decode(np.asarray(reference.intermediates.get(x, x.data))) for x in node.inputs)
+            found[node.inputs[0]] = _Unrounded(node.op.rounding, inputs[0], node.op.update.evaluate(*inputs)[0], key)
+    return found
 
 
 def _largest(array: Array) -> float:
@@ -116,8 +154,12 @@ class _Trial:
         return [vector[p["offset"] :][: p["size"]].astype(np.float64) for p in self.folder.manifest["parameters"]]
 
     def traced(self, reply: Reply) -> Iterator[tuple[str, str, Array]]:
-        for name, values, kinds in zip(self.names, *map(self.split, reply.arrays), strict=True):
-            yield name, TRACE_KINDS[int(kinds.min())], values
+        columns = self.names, self.design.state.slots, *map(self.split, reply.arrays)
+        for name, slots, values, kinds in zip(*columns, strict=True):
+            kind = _TRACE_KINDS[int(kinds.min())]
+            if kind == "stored":
+                kind, values = "gradient", slots.variable.in_source_layout(values)
+            yield name, kind, values
 
     def add_batch(self) -> _Batch:
         """A large model gets a short batch, which `flush` applies."""
@@ -180,12 +222,27 @@ class _Trial:
                 self.compare_gradient(name, adopted[-1], total, sums)
         reference.set_sums(adopted)
         reference.run("apply")
-        after = self.split(batch.weights.arrays[0])
-        steps = [new - old for new, old in zip(reference.weights(), before, strict=True)]
-        for name, found, expected, step in zip(self.names, after, reference.weights(), steps, strict=True):
-            allowed = self.gradient_allowance(step, steps) + 2 * _FLOAT_STEP * _largest(expected)
-            self.verdict.compare("updates", name, found, expected, allowed)
-        reference.set_weights(after)
+        self.compare_updates(before, self.split(batch.weights.arrays[0]))
+
+    def compare_updates(self, before: Sequence[Array], after: Sequence[Array]) -> None:
+        """Then the reference goes on from the C's weights."""
+        reference, adopted = self.reference, []
+        variables, expected = [slots.variable for slots in reference.state.slots], reference.weights()
+        unrounded = [*map(_unrounded(reference).get, (variable.tensor for variable in variables))]
+        steps = [u.new - u.old if u else new - old for u, new, old in zip(unrounded, expected, before, strict=True)]
+        for name, variable, found, own, step, update in zip(
+            self.names, variables, after, expected, steps, unrounded, strict=True
+        ):
+            allowed, found = self.gradient_allowance(step, steps), found.reshape(own.shape)
+            if update:
+                off = update.steps_off(variable.in_stored_layout(found), allowed)
+                self.verdict.findings.append(Finding("updates", name, off, 0.5))
+                # A float cannot tell large biases apart.
+                found = np.where(np.abs(found - own) <= _FLOAT_STEP * np.abs(own), own, found)
+            else:
+                self.verdict.compare("updates", name, found, own, allowed + 2 * _FLOAT_STEP * _largest(own))
+            adopted.append(found)
+        reference.set_weights(adopted)
 
     def compare_results(self, program: str, reply: Reply, expected: Sequence[Array]) -> None:
         self.verdict.findings.append(Finding("status", f"{program}: {reply.status.name}", reply.status != Status.OK, 0))

@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from gradlet.ir import Backward, Builder, Epilogue, Graph, Node, NoGradient, Tensor
+from gradlet.ir import Backward, Builder, Epilogue, Graph, Node, NoGradient, Op, Tensor
+from gradlet.ops.compose import narrow
+from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.effects import Zeros
-from gradlet.ops.elementwise import Convert, Gate
+from gradlet.ops.elementwise import Clip, Convert, Gate, Inside
+from gradlet.ops.linear import Dense
 from gradlet.ops.loop import Loop, placeholder
+from gradlet.ops.movement import Concat
 from gradlet.ops.reduce import sum_to
+from gradlet.training.saturation import with_masks
 
 
 class Blocked(Exception):
@@ -22,7 +27,7 @@ class Blocked(Exception):
 @dataclass(frozen=True, eq=False)
 class Differentiated:
     forward: tuple[Node, ...]
-    """The given nodes, with loops also keeping what their reversal needs."""
+    """The given nodes, with saturation masks, and with loops also keeping what their reversal needs."""
     backward: tuple[Node, ...]
     gradients: Mapping[Tensor, Tensor]
 
@@ -47,8 +52,9 @@ def differentiate(
     nodes: Iterable[Node], wanted: Iterable[Tensor], seeds: Iterable[tuple[Tensor, Tensor]]
 ) -> Differentiated:
     """`seeds` pairs tensors with their gradients. Only what lies between them and `wanted` gets a gradient."""
-    forward = list(nodes)
-    walk = _Walk(depending_on(forward, wanted))
+    forward, wanted = list(nodes), list(wanted)
+    forward, masks = with_masks(forward, depending_on(forward, wanted))
+    walk = _Walk(forward, depending_on(forward, wanted), masks)
     for tensor, gradient in seeds:
         walk.contribute(tensor, gradient)
     for position in reversed(range(len(forward))):
@@ -67,8 +73,9 @@ def differentiate(
 
 
 class _Walk:
-    def __init__(self, active: set[Tensor]) -> None:
-        self.active = active
+    def __init__(self, forward: Iterable[Node], active: set[Tensor], masks: Mapping[Tensor, Node]) -> None:
+        self.active, self.masks = active, masks
+        self.joined = {node.output: node for node in forward if isinstance(node.op, Concat)}
         self.builder = Builder(phase="backward")
         self.gradients: dict[Tensor, Tensor] = {}
 
@@ -79,13 +86,43 @@ class _Walk:
             self.gradients[tensor] = accumulate(self.builder, earlier, gradient) if earlier else gradient
 
     def through(self, node: Node) -> None:
-        gradient = self.gradients[node.output]
-        if node.epilogue.clamp:
+        gradient, mask = self.gradients[node.output], self.masks.get(node.output)
+        if mask and isinstance(mask.op, Inside):
+            gradient = self.builder.add(Gate(mask.op.bounds), gradient, mask.output)
+        elif node.epilogue.clamp:
             gradient = self.builder.add(Gate(node.epilogue.clamp), gradient, node.output)
         back = Backward(node.inputs, node.output, gradient, self.builder.add)
-        for index, tensor in enumerate(node.inputs):
-            if tensor in self.active:
-                self.contribute(tensor, sum_to(self.builder, node.op.gradient(back, index), tensor.shape))
+        if isinstance(node.op, Clip) and node.output.quant and node.output.quant.axis is None:
+            self.contribute(node.inputs[0], gradient)
+        elif isinstance(node.op, Conv | Dense | Depthwise) and node.inputs[1].quant:
+            self.through_quantized_layer(node.op, back)
+        else:
+            for index in range(len(node.inputs)):
+                self.into(node.op, back, index)
+
+    def into(self, op: Op, back: Backward, index: int) -> None:
+        if index < len(back.inputs) and (tensor := back.inputs[index]) in self.active:
+            self.contribute(tensor, sum_to(self.builder, op.gradient(back, index), tensor.shape))
+
+    def through_quantized_layer(self, op: Conv | Dense | Depthwise, back: Backward) -> None:
+        x, weight = back.inputs[:2]
+        joining = self.joined.get(weight)
+        self.into(op, back, 2)
+        if isinstance(op, Depthwise):
+            # The input's gradient comes last, so that it can overwrite the output's.
+            self.into(op, back, 1)
+            self.into(op, back, 0)
+        elif joining and joining.op == Concat(weight.rank - 1) and x.shape[-1] == weight.shape[-1]:
+            # A weight trained in slices is joined again rather than kept, and each slice reads only its channels.
+            self.into(op, replace(back, inputs=(x, self.builder.add(joining.op, *joining.inputs, like=weight))), 0)
+            start = 0
+            for piece in joining.inputs:
+                channels = narrow(self.builder, x, -1, start, start + piece.shape[-1])
+                self.into(op, replace(back, inputs=(channels, piece)), 1)
+                start += piece.shape[-1]
+        else:
+            self.into(op, back, 0)
+            self.into(op, back, 1)
 
     def through_loop(self, node: Node, loop: Loop) -> Node:
         """Emits the reversed loop, which runs each trip again from its saved carries and then differentiates it."""

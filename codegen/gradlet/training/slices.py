@@ -39,7 +39,7 @@ def cut_weight(
     assert layout
     axis, count = layout
     order = _order_at_layer(whole, producers)
-    weight = replace(parameter.uses[0].node.inputs[1], data=whole.initial.reshape(-1)[order])
+    weight = replace(parameter.uses[0].node.inputs[1], data=whole.initial.reshape(-1)[order], origin=None)
     per_channel = weight.shape[axis] // count
     trained = {range(run.start * per_channel, run.stop * per_channel): run for run in channels.runs()}
     edges = sorted({0, weight.shape[axis], *(edge for span in trained for edge in (span.start, span.stop))})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gradlet.errors import GradletError
 from gradlet.ir import Tensor
 from gradlet.recipe import Recipe
 from gradlet.training.variables import Variable
@@ -61,7 +62,12 @@ def plan_state(variables: Sequence[Variable], recipe: Recipe) -> State:
     def slots(variable: Variable) -> Slots:
         if not variable.optimizer:
             return Slots(variable, (), None)
-        shape = variable.tensor.shape
+        shape, quant = variable.tensor.shape, variable.tensor.quant
+        if quant and (variable.tensor.dtype not in ("int8", "uint8", "int32") or len(set(quant.zero_points)) > 1):
+            raise GradletError(
+                f"train: {variable.name!r} cannot learn, which takes int8, uint8 or int32 with the same zero point in "
+                f"every channel; add --freeze {variable.parameter.ops[0]}, or quantise the weights symmetrically"
+            )
         moments = tuple(Tensor(name, shape) for name in ("m", "v")[: variable.optimizer.moments])
         return Slots(variable, moments, Tensor("gradient", shape) if accumulates else None)
 

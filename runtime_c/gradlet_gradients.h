@@ -1,0 +1,127 @@
+/* The integer backward pass: float gradients narrowed to int16, and their products with widened bytes. */
+#ifndef GRADLET_GRADIENTS_H
+#define GRADLET_GRADIENTS_H
+
+#include "gradlet_rounding.h"
+
+/* A peak is the gradlet_magnitude of the largest of some gradients. Below this one, 2^-100, they count as zero. */
+#define GRADLET_LEAST_PEAK 0x0D800000u
+
+GRADLET_HELPER uint32_t gradlet_peak(const float *values, int stride, int count) {
+    const gradlet_word *word = (const gradlet_word *)(const void *)values;
+    uint32_t peak = 0;
+    int at = 0;
+    for (; count >= 4; count -= 4, at += 4 * stride) {
+        const uint32_t a = word[at] << 1, b = word[at + stride] << 1;
+        const uint32_t c = word[at + 2 * stride] << 1, d = word[at + 3 * stride] << 1;
+        if (a > peak) peak = a;
+        if (b > peak) peak = b;
+        if (c > peak) peak = c;
+        if (d > peak) peak = d;
+    }
+    for (; count; count--, at += stride) {
+        if (word[at] << 1 > peak) peak = word[at] << 1;
+    }
+    return peak >> 1;
+}
+
+/* What takes gradients with this peak to integers of at most `largest`. */
+GRADLET_INLINE float gradlet_gain(uint32_t peak, float largest) {
+    return peak >= GRADLET_LEAST_PEAK && peak < GRADLET_INFINITE ? largest / gradlet_from_bits(peak) : 0.0f;
+}
+
+/* To the nearest whole number, for |x| below 2^22. Anything else gives some number of that size. */
+GRADLET_INLINE int32_t gradlet_whole(float x) { return (int32_t)(gradlet_bits(x + 12582912.0f) & 0x7FFFFFu) - 0x400000; }
+GRADLET_INLINE int16_t gradlet_short(float x) { return (int16_t)gradlet_bits(x + 12582912.0f); }
+
+/* A tile multiplies 2 rows by 4 columns, 8 terms at a time. These say where each operand keeps its terms. */
+GRADLET_INLINE int gradlet_row_term(int term) { return term + (term & ~7); }
+GRADLET_INLINE int gradlet_row_start(int row, int terms) { return (row & ~1) * terms + (row & 1) * 8; }
+GRADLET_INLINE int gradlet_column_term(int term) { return term + 3 * (term & ~7); }
+
+/* A row of `count` gradients, `stride` apart, filled up with zeros to a multiple of 8. */
+GRADLET_HELPER void gradlet_narrow_row(int16_t *row, const float *dy, int stride, int count, float gain) {
+    int term = 0;
+    for (; term < count; term++) row[gradlet_row_term(term)] = gradlet_short(dy[term * stride] * gain);
+    for (; term & 7; term++) row[gradlet_row_term(term)] = 0;
+}
+
+/* The same for the listed channels, each times its weights' scale. */
+GRADLET_HELPER void gradlet_narrow_live(int16_t *row, const float *dy, const float *scales, const uint32_t *live,
+                                        int count, float gain) {
+    int term = 0;
+    for (; count >= 8; count -= 8, live += 8, row += 16) {
+#define GRADLET_TERM(n) (scales ? dy[live[n]] * scales[live[n]] : dy[live[n]])
+        const float a = GRADLET_TERM(0), b = GRADLET_TERM(1), c = GRADLET_TERM(2), d = GRADLET_TERM(3);
+        const float e = GRADLET_TERM(4), f = GRADLET_TERM(5), g = GRADLET_TERM(6), h = GRADLET_TERM(7);
+        row[0] = gradlet_short(a * gain), row[1] = gradlet_short(b * gain);
+        row[2] = gradlet_short(c * gain), row[3] = gradlet_short(d * gain);
+        row[4] = gradlet_short(e * gain), row[5] = gradlet_short(f * gain);
+        row[6] = gradlet_short(g * gain), row[7] = gradlet_short(h * gain);
+    }
+    for (; term < count; term++) row[term] = gradlet_short(GRADLET_TERM(term) * gain);
+    for (; term & 7; term++) row[term] = 0;
+#undef GRADLET_TERM
+}
+
+/* sums[4 * r + c] = row r times column c, over `chunks` of 8 terms. With 1 to 32 chunks nothing overflows. */
+#define GRADLET_TILE_PARAMETERS(note) const int16_t *rows note, const int16_t *panel note, int chunks note, int32_t *sums note
+
+#if defined(__GNUC__) && defined(__thumb2__) && (defined(__ARM_FEATURE_MVE) || defined(__ARM_FEATURE_DSP))
+/* Whole functions in assembly, because they need every register whatever the compiler's flags. */
+#define GRADLET_TILE static __attribute__((naked, noinline, unused)) void gradlet_tile(GRADLET_TILE_PARAMETERS(__attribute__((unused))))
+#endif
+
+#if defined(GRADLET_TILE) && defined(__ARM_FEATURE_MVE)
+#define GRADLET_COLUMN(upper, lower) \
+    "vldrh.u16 q2, [r3], #16\n vmladava.s16 " upper ", q0, q2\n vmladava.s16 " lower ", q1, q2\n"
+GRADLET_TILE {
+    __asm__("push {r4-r8, r10, lr}\n mov r7, r3\n mov r5, r2\n mov r3, r1\n mov r1, r0\n"
+            "movs r0, #0\n movs r2, #0\n movs r4, #0\n movs r6, #0\n mov r8, r0\n mov r10, r0\n mov r12, r0\n mov lr, r0\n"
+            "1: vldrh.u16 q0, [r1], #16\n vldrh.u16 q1, [r1], #16\n"
+            GRADLET_COLUMN("r0", "r8") GRADLET_COLUMN("r2", "r10") GRADLET_COLUMN("r4", "r12") GRADLET_COLUMN("r6", "lr")
+            "subs r5, #1\n bne 1b\n"
+            "stm r7, {r0, r2, r4, r6, r8, r10, r12, lr}\n pop {r4-r8, r10, pc}\n");
+}
+#elif defined(GRADLET_TILE)
+/* Two terms of each row and column. The last pair of a chunk also moves the pointers on. */
+#define GRADLET_PAIR(at, upper, first)                                                                    \
+    "ldr r3, [r0, #16 + " at "]\n ldr r2, " upper "\n ldr r12, [r1, #32 + " at "]\n ldr lr, [r1, #48 + " at "]\n" \
+    "smlad r6, r2, r12, r6\n smlad r7, r2, lr, r7\n smlad r10, r3, r12, r10\n smlad r11, r3, lr, r11\n"  \
+    "ldr lr, [r1, #16 + " at "]\n ldr r12, " first "\n"                                                   \
+    "smlad r4, r2, r12, r4\n smlad r5, r2, lr, r5\n smlad r8, r3, r12, r8\n smlad r9, r3, lr, r9\n"
+GRADLET_TILE {
+    __asm__("add r2, r0, r2, lsl #5\n push {r2-r11, lr}\n"
+            "movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n mov r8, r4\n mov r9, r4\n mov r10, r4\n mov r11, r4\n"
+            "1:" GRADLET_PAIR("12", "[r0, #12]", "[r1, #12]") GRADLET_PAIR("8", "[r0, #8]", "[r1, #8]")
+            GRADLET_PAIR("4", "[r0, #4]", "[r1, #4]") GRADLET_PAIR("0", "[r0], #32", "[r1], #64")
+            "ldr r2, [sp]\n cmp r0, r2\n bne 1b\n"
+            "ldr r3, [sp, #4]\n add sp, #8\n stm r3, {r4-r11}\n pop {r4-r11, pc}\n");
+}
+#else
+GRADLET_HELPER void gradlet_tile(GRADLET_TILE_PARAMETERS()) {
+    for (int column = 0; column < 4; column++) {
+        int32_t upper = 0, lower = 0;
+        for (int chunk = 0; chunk < chunks; chunk++) {
+            const int16_t *a = rows + 16 * chunk, *b = panel + 32 * chunk + 8 * column;
+            upper += a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
+            a += 8;
+            lower += a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
+        }
+        sums[column] = upper;
+        sums[4 + column] = lower;
+    }
+}
+#endif
+
+/* A tile of any length. */
+GRADLET_HELPER void gradlet_long_tile(const int16_t *rows, const int16_t *panel, int chunks, float *sums) {
+    int32_t part[8];
+    for (int i = 0; i < 8; i++) sums[i] = 0.0f;
+    for (int done = 0; done < chunks; done += 32) {
+        gradlet_tile(rows + 16 * done, panel + 32 * done, chunks - done < 32 ? chunks - done : 32, part);
+        for (int i = 0; i < 8; i++) sums[i] += (float)part[i];
+    }
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* Stochastic rounding: a step of any size moves a stored integer by just that much on average. */
+#ifndef GRADLET_ROUNDING_H
+#define GRADLET_ROUNDING_H
+
+#include "gradlet_math.h"
+
+#define GRADLET_INFINITE 0x7F800000u
+
+/* The bits of |x|, which order as the values do, with NaN last. Hidden from -ffast-math, which assumes there is none. */
+GRADLET_INLINE uint32_t gradlet_magnitude(float x) {
+#ifdef __GNUC__
+    uint32_t bits = gradlet_bits(x);
+    __asm__("" : "+r"(bits));
+#else
+    volatile uint32_t bits = gradlet_bits(x);
+#endif
+    return bits & 0x7FFFFFFFu;
+}
+
+GRADLET_INLINE int32_t gradlet_within(int32_t x, int32_t low, int32_t high) {
+    if (x < low) x = low;
+    return x > high ? high : x;
+}
+
+/* floor(steps + random / 2^32), for |steps| below 256. */
+GRADLET_INLINE int32_t gradlet_dither(float steps, uint32_t random) {
+    return ((int32_t)(steps * 4194304.0f) + (int32_t)(random >> 10)) >> 22;
+}
+
+GRADLET_INLINE int gradlet_is_small(float steps) { return gradlet_magnitude(steps) < 0x43800000u; }
+
+/* `old`, moved by any finite number of steps, but not beyond a limit, nor further beyond one than it is. */
+GRADLET_HELPER int32_t gradlet_moved(int32_t old, float steps, uint32_t random, int32_t low, int32_t high) {
+    steps = gradlet_clamp(steps, -8.0e9f, 8.0e9f);
+    const int32_t sixteens = (int32_t)(steps * 0.0625f);
+    const int64_t moved = old + 16 * (int64_t)sixteens + gradlet_dither(steps - 16.0f * (float)sixteens, random);
+    if (old < low) low = old;
+    if (old > high) high = old;
+    return moved < low ? low : moved > high ? high : (int32_t)moved;
+}
+
+#endif

@@ -1,0 +1,57 @@
+"""What training has changed in a model file, as a writer needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gradlet.errors import GradletError
+from gradlet.ir import Array, Node, Site, Source, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    """New values for some uses of a stored constant. Its other uses keep the old ones."""
+
+    name: str
+    key: str
+    sites: frozenset[Site]
+    values: Array
+    """In the file's layout, and in its integer encoding or else float32."""
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A float classifier, which takes the place of the file's own and of all that followed it."""
+
+    replaces: Source
+    features: Tensor
+    """What that op reads."""
+    producer: Source | None
+    """The op that makes the features; None if they are an input."""
+    names: Sequence[str]
+    """What the file calls the features."""
+    nodes: Sequence[Node]
+    outputs: Mapping[int, Tensor]
+    """By position among the model's outputs."""
+
+
+@dataclass(frozen=True)
+class Written:
+    content: bytes
+    notes: tuple[str, ...]
+    """How the file differs from its source, beyond the values."""
+    is_rounded: bool = False
+
+
+def cannot_separate(rewrite: Rewrite) -> GradletError:
+    return GradletError(
+        f"the uses of {rewrite.name!r} were trained apart, but the file has one place for them all; "
+        "compile with `tie` selecting it, and train again"
+    )
+
+
+def cannot_write(node: Node) -> GradletError:
+    return GradletError(
+        f"the new classifier cannot be written in place of {node.source}; export the model with a plain last layer"
+    )

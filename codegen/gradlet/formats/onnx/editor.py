@@ -1,0 +1,100 @@
+"""Changing the main graph of an ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+
+from gradlet.formats.onnx import schemas
+from gradlet.formats.onnx.storage import subgraphs
+from gradlet.ir import Array
+
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+
+
+def graphs_in(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
+    for node in nodes:
+        for graph in subgraphs(node):
+            yield graph
+            yield from graphs_in(graph.node)
+
+
+def nested_reads(node: NodeProto) -> set[str]:
+    graphs = list(graphs_in([node]))
+    inputs = {name for graph in graphs for inner in graph.node for name in inner.input}
+    return inputs | {output.name for graph in graphs for output in graph.output}
+
+
+class Editor:
+    """The file's own nodes keep their places until `finish`, so that op indices stay good."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self.model, self.graph = model, model.graph
+        self.opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
+        self.is_restructured = False
+        self._added: dict[int, list[NodeProto]] = {}
+        self._taken: set[str] = set()
+        for graph in (self.graph, *graphs_in(self.graph.node)):
+            self._taken.update(entry.name for entry in (*graph.input, *graph.initializer))
+            self._taken.update(name for node in graph.node for name in node.output)
+
+    def fresh_name(self, name: str) -> str:
+        number, stem = 0, name
+        while name in self._taken:
+            number += 1
+            name = f"{stem}_{number}"
+        self._taken.add(name)
+        return name
+
+    def add_initializer(self, name: str, values: Array) -> str:
+        proto = numpy_helper.from_array(values, self.fresh_name(name))
+        self.graph.initializer.append(proto)
+        if self.model.ir_version < _FIRST_IR_WITH_FREE_INITIALIZERS:
+            self.graph.input.append(helper.make_tensor_value_info(proto.name, proto.data_type, values.shape))
+        self.is_restructured = True
+        return str(proto.name)
+
+    def add_node(self, node: NodeProto, before: int | None = None) -> str:
+        self._added.setdefault(len(self.graph.node) if before is None else before, []).append(node)
+        self.is_restructured = True
+        return str(node.output[0])
+
+    def append(self, kind: str, inputs: Sequence[str], output: str | None = None, **attributes: Any) -> str:
+        name = self.fresh_name(f"classifier/{kind}")
+        return self.add_node(helper.make_node(kind, inputs, [output or name], name, **attributes))
+
+    def rename_result(self, old: str, new: str) -> None:
+        """Of a node that `append` made."""
+        for node in self._added[len(self.graph.node)]:
+            for names in (node.input, node.output):
+                names[:] = [new if name == old else name for name in names]
+
+    def finish(self) -> None:
+        """Puts the new nodes in, and drops what nothing reads any more."""
+        if not self.is_restructured:
+            return
+        graph, nodes = self.graph, []
+        for index in range(len(graph.node) + 1):
+            nodes += [*self._added.get(index, []), *graph.node[index : index + 1]]
+        producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+        needed, pending, kept = set(), [output.name for output in graph.output], set()
+        while pending:
+            if (name := pending.pop()) not in needed:
+                needed.add(name)
+                if name in producers:
+                    kept.add(producers[name])
+                    pending += [*nodes[producers[name]].input, *nested_reads(nodes[producers[name]])]
+        unread = {proto.name for proto in graph.initializer} - needed
+        inner = needed.difference(output.name for output in graph.output)
+        _replace(graph.node, [nodes[index] for index in sorted(kept)])
+        _replace(graph.initializer, [proto for proto in graph.initializer if proto.name in needed])
+        _replace(graph.input, [entry for entry in graph.input if entry.name not in unread])
+        _replace(graph.value_info, [entry for entry in graph.value_info if entry.name in inner])
+
+
+def _replace(field: Any, messages: Sequence[Any]) -> None:
+    copies = [type(message).FromString(message.SerializeToString()) for message in messages]
+    del field[:]
+    field.extend(copies)

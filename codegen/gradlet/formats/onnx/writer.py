@@ -1,0 +1,170 @@
+"""Writes trained weights back into an ONNX file."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from gradlet.errors import GradletError
+from gradlet.formats.changes import Head, Rewrite, Written, cannot_separate
+from gradlet.formats.onnx import storage
+from gradlet.formats.onnx.editor import Editor, graphs_in, nested_reads
+from gradlet.formats.onnx.head import write_head
+from gradlet.ir import Array
+
+_HANDING_ON = ("Identity", "Cast", "CastLike", "DequantizeLinear")
+"""What the reader looks through, on the way from a constant to its use."""
+_REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+Holder = TensorProto | NodeProto
+
+
+def write_onnx(content: bytes, folder: Path, rewrites: Sequence[Rewrite], head: Head | None) -> Written:
+    model = storage.parse(content)
+    notes = ["its external data is now inside the file"] if storage.load_external_data(model, folder) else []
+    editor = Editor(model)
+    writer = _Writer(editor)
+    for rewrite in rewrites:
+        writer.write(rewrite)
+    if head:
+        write_head(editor, head)
+    if _leave_training_mode(editor):
+        notes.append("BatchNormalization and Dropout are now in inference mode, as they are in predict")
+    if writer.widened:
+        notes.append(f"{writer.widened} trained tensors that were stored narrower are float32, so no learning is lost")
+    if writer.rounded:
+        notes.append(f"{writer.rounded} trained tensors are rounded to the 16 bits that this model computes in")
+    editor.finish()
+    return Written(model.SerializeToString(), tuple(notes), bool(writer.rounded))
+
+
+class _Writer:
+    def __init__(self, editor: Editor) -> None:
+        self.editor, self.graph = editor, editor.graph
+        self.holders = dict(_holders(self.graph, ""))
+        self.stored = {key: _proto_of(holder).data_type for key, holder in self.holders.items()}
+        self.producers = {name: node for node in self.graph.node for name in node.output}
+        self.outputs = {output.name for output in self.graph.output}
+        # A slot of None is every read inside the node's own graphs, which sites do not tell apart.
+        self.readers: defaultdict[str, list[tuple[int, int | None]]] = defaultdict(list)
+        for index, node in enumerate(self.graph.node):
+            for slot, name in enumerate(node.input):
+                self.readers[name].append((index, slot))
+            for name in nested_reads(node):
+                self.readers[name].append((index, None))
+        self.local = {*self.producers, *(proto.name for proto in self.graph.initializer)}
+        self.claimed: set[tuple[str, int, int | None]] = set()
+        self.widened = self.rounded = 0
+
+    def write(self, rewrite: Rewrite) -> None:
+        key, nodes = rewrite.key, self.graph.node
+        sites = {(index, slot if slot < len(nodes[index].input) else None) for _, index, slot in rewrite.sites}
+        if self.claimed.intersection(claims := {(key, *site) for site in sites}):
+            raise cannot_separate(rewrite)
+        self.claimed |= claims
+        reads = list(self._reads(key, sites)) if key in self.local else []
+        is_whole = all((index, slot) in sites for _, index, slot in reads)
+        is_encoded = rewrite.values.dtype != np.float32
+        if is_whole and (is_encoded or all(self._type(name) == self.stored[key] for name, _, _ in reads)):
+            _store(self.holders[key], self._in_type(rewrite, self.stored[key]))
+            return
+        made: dict[str, str] = {}
+        for name, index, slot in sorted((read for read in reads if read[1:] in sites), key=lambda read: read[1]):
+            if name not in made:
+                made[name] = self._encoded_copy(rewrite, name, index) if is_encoded else self._real_copy(rewrite, name)
+            if slot is not None:
+                nodes[index].input[slot] = made[name]
+            for inner in (n for graph in graphs_in([nodes[index]]) for n in graph.node) if slot is None else ():
+                inner.input[:] = [made[name] if read == name else read for read in inner.input]
+
+    def _reads(self, name: str, sites: set[tuple[int, int | None]]) -> Iterator[tuple[str, int, int | None]]:
+        """Where a constant's values are used, and under which name. The graph's outputs count as node -1."""
+        if name in self.outputs:
+            yield name, -1, None
+        for index, slot in self.readers[name]:
+            node = self.graph.node[index]
+            if node.op_type in _HANDING_ON and slot == 0 and (index, slot) not in sites:
+                yield from self._reads(node.output[0], sites)
+            elif node.op_type not in ("Shape", "Size") and (node.op_type, slot) != ("CastLike", 1):
+                yield name, index, slot
+
+    def _type(self, name: str) -> int:
+        """Of a constant, as it is handed on under this name."""
+        if name in self.stored:
+            return int(self.stored[name])
+        node = self.producers.get(name)
+        if node is None or node.op_type not in _HANDING_ON:
+            inputs = (entry.type.tensor_type.elem_type for entry in self.graph.input)
+            return int(next((kind for kind in inputs if kind in _REAL_TYPES), TensorProto.FLOAT))
+        if kind := next((each.i for each in node.attribute if each.name in ("to", "output_dtype")), 0):
+            return int(kind)
+        return self._type(node.input[0 if node.op_type == "Identity" else 1])
+
+    def _in_type(self, rewrite: Rewrite, kind: int) -> Array:
+        if rewrite.values.dtype != np.float32:
+            return rewrite.values
+        with np.errstate(over="ignore"):
+            values = rewrite.values.astype(helper.tensor_dtype_to_np_dtype(kind))
+        if kind not in _REAL_TYPES or not np.isfinite(values.astype(np.float32)).all():
+            stored_as = TensorProto.DataType.Name(kind)
+            raise GradletError(f"{rewrite.name!r} does not fit its type, {stored_as}; train a float32 export instead")
+        self.rounded += values.itemsize < 4
+        return values
+
+    def _real_copy(self, rewrite: Rewrite, name: str) -> str:
+        kind = self._type(name)
+        self.widened += kind == TensorProto.FLOAT and self.stored[rewrite.key] not in _REAL_TYPES[:2]
+        return self.editor.add_initializer(rewrite.name, self._in_type(rewrite, kind))
+
+    def _encoded_copy(self, rewrite: Rewrite, name: str, before: int) -> str:
+        """The new integers, behind copies of the nodes that dequantise the old."""
+        if name == rewrite.key:
+            return self.editor.add_initializer(rewrite.name, rewrite.values)
+        node = NodeProto()
+        node.CopyFrom(self.producers[name])
+        node.input[0] = self._encoded_copy(rewrite, node.input[0], before)
+        node.name = node.output[0] = self.editor.fresh_name(name)
+        return self.editor.add_node(node, before)
+
+
+def _holders(graph: GraphProto, prefix: str, main_index: int | None = None) -> Iterator[tuple[str, Holder]]:
+    """Each constant, by the key that the reader gives it."""
+    yield from ((prefix + proto.name, proto) for proto in graph.initializer)
+    for index, node in enumerate(graph.node):
+        if node.op_type == "Constant" and node.output and len(node.attribute) == 1:
+            yield prefix + node.output[0], node
+        outermost = index if main_index is None else main_index
+        for inner in storage.subgraphs(node):
+            yield from _holders(inner, f"{prefix}{outermost}/{inner.name}/", outermost)
+
+
+def _proto_of(holder: Holder) -> TensorProto:
+    return holder if isinstance(holder, TensorProto) else storage.constant_of(holder)
+
+
+def _store(holder: Holder, values: Array) -> None:
+    if isinstance(holder, TensorProto):
+        holder.CopyFrom(numpy_helper.from_array(values, holder.name))
+    else:
+        holder.attribute[0].CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))
+
+
+def _leave_training_mode(editor: Editor) -> bool:
+    """A runtime would otherwise normalise by the batch and drop at random, and ignore the running averages."""
+    was_training = False
+    for graph in (editor.graph, *graphs_in(editor.graph.node)):
+        for node in graph.node:
+            if node.op_type == "Dropout" and any(node.input[2:]):
+                del node.input[2:]
+                was_training = True
+            elif node.op_type == "BatchNormalization":
+                modes = [each for each in node.attribute if each.name == "training_mode" and each.i]
+                was_training |= bool(modes or node.output[1:])
+                del node.output[1:]
+                for mode in modes:
+                    mode.i = 0
+    editor.is_restructured |= was_training
+    return was_training

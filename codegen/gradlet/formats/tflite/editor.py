@@ -1,0 +1,133 @@
+"""Changing the object tree of a TFLite or Circle file, and packing it again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from circle_schema import circle
+
+from gradlet.formats.tflite.file import File, Table, text
+from gradlet.formats.tflite.subgraph import ABSENT
+from gradlet.ir import Array
+
+_BUFFER_ALIGNMENT = 16
+_OFFLINE_PLAN = b"OfflineMemoryAllocation"
+
+
+def table(kind: str, **fields: Any) -> Table:
+    made = getattr(getattr(circle, kind), f"{kind}T")()
+    vars(made).update(fields)
+    return made
+
+
+def type_code(dtype: str) -> int:
+    return int(getattr(circle.TensorType.TensorType, dtype.upper()))
+
+
+def indices(vector: Iterable[int] | None) -> list[int]:
+    return [] if vector is None else [int(index) for index in vector]
+
+
+class _AlignedBuffer:
+    """The schema asks for an alignment that the generated bindings ignore. Runtimes use weights where they lie."""
+
+    def __init__(self, content: bytes | memoryview) -> None:
+        self.data, self.offset = np.frombuffer(content, np.uint8), 0
+
+    def Pack(self, builder: Any) -> int:
+        if self.data.size:
+            builder.Prep(_BUFFER_ALIGNMENT, self.data.size)
+        return int(table("Buffer", data=self.data if self.data.size else None).Pack(builder))
+
+
+class Editor:
+    def __init__(self, file: File) -> None:
+        self.file, self.tree = file, file.tree
+        self.tree.buffers = [_AlignedBuffer(file.buffer(index)) for index in range(len(self.tree.buffers or [0]))]
+        for graph in self.tree.subgraphs:
+            graph.operators = graph.operators or []
+            for holder in (graph, *graph.operators):
+                holder.inputs, holder.outputs = indices(holder.inputs), indices(holder.outputs)
+            for tensor in graph.tensors or []:
+                # Some converters gave a bias the axis of its weight, which LiteRT now refuses.
+                if tensor.quantization and len(indices(tensor.shape)) == 1:
+                    tensor.quantization.quantizedDimension = 0
+        self.is_restructured = False
+
+    def add_buffer(self, content: bytes) -> int:
+        self.tree.buffers.append(_AlignedBuffer(content))
+        return len(self.tree.buffers) - 1
+
+    def store(self, tensor: Table, values: Array) -> None:
+        """In a buffer of its own, since tensors with equal values may share one."""
+        tensor.buffer = self.add_buffer(values.astype(values.dtype.newbyteorder("<")).tobytes())
+
+    def add_tensor(self, graph: Table, name: str, shape: Sequence[int], dtype: str = "float32") -> int:
+        graph.tensors.append(table("Tensor", name=name.encode(), shape=list(shape), type=type_code(dtype)))
+        self.is_restructured = True
+        return len(graph.tensors) - 1
+
+    def add_constant(self, graph: Table, name: str, values: Array) -> int:
+        index = self.add_tensor(graph, name, values.shape, values.dtype.name)
+        self.store(graph.tensors[index], values)
+        return index
+
+    def opcode(self, kind: str, version: int = 1) -> int:
+        """For a builtin whose code fits the old one-byte field."""
+        codes = self.tree.operatorCodes
+        for index, entry in enumerate(codes):
+            if self.file.operator_name(table("Operator", opcodeIndex=index)) == kind and entry.version == version:
+                return index
+        code = getattr(circle.BuiltinOperator.BuiltinOperator, kind)
+        codes.append(table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code, version=version))
+        return len(codes) - 1
+
+    def prune(self) -> None:
+        """Drops the ops and tensors that nothing reads any more."""
+        for number, graph in enumerate(self.tree.subgraphs):
+            needed, kept = {*graph.inputs, *graph.outputs}, []
+            for operator in reversed(graph.operators):
+                if needed.intersection(operator.outputs):
+                    needed.update(operator.inputs, operator.outputs, indices(operator.intermediates))
+                    kept.append(operator)
+            graph.operators = kept[::-1]
+            self._keep_tensors(number, sorted(needed - {ABSENT}))
+        # TFLite Micro's ready-made memory plan goes by tensor numbers and sizes.
+        self.tree.metadata = [entry for entry in self.tree.metadata or [] if entry.name != _OFFLINE_PLAN] or None
+
+    def redirect_signatures(self, subgraph: int, places: Mapping[int, int]) -> None:
+        for signature in self.tree.signatureDefs or []:
+            ports = (*(signature.inputs or []), *(signature.outputs or []))
+            for port in ports if signature.subgraphIndex == subgraph else ():
+                port.tensorIndex = places.get(port.tensorIndex, port.tensorIndex)
+
+    def packed(self) -> bytes:
+        tree = self.tree
+        holders = [*(tensor for graph in tree.subgraphs for tensor in graph.tensors or []), *(tree.metadata or [])]
+        used = sorted({0, *(holder.buffer for holder in holders), *indices(tree.metadataBuffer)})
+        places = {old: new for new, old in enumerate(old for old in used if old < len(tree.buffers))}
+        tree.buffers = [tree.buffers[old] for old in places]
+        for holder in holders:
+            holder.buffer = places.get(holder.buffer, 0)
+        tree.metadataBuffer = [places.get(old, 0) for old in indices(tree.metadataBuffer)] or None
+        builder = flatbuffers.Builder(len(self.file.content) + 1024)
+        builder.Finish(tree.Pack(builder), self.file.content[4:8])
+        return bytes(builder.Output())
+
+    def _keep_tensors(self, number: int, kept: list[int]) -> None:
+        graph = self.tree.subgraphs[number]
+        places = {old: new for new, old in enumerate(kept)} | {ABSENT: ABSENT}
+        graph.tensors = [graph.tensors[old] for old in kept]
+        for holder in (graph, *graph.operators):
+            holder.inputs, holder.outputs = ([places[old] for old in ends] for ends in (holder.inputs, holder.outputs))
+        for operator in graph.operators:
+            operator.intermediates = [places[old] for old in indices(operator.intermediates)] or None
+        self.redirect_signatures(number, places)
+        taken: set[str] = set()
+        for tensor in graph.tensors:
+            while tensor.name and text(tensor.name) in taken:
+                tensor.name += b"'"
+            taken.add(text(tensor.name))

@@ -1,0 +1,124 @@
+"""A fresh classifier as float TFLite ops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from circle_schema import circle
+
+from gradlet.formats.changes import Head, cannot_write
+from gradlet.formats.tflite.editor import Editor, indices, table
+from gradlet.formats.tflite.file import Table, text
+from gradlet.ir import Node, Shape, Tensor
+from gradlet.ops.conv import Conv
+from gradlet.ops.elementwise import Convert, Map
+from gradlet.ops.linear import Dense
+from gradlet.ops.movement import Reshape, Transpose
+from gradlet.ops.pool import MaxPool, Pool
+from gradlet.ops.reduce import Reduce, Softmax
+from gradlet.ops.window import NO_PADDING, Window
+
+_SAME, _VALID = 0, 1
+_REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN", "prod": "REDUCE_PROD"}
+
+
+def write_head(editor: Editor, head: Head) -> Table:
+    """Appends the ops and makes them the outputs, which leaves the old ones unread. Returns the layer's op."""
+    graph = editor.tree.subgraphs[0]
+    made_by = graph.operators[head.producer.index].outputs if head.producer else graph.inputs
+    start = next((index for index in made_by if text(graph.tensors[index].name) in head.names), made_by[0])
+    writer = _Writer(editor, -1 in indices(graph.tensors[start].shapeSignature)[:1])
+    places, layer = {head.features: start}, None
+    for node in head.nodes:
+        places[node.output] = writer.write(node, places[node.inputs[0]])
+        layer = graph.operators[-1] if isinstance(node.op, Dense | Conv) else layer
+    for position, tensor in head.outputs.items():
+        old, new = graph.outputs[position], places[tensor]
+        if new in graph.outputs:
+            new = writer.reshape(new, tensor.shape)
+        graph.tensors[new].name, graph.outputs[position] = graph.tensors[old].name, new
+        editor.redirect_signatures(0, {old: new})
+    return layer
+
+
+class _Writer:
+    def __init__(self, editor: Editor, has_dynamic_batch: bool) -> None:
+        self.editor, self.graph, self.has_dynamic_batch = editor, editor.tree.subgraphs[0], has_dynamic_batch
+
+    def write(self, node: Node, x: int) -> int:
+        op, shape = node.op, node.output.shape
+        match op:
+            case Convert() if node.inputs[0].quant and not node.output.quant:
+                return self._op("DEQUANTIZE", [x], shape, version=2 if node.inputs[0].dtype == "int8" else 1)
+            case Reshape():
+                return self.reshape(x, shape, node.output)
+            case Transpose():
+                return self._op("TRANSPOSE", [x, self._ints(op.order)], shape)
+            case Dense():
+                inputs, keeps = [x, *self._parameters(node)], len(shape) != 2
+                version = 5 if keeps else 1
+                return self._op("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", version, keepNumDims=keeps)
+            case Conv():
+                return self._conv(node, op.window, x)
+            case Pool() if (fields := _window_fields(op.window, node.inputs[0].shape)) is not None:
+                fields |= dict(zip(("filterHeight", "filterWidth"), op.window.size, strict=True))
+                kind = "MAX_POOL_2D" if isinstance(op, MaxPool) else "AVERAGE_POOL_2D"
+                return self._op(kind, [x], shape, "Pool2DOptions", **fields)
+            case Reduce():
+                inputs = [x, self._ints(op.axes)]
+                return self._op(_REDUCTIONS[op.kind], inputs, shape, "ReducerOptions", keepDims=op.keep)
+            case Softmax(log=True):
+                return self._op("LOG_SOFTMAX", [x], shape)
+            case Softmax():
+                return self._op("SOFTMAX", [x], shape, "SoftmaxOptions", beta=1.0)
+            case Map(function="sigmoid"):
+                return self._op("LOGISTIC", [x], shape)
+        raise cannot_write(node)
+
+    def reshape(self, x: int, shape: Shape, like: Tensor | None = None) -> int:
+        y = self._op("RESHAPE", [x, self._ints(self._signature(shape) or shape)], shape)
+        if like and like.quant:
+            tensors = self.graph.tensors
+            tensors[y].type, tensors[y].quantization = tensors[x].type, tensors[x].quantization
+        return y
+
+    def _conv(self, node: Node, window: Window, x: int) -> int:
+        image = node.inputs[0].shape
+        fields = _window_fields(window, image)
+        if fields is None:
+            amounts = [(0, 0), *window.padding, (0, 0)]
+            padded = tuple(extent + sum(pair) for extent, pair in zip(image, amounts, strict=True))
+            x = self._op("PAD", [x, self._ints(amounts)], padded)
+            fields = {"padding": _VALID, "strideH": window.stride[0], "strideW": window.stride[1]}
+        fields |= dict(zip(("dilationHFactor", "dilationWFactor"), window.dilation, strict=True))
+        return self._op("CONV_2D", [x, *self._parameters(node)], node.output.shape, "Conv2DOptions", **fields)
+
+    def _parameters(self, node: Node) -> list[int]:
+        return [self.editor.add_constant(self.graph, each.name, np.asarray(each.data)) for each in node.inputs[1:]]
+
+    def _ints(self, values: Any) -> int:
+        return self.editor.add_constant(self.graph, "classifier/argument", np.array(values, np.int32))
+
+    def _signature(self, shape: Shape) -> list[int] | None:
+        return [-1, *shape[1:]] if self.has_dynamic_batch and shape else None
+
+    def _op(
+        self, kind: str, inputs: list[int], shape: Shape, options: str = "", version: int = 1, **fields: Any
+    ) -> int:
+        y = self.editor.add_tensor(self.graph, f"classifier/{kind.lower()}", shape)
+        self.graph.tensors[y].shapeSignature = self._signature(shape)
+        operator = table("Operator", opcodeIndex=self.editor.opcode(kind, version), inputs=inputs, outputs=[y])
+        if options:
+            operator.builtinOptions = table(options, **fields)
+            operator.builtinOptionsType = getattr(circle.BuiltinOptions.BuiltinOptions, options)
+        self.graph.operators.append(operator)
+        return y
+
+
+def _window_fields(window: Window, image: Shape) -> dict[str, Any] | None:
+    """None if neither of the format's two paddings is this one."""
+    if window.padding != NO_PADDING and window != window.same((image[1], image[2])):
+        return None
+    padding = _VALID if window.padding == NO_PADDING else _SAME
+    return {"padding": padding, "strideH": window.stride[0], "strideW": window.stride[1]}

@@ -63,6 +63,10 @@ class Footprints:
     def writes_outside(self, node: Node) -> bool:
         return len(self.of[node].writes) < len(node.outputs) and node.output not in self.views
 
+    def least_bytes(self, node: Node) -> int:
+        """What the node needs even if nothing else is kept."""
+        return self.live_bytes([node])[0]
+
     def live_bytes(self, nodes: Sequence[Node]) -> list[int]:
         """How much of the arena is in use while each node runs."""
         return self.usage(nodes)[1]

@@ -60,15 +60,12 @@ class Recomputer:
         self.allowance = _LEAST_EFFORT + _TRIALS * len(nodes)
         self.effort = 0
         self.walk = [self._schedule(())]
-        self._walk_effort, self._has_ended = 0, False
+        self._walk_effort = 0
 
     def within(self, budget: int) -> Schedule:
         """The cheapest schedule found whose peak is within the budget, or else the one with the lowest peak."""
-        while self.walk[-1].peak > budget and not self._has_ended:
-            self.effort = self._walk_effort
-            lower = self._step(self.walk[-1]) if self.effort < self.allowance else None
-            self._walk_effort, self._has_ended = self.effort, lower is None
-            self.walk += [lower] if lower else []
+        while self.walk[-1].peak > budget and self._walk_on():
+            pass
         budget = max(budget, self.walk[-1].peak)
         index = next(index for index, schedule in enumerate(self.walk) if schedule.peak <= budget)
         if not index:
@@ -76,6 +73,20 @@ class Recomputer:
         self.effort = 0
         endings = [self.walk[index], *self._finishing(self.walk[index - 1], budget)]
         return min((self._without_needless(each, budget) for each in endings), key=lambda each: each.cycles)
+
+    def can_reach(self, budget: int, extra_work: float) -> bool:
+        most_cycles = self.walk[0].cycles * (1 + extra_work)
+        while self.walk[-1].peak > budget and self.walk[-1].cycles <= most_cycles and self._walk_on():
+            pass
+        return any(schedule.peak <= budget and schedule.cycles <= most_cycles for schedule in self.walk)
+
+    def _walk_on(self) -> bool:
+        """The walk's effort is counted apart, so that where it ends does not depend on what was asked before."""
+        self.effort = self._walk_effort
+        lower = self._step(self.walk[-1]) if self.effort < self.allowance else None
+        self._walk_effort = self.effort if lower else self.allowance
+        self.walk += [lower] if lower else []
+        return lower is not None
 
     def _step(self, schedule: Schedule) -> Schedule | None:
         drops = sorted(self._drops(schedule), key=lambda drop: drop.cycles / drop.freed)

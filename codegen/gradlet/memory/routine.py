@@ -73,7 +73,7 @@ class Draft:
             if self.peak <= budget:
                 peak, routine = self.peak, self.plain()
             else:
-                peak, runs, schedule = self.search(budget)
+                peak, runs, schedule = self._search(budget)
                 if peak > budget:
                     return None
                 routine = self._squeezed(peak, runs, schedule)
@@ -82,15 +82,23 @@ class Draft:
             budget = min(peak - ALIGNMENT, budget - (routine.arena_bytes - arena_bytes))
         return None
 
+    def can_reach(self, peak: int, extra_work: float) -> bool:
+        """Whether a schedule has that peak, with recomputation adding at most that share to the work."""
+        if self.peak <= peak:
+            return True
+        if any(self.footprints.least_bytes(node) > peak for node in self.nodes[self._frozen_count() :]):
+            return False
+        return self._recomputer.can_reach(peak, extra_work) and all(r.peak <= peak for r in self._streamer.within(peak))
+
     @functools.cached_property
     def smallest(self) -> Routine:
         """`within` finds nothing for an arena just under this one's."""
-        routine = self._squeezed(*self.search(0))
+        routine = self._squeezed(*self._search(0))
         while smaller := self.within(routine.arena_bytes - ALIGNMENT):
             routine = smaller
         return routine
 
-    def search(self, budget: int) -> tuple[int, list[Run], Schedule]:
+    def _search(self, budget: int) -> tuple[int, list[Run], Schedule]:
         """The least work found for a peak within the budget, or else the lowest peak."""
         schedule = self._recomputer.within(budget)
         runs = self._streamer.within(max(budget, schedule.peak))

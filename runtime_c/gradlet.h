@@ -2,6 +2,7 @@
 #ifndef GRADLET_H
 #define GRADLET_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Changes only if a type or value below does. Each model's header checks it. */

@@ -22,6 +22,7 @@ def test_outputs_and_every_gradient(name, tmp_path):
     except LossNeeded:
         options["loss"] = "mse"
         design = design_of(model, **options)
+    options["dropout"] = {str(op.index): 0 for op in design.choice.model.ops if op.kind == "Dropout"}
     trainer, rng = trainer_for(model, tmp_path, **options), np.random.default_rng(0)
     ports = trainer.manifest["inputs"]
     io = dict(np.load(path)) if (path := model.with_suffix(".io.npz")).exists() else {}

@@ -28,7 +28,8 @@ def write_head(editor: Editor, head: Head) -> Table:
     graph = editor.tree.subgraphs[0]
     made_by = graph.operators[head.producer.index].outputs if head.producer else graph.inputs
     start = next((index for index in made_by if text(graph.tensors[index].name) in head.names), made_by[0])
-    writer = _Writer(editor, -1 in indices(graph.tensors[start].shapeSignature)[:1])
+    batches = (indices(graph.tensors[index].shapeSignature)[:1] for index in graph.inputs)
+    writer = _Writer(editor, [-1] in batches and head.features.shape[:1] == (1,))
     places, layer = {head.features: start}, None
     for node in head.nodes:
         places[node.output] = writer.write(node, places[node.inputs[0]])

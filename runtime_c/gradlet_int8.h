@@ -4,6 +4,13 @@
 
 #include "gradlet_port.h"
 
+/* The table of what a layer's kernel learns at run time, so that layers and strips of them can share its code. */
+enum {
+    GRADLET_X_ZERO, GRADLET_Y_ZERO, GRADLET_Y_LOW, GRADLET_Y_HIGH, GRADLET_PIXELS, GRADLET_X_ROWS, GRADLET_X_COLUMNS,
+    GRADLET_Y_ROWS, GRADLET_Y_COLUMNS, GRADLET_TOP, GRADLET_LEFT, GRADLET_DELAY
+};
+
+GRADLET_INLINE int gradlet_lesser(int a, int b) { return a < b ? a : b; }
 GRADLET_INLINE int32_t gradlet_hold(int32_t value, int32_t low, int32_t high) { return value < low ? low : value > high ? high : value; }
 
 /* a * b / 2^31, with halves rounded up. */
@@ -21,11 +28,13 @@ GRADLET_INLINE int32_t gradlet_rescale(uint32_t sum, int32_t fraction, int expon
     return gradlet_rounded_shift(gradlet_high_product((int32_t)sum, fraction), -exponent);
 }
 
-/* sum * (scale[0] + scale[1] / 2^32) / 2^scale[2], rounded once and held to 17 bits. */
+/* sum * (scale[0] + scale[1] / 2^32) / 2^scale[2], rounded once. Results far beyond 16 bits are held back. */
 GRADLET_INLINE int32_t gradlet_rescale_once(uint32_t sum, const uint32_t *scale) {
     const uint32_t size = sum >> 31 ? 0u - sum : sum;
-    const uint64_t halves = ((uint64_t)size * scale[0] + ((uint64_t)size * scale[1] >> 32)) >> (scale[2] - 1);
-    const int32_t steps = halves >> 17 ? 65536 : ((int32_t)halves + 1) >> 1;
+    const uint64_t product = (uint64_t)size * scale[0] + ((uint64_t)size * scale[1] >> 32);
+    const uint32_t high = (uint32_t)(product >> 32), shift = scale[2] - 1;
+    const uint32_t halves = shift >= 32 ? high >> (shift - 32) : product >> shift >> 30 ? 1UL << 30 : (uint32_t)(product >> shift);
+    const int32_t steps = (int32_t)((halves + 1) >> 1);
     return sum >> 31 ? -steps : steps;
 }
 

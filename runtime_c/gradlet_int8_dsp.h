@@ -1,0 +1,121 @@
+/* What the int8 kernels ask of the DSP extension (Cortex-M4, M7, M33), beside the plain C that gives the same bits. */
+#ifndef GRADLET_INT8_DSP_H
+#define GRADLET_INT8_DSP_H
+
+#include "gradlet_int8.h"
+
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
+#define GRADLET_INT8_DSP 1
+
+/* The multiplying steps are volatile so that the loads stay between them: moved ahead, they would spill registers. */
+
+typedef struct __attribute__((packed, may_alias)) {
+    uint32_t value;
+} gradlet_four_bytes;
+
+GRADLET_INLINE uint32_t gradlet_load_four(const void *at) { return ((const gradlet_four_bytes *)at)->value; }
+
+/* What gradlet_center adds to a pair of halfwords. */
+GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return ((uint32_t)-zero_point & 0xFFFFu) * 0x10001u; }
+
+/* Bytes 0 and 2, and bytes 1 and 3, as halfwords without their zero point. */
+GRADLET_INLINE void gradlet_center(uint32_t bytes, uint32_t centering, uint32_t *even, uint32_t *odd) {
+    __asm__("sxtab16 %0, %3, %2\n sxtab16 %1, %3, %2, ror #8" : "=&r"(*even), "=r"(*odd) : "r"(bytes), "r"(centering));
+}
+
+/* Four terms of two inputs against each of two rows of weights. An input is a pair of words from gradlet_center. */
+GRADLET_INLINE void gradlet_mac_2x2(uint32_t *a0, uint32_t *b0, uint32_t *a1, uint32_t *b1, const int16_t *a, const int16_t *b,
+                                    const int8_t *w0, const int8_t *w1) {
+    uint32_t first = gradlet_load_four(w0), second = gradlet_load_four(w1), spare;
+    __asm__ volatile("sxtb16 %[t], %[u]\n smlad %0, %[ae], %[t], %0\n smlad %1, %[be], %[t], %1\n"
+                     "sxtb16 %[t], %[u], ror #8\n smlad %0, %[ao], %[t], %0\n smlad %1, %[bo], %[t], %1\n"
+                     "sxtb16 %[t], %[v]\n smlad %2, %[ae], %[t], %2\n smlad %3, %[be], %[t], %3\n"
+                     "sxtb16 %[t], %[v], ror #8\n smlad %2, %[ao], %[t], %2\n smlad %3, %[bo], %[t], %3"
+                     : "+r"(*a0), "+r"(*b0), "+r"(*a1), "+r"(*b1), [t] "=&r"(spare)
+                     : [u] "r"(first), [v] "r"(second), [ae] "r"(gradlet_load_four(a)), [ao] "r"(gradlet_load_four(a + 2)),
+                       [be] "r"(gradlet_load_four(b)), [bo] "r"(gradlet_load_four(b + 2)));
+}
+
+/* Four terms of one input against each of two rows of weights. */
+GRADLET_INLINE void gradlet_mac_1x2(uint32_t *sum0, uint32_t *sum1, uint32_t even, uint32_t odd, uint32_t first, uint32_t second) {
+    uint32_t spare;
+    __asm__ volatile("sxtb16 %[t], %[u]\n smlad %0, %[e], %[t], %0\n sxtb16 %[t], %[u], ror #8\n smlad %0, %[o], %[t], %0\n"
+                     "sxtb16 %[t], %[v]\n smlad %1, %[e], %[t], %1\n sxtb16 %[t], %[v], ror #8\n smlad %1, %[o], %[t], %1"
+                     : "+r"(*sum0), "+r"(*sum1), [t] "=&r"(spare)
+                     : [u] "r"(first), [v] "r"(second), [e] "r"(even), [o] "r"(odd));
+}
+
+/* One term of four channels. With a step of 0 they all read the same input. */
+GRADLET_INLINE void gradlet_mac_lanes(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
+                                      uint32_t centering) {
+    uint32_t inputs = step ? gradlet_load_four(x) : (uint8_t)*x * 0x01010101u, weights = gradlet_load_four(w), p, q;
+    __asm__ volatile("sxtab16 %[p], %[z], %[x]\n sxtb16 %[q], %[w]\n smlabb %0, %[p], %[q], %0\n smlatt %2, %[p], %[q], %2\n"
+                     "sxtab16 %[p], %[z], %[x], ror #8\n sxtb16 %[q], %[w], ror #8\n smlabb %1, %[p], %[q], %1\n smlatt %3, %[p], %[q], %3"
+                     : "+r"(*s0), "+r"(*s1), "+r"(*s2), "+r"(*s3), [p] "=&r"(p), [q] "=&r"(q)
+                     : [x] "r"(inputs), [w] "r"(weights), [z] "r"(centering));
+}
+
+/* Four inputs as halfwords without their zero point, in the order that the multiplying steps want. */
+GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t centering) {
+    uint32_t even, odd;
+    gradlet_center(gradlet_load_four(from), centering, &even, &odd);
+    ((gradlet_word *)(void *)to)[0] = even, ((gradlet_word *)(void *)to)[1] = odd;
+}
+
+GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) { ((gradlet_four_bytes *)to)->value = gradlet_load_four(from); }
+
+/* onto + a * b / 2^32, with halves rounded up. */
+GRADLET_INLINE int32_t gradlet_add_high(int32_t onto, int32_t a, int32_t b) {
+    int32_t result;
+    __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(a), "r"(b), "r"(onto));
+    return result;
+}
+
+GRADLET_INLINE int8_t gradlet_saturate_int8_t(int32_t value) {
+    __asm__("ssat %0, #8, %1" : "=r"(value) : "r"(value));
+    return (int8_t)value;
+}
+
+GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) {
+    __asm__("ssat %0, #16, %1" : "=r"(value) : "r"(value));
+    return (int16_t)value;
+}
+
+#else
+#define GRADLET_INT8_DSP 0
+
+GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return (uint32_t)-zero_point; }
+
+GRADLET_INLINE void gradlet_mac_lanes(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
+                                      uint32_t centering) {
+    *s0 += ((uint32_t)x[0] + centering) * (uint32_t)w[0];
+    *s1 += ((uint32_t)x[step] + centering) * (uint32_t)w[1];
+    *s2 += ((uint32_t)x[2 * step] + centering) * (uint32_t)w[2];
+    *s3 += ((uint32_t)x[3 * step] + centering) * (uint32_t)w[3];
+}
+
+GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t centering) {
+    const int8_t a = from[0], b = from[1], c = from[2], d = from[3]; /* the halfwords may cover them */
+    const int offset = (int)centering;
+    to[0] = (int16_t)(a + offset), to[1] = (int16_t)(b + offset), to[2] = (int16_t)(c + offset), to[3] = (int16_t)(d + offset);
+}
+
+GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) { memcpy(to, from, 4); }
+
+GRADLET_INLINE int32_t gradlet_add_high(int32_t onto, int32_t a, int32_t b) {
+    return (int32_t)((uint32_t)onto + (uint32_t)(((int64_t)a * b + 0x80000000LL) >> 32));
+}
+
+GRADLET_INLINE int8_t gradlet_saturate_int8_t(int32_t value) { return (int8_t)gradlet_hold(value, -128, 127); }
+GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) { return (int16_t)gradlet_hold(value, -32768, 32767); }
+
+#endif
+
+/* gradlet_rescale plus a zero point, for an exponent below -1: `doubled` is 2 * fraction - 2^32 and `power` 2^(32 + exponent).
+ * Unless `is_signed`, a negative half may round the wrong way, which a ReLU then hides. */
+GRADLET_INLINE int32_t gradlet_rescale_quickly(uint32_t sum, int32_t doubled, int32_t power, int32_t zero_point, int is_signed) {
+    const int32_t scaled = gradlet_add_high((int32_t)sum, (int32_t)sum, doubled);
+    return gradlet_add_high(zero_point, is_signed ? scaled + (scaled >> 31) : scaled, power);
+}
+
+#endif

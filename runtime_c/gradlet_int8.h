@@ -10,6 +10,12 @@ enum {
     GRADLET_Y_ROWS, GRADLET_Y_COLUMNS, GRADLET_TOP, GRADLET_LEFT, GRADLET_DELAY
 };
 
+/* An addition's table goes on differently. */
+enum {
+    GRADLET_A_OFFSET = GRADLET_PIXELS + 1, GRADLET_B_WEIGHT, GRADLET_B_OFFSET, GRADLET_B_FRACTION, GRADLET_B_EXPONENT,
+    GRADLET_FRACTION, GRADLET_EXPONENT
+};
+
 GRADLET_INLINE int gradlet_lesser(int a, int b) { return a < b ? a : b; }
 GRADLET_INLINE int32_t gradlet_hold(int32_t value, int32_t low, int32_t high) { return value < low ? low : value > high ? high : value; }
 
@@ -28,14 +34,16 @@ GRADLET_INLINE int32_t gradlet_rescale(uint32_t sum, int32_t fraction, int expon
     return gradlet_rounded_shift(gradlet_high_product((int32_t)sum, fraction), -exponent);
 }
 
-/* sum * (scale[0] + scale[1] / 2^32) / 2^scale[2], rounded once. Results far beyond 16 bits are held back. */
-GRADLET_INLINE int32_t gradlet_rescale_once(uint32_t sum, const uint32_t *scale) {
-    const uint32_t size = sum >> 31 ? 0u - sum : sum;
+/* sum * (scale[0] + scale[1] / 2^32) / 2^scale[2], rounded once. Results far beyond 16 bits are held back.
+ * `shrinks` promises that scale[2] is above 32. */
+GRADLET_INLINE int32_t gradlet_rescale_once(uint32_t sum, const uint32_t *scale, int shrinks) {
+    const int32_t sign = (int32_t)sum >> 31;
+    const uint32_t size = (sum ^ (uint32_t)sign) - (uint32_t)sign;
     const uint64_t product = (uint64_t)size * scale[0] + ((uint64_t)size * scale[1] >> 32);
     const uint32_t high = (uint32_t)(product >> 32), shift = scale[2] - 1;
-    const uint32_t halves = shift >= 32 ? high >> (shift - 32) : product >> shift >> 30 ? 1UL << 30 : (uint32_t)(product >> shift);
+    const uint32_t halves = shrinks || shift >= 32 ? high >> (shift - 32) : product >> shift >> 30 ? (uint32_t)1 << 30 : (uint32_t)(product >> shift);
     const int32_t steps = (int32_t)((halves + 1) >> 1);
-    return sum >> 31 ? -steps : steps;
+    return (steps ^ sign) - sign;
 }
 
 GRADLET_INLINE int32_t gradlet_stored(int32_t steps, int32_t zero_point, int32_t low, int32_t high) {

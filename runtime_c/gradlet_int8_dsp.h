@@ -9,6 +9,9 @@
 
 /* The multiplying steps are volatile so that the loads stay between them: moved ahead, they would spill registers. */
 
+/* Makes GCC forget where a pointer came from. Otherwise it keeps what lies there, or many offsets from it, in spilled registers. */
+#define GRADLET_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
+
 typedef struct __attribute__((packed, may_alias)) {
     uint32_t value;
 } gradlet_four_bytes;
@@ -83,6 +86,7 @@ GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) {
 
 #else
 #define GRADLET_INT8_DSP 0
+#define GRADLET_AFRESH(pointer) ((void)0)
 
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return (uint32_t)-zero_point; }
 

@@ -11,6 +11,7 @@ from gradlet.integer.reference import exact, is_quantise
 from gradlet.integer.unary import lone_operand
 from gradlet.ir import Node, Op, constant
 from gradlet.lowering.kernel import Kernel, kernel_for
+from gradlet.lowering.kernels.int8_layers import saturates, tuned_headers
 from gradlet.lowering.kernels.int8_plain import HEADERS
 from gradlet.lowering.loops import nest, strides_in
 from gradlet.ops.elementwise import Clip, Convert, Map
@@ -47,6 +48,39 @@ def quantize(node: Node, op: Convert, target: Target) -> Kernel | None:
     params = {"size": y.size, "chunk": CHUNK, "scale": scale(y), "stored": Result.of(node)}
     units, cycles = -(-y.size // CHUNK), 20 + 64 * min(y.size, CHUNK)
     return Kernel("int8/quantize", {"x": node.inputs[0]}, {"y": y}, params, units=units, cycles=cycles)
+
+
+@kernel_for(Map, priority=2, epilogue=True, quantized=True)
+def add(node: Node, op: Map, target: Target) -> Kernel | None:
+    """Skip connections: all of a model's additions of whole tensors share this."""
+    y = node.output
+    if not target.dsp or op.function != "add" or any((x.size, x.dtype) != (y.size, "int8") for x in node.inputs):
+        return None
+    if not (form := binary_form(node)):
+        return None
+    assert form.operands and form.multiplier
+    larger = int(scale(node.inputs[1]) > scale(node.inputs[0]))
+    (b_fraction, b_exponent), (fraction, exponent) = form.operands[1 - larger].pair, form.multiplier.pair
+    b_weight = 1 << form.headroom
+    if b_exponent == 0:  # The scales are equal, and so nothing is rounded. The kernel shifts by at least one bit.
+        b_weight, b_exponent = 2 * b_weight, -1
+    if not (b_fraction and fraction and b_exponent > -31 and exponent < -1):
+        return None
+    result, offsets = form.result, (-form.zeros[larger] << form.headroom - 1, -form.zeros[1 - larger] * b_weight)
+    entries = [0, result.zero, result.low, result.high, y.size, offsets[0], b_weight, offsets[1]]
+    layer = constant(
+        np.array([*entries, b_fraction, b_exponent, fraction, exponent], np.int32), "scales of an addition"
+    )
+    return Kernel(
+        "int8/add",
+        {"a": node.inputs[larger], "b": node.inputs[1 - larger], "layer": layer},
+        {"y": y},
+        {"chunk": CHUNK, "saturates": saturates(y, result)},
+        in_place=node.inputs if y.dtype == "int8" else (),
+        units=-(-y.size // CHUNK),
+        cycles=(24 if saturates(y, result) else 34) * min(y.size, CHUNK),
+        headers=tuned_headers(target),
+    )
 
 
 @kernel_for(Map, priority=1, epilogue=True, quantized=True)

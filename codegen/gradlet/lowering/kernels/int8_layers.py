@@ -36,6 +36,7 @@ class Rescaling:
     is_quick: bool
     is_signed: bool
     shrinks: bool
+    """Every multiplier is small enough for the shorter form of its rescaling."""
     saturates: bool
     """The output's type alone bounds it."""
 
@@ -68,6 +69,8 @@ def _rescaling(node: Node, form: Layer, may_be_quick: bool) -> tuple[Rescaling, 
     if isinstance(multiplier, Multiplier):
         pairs = quick_pairs(multiplier) if may_be_quick else None
         shrinks = not pairs and bool(((multiplier.exponent < 0) | (multiplier.fraction == 0)).all())
+    else:
+        shrinks = bool((multiplier.shift > 32).all())
     is_signed = bool(pairs) and result.low < result.zero
     rescaling = Rescaling(stride, bool(pairs), is_signed, shrinks, saturates(node.output, result))
     return rescaling, {"scales": pairs} if pairs else tables
@@ -82,7 +85,18 @@ def _tunable_form(node: Node) -> Layer | None:
 def _table(form: Layer, window: Window, x: Shape, y: Shape, delay: int = 0) -> Tensor:
     """In the order of gradlet_int8.h."""
     result, (top, _), (left, _) = form.result, *window.padding
-    entries = [form.x_zero, result.zero, result.low, result.high, y[0] * y[1] * y[2], *x[1:3], *y[1:3], top, left, delay]
+    entries = [
+        form.x_zero,
+        result.zero,
+        result.low,
+        result.high,
+        y[0] * y[1] * y[2],
+        *x[1:3],
+        *y[1:3],
+        top,
+        left,
+        delay,
+    ]
     return constant(np.array(entries, np.int32), "sizes and zero points")
 
 
@@ -144,7 +158,7 @@ def _product(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, 
 
 def _by_rows(node: Node, form: Layer, weight: Tensor, x: Shape, y: Shape, target: Target) -> Kernel:
     rescaling, tables = _rescaling(node, form, target.dsp)
-    depth, tile = x[3], 4 if y[3] >= 4 and not target.helium else min(y[3], 2)
+    depth, tile = x[3], 4 if y[3] >= 4 else min(y[3], 2)
     tile_cycles = 40 + tile * rescaling.cycles + depth // 4 * (10 + 5 * max(tile, 2)) + depth % 4 * 24
     params = _blocks(y[3], tile, tile_cycles) | {"depth": depth, "unroll": _unroll(depth, 4), "rescaling": rescaling}
     starts = _uncentered(form, weight) if target.helium else {"bias": _bias(form)}
@@ -169,7 +183,10 @@ def _conv(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, y: 
     depth = window.taps * x[3]
     pitch = -(-depth // 4) * 4
     if pitch > depth and weight.data is not None:
-        weight, depth = constant(np.pad(weight.data.reshape(y[3], -1), ((0, 0), (0, pitch - depth))), weight.name), pitch
+        weight, depth = (
+            constant(np.pad(weight.data.reshape(y[3], -1), ((0, 0), (0, pitch - depth))), weight.name),
+            pitch,
+        )
     is_direct = window == _POINT and x[3] % 4 == 0
     tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * 23 + depth % 4 * 20
     patch_cycles = 30 + 3 * depth + (0 if is_direct else 100 + 45 * window.taps + 3 * depth * (x[3] % 4 > 0))

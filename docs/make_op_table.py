@@ -16,7 +16,7 @@ _FAMILIES = {
 }
 _INTRODUCTION = """# Supported ops
 
-Generated from the readers' registries by `docs/make_op_table.py`. [Models](models.md) has the limits on their attributes.
+Generated from the registries by `docs/make_op_table.py`. [Models](models.md) has the limits on their attributes.
 
 Gradients pass through every op here except those that round (floor, ceil, round, sign, a cast to an integer, and what
 is built from them), products along an axis, and those whose results are not real numbers (comparisons, arg max).

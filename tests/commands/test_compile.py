@@ -120,3 +120,9 @@ def test_inspect_never_needs_a_loss_and_tells_of_a_missing_bias(tmp_path, capsys
         capsys, "inspect", net.save(tmp_path / "m.tflite", net.dense(net.input((1, 3)), 2, bias=False))
     )
     assert status == 0 and "op 0: it has no bias" in printed
+
+
+def test_inspect_takes_a_model_without_parameters(tmp_path, capsys):
+    net = Net()
+    status, printed, _ = run(capsys, "inspect", net.save(tmp_path / "m.tflite", net.tanh(net.input((1, 3)))))
+    assert status == 0 and "0 of 0 parameters" in printed

@@ -1,11 +1,18 @@
 """Seeded properties of random graphs under random selections. `verify` fills the arena with NaN before every call."""
 
 import os
+import subprocess
 
 import numpy as np
 import pytest
 
 import gradlet
+from gradlet import pipeline
+from gradlet.emit.text import runtime_file
+from gradlet.emit.unit import Unit
+from gradlet.folder import open_folder, write_folder
+from gradlet.host.script import player_source
+from gradlet.host.verify import TRACING, verify
 from gradlet.targets import TARGETS
 from support.compiled import assert_matches_finite_differences, design_of, failures_of, trainer_for
 from support.random_graphs import random_model, random_optimizer, random_selection
@@ -35,3 +42,23 @@ def test_gradients_match_finite_differences(seed, tmp_path):
     x = rng.normal(size=trainer.manifest["inputs"][0]["shape"]).astype(np.float32)
     label = int(np.argmin(trainer.predict(x)))
     assert_matches_finite_differences(model, trainer, [x], label, lambda outputs: -np.log(outputs[0][0, label]), recipe)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_path):
+    model, rng, selection = setup_for(seed + 2000, tmp_path)
+    design = design_of(model, {"optimizer": random_optimizer(rng), "train": selection, "target": "cortex-m4"})
+    write_folder(tmp_path / "out", pipeline.emit(Unit(design, pipeline.plan(design, reuse=False)), model))
+    folder = open_folder(tmp_path / "out")
+    (tmp_path / "main.c").write_bytes(runtime_file("harness/play_files.c"))
+    with player_source(folder) as player:
+        flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", *TRACING, f"-I{folder.path}"]
+        subprocess.run(["gcc", *flags, "main.c", player, *folder.sources], cwd=tmp_path, check=True)
+
+    def play(script):
+        sizes = np.array([len(script.request), script.reply_bytes], np.uint32)
+        (tmp_path / "request").write_bytes(sizes.tobytes() + script.request)
+        subprocess.run([tmp_path / "a.out"], cwd=tmp_path, check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+        script.receive((tmp_path / "answer").read_bytes())
+
+    assert verify(folder, play).failures == []

@@ -17,6 +17,7 @@ from gradlet.ir import Model, Shape
 from gradlet.recipe import Recipe
 from gradlet.summary import OpSummary, summarize
 from gradlet.training.objective import with_assumed_losses
+from gradlet.training.parameters import find_parameters
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     model, recipe = read_job(arguments.model, arguments.recipe, options_of(arguments))
     recipe = with_assumed_losses(model, recipe)
+    if recipe.train == "all" and not find_parameters(model.graph):
+        recipe = replace(recipe, train="none")
     if arguments.suggest:
         recipe = replace(recipe, train=_suggest(model, recipe), freeze="none")
     design = pipeline.design(model, recipe)

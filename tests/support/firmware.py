@@ -51,7 +51,9 @@ def compiled(scratch, build, int8=False, name="net", **recipe):
 def run(*command, cwd=None):
     """Returns what it printed. Anything on stderr, such as a warning, fails the test."""
     needs.tool(str(command[0]))
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+    )
     assert not done.returncode and not done.stderr, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout
 

@@ -54,7 +54,8 @@ def run(*command, cwd=None):
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
     )
-    assert not done.returncode and not done.stderr, done.stdout[-2000:] + done.stderr[-4000:]
+    complaints = [line for line in done.stderr.splitlines() if not line.endswith("has no peer")]  # QEMU's idle Ethernet
+    assert not done.returncode and not complaints, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout
 
 

@@ -93,9 +93,8 @@ def _buffer_count(design: Design) -> int:
 def _refusal(limit: int, least: int, piece: Piece) -> GradletError:
     statement = piece.statements[0]
     source = statement.call.node.source if isinstance(statement, Invocation) else None
-    where = f"{source} {source.name!r}" if source else "the step"
     return GradletError(
-        f"slice_cycles: {limit:,} is too few, since work in {where} cannot be cut that fine; "
+        f"slice_cycles: {limit:,} is too few, since work in {source or 'the step'} cannot be cut that fine; "
         f"the smallest that works is {least}"
     )
 

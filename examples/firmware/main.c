@@ -10,7 +10,6 @@ static digits_state state;
 static digits_arena arena;
 static float image[DIGITS_INPUT_SIZE], scores[DIGITS_OUTPUT_SIZE];
 static int32_t label;
-static int slices;
 
 static void capture(const sample *seen) {
     for (int i = 0; i < DIGITS_INPUT_SIZE; i++) image[i] = seen->pixels[i] / 16.0f;
@@ -31,13 +30,12 @@ static int percent_correct(void) {
 
 static gradlet_status learn_one_epoch(void) {
     gradlet_status status = GRADLET_OK;
-    slices = 0;
     for (int i = 0; i < TRAIN_SAMPLES && status == GRADLET_OK; i++) {
         capture(&train_samples[i]);
         status = digits_train_begin(&state, &arena, image, &label, 0, 0);
         while (status == GRADLET_AGAIN) {
             status = digits_train_resume(&state, &arena);
-            slices++; /* a product would serve its radio and its watchdog here */
+            /* A product would serve its radio and its watchdog here. */
         }
     }
     return status;
@@ -64,7 +62,7 @@ int main(void) {
 
     for (int epoch = (int)digits_step(&state) / STEPS_PER_EPOCH + 1; epoch <= EPOCHS; epoch++) {
         if ((status = learn_one_epoch()) != GRADLET_OK) return failure("error: training gave %d\n", status);
-        board_print("epoch %d, in %d slices: %d% right\n", epoch, slices, percent_correct());
+        board_print("epoch %d: %d% right\n", epoch, percent_correct());
         if (is_first_boot && epoch == 2) board_fail_after(10001);
         if ((status = digits_save(&state, &arena, &board_flash)) != GRADLET_OK) return failure("error: save gave %d\n", status);
         board_print("saved step %d\n", (int)digits_step(&state));

@@ -14,6 +14,7 @@ from support.firmware import advised, cnn, compiled, cross_compiler, lstm, mlp, 
 WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wvla"]
 MODELS = {
     "float": (cnn, {"batch_size": 2}),
+    "int8": (cnn, {"int8": True, "batch_size": 1, "optimizer": {"kind": "sgd"}}),
     "recurrent": (lstm, {"optimizer": {"kind": "lamb", "clip_norm": 1.0}, "gradients": "exposed"}),
 }
 ALLOWED = re.compile(
@@ -46,7 +47,7 @@ def test_no_warning(folder_of, model, target, compiler):
 @pytest.mark.parametrize(
     ("compiler", "target"), [("gcc", "cortex-m0plus"), ("gcc", "cortex-m55"), ("clang", "cortex-m4")]
 )
-@pytest.mark.parametrize("model", [model for model in MODELS if model != "recurrent"])
+@pytest.mark.parametrize("model", ["float", "int8"])
 def test_an_object_needs_no_library_and_has_no_writable_data(folder_of, tmp_path, model, target, compiler):
     folder = folder_of(model, target)
     command = [*cross_compiler(compiler, target), *advised(folder, compiler), "-std=c99", *WARNINGS]
@@ -60,7 +61,7 @@ def test_an_object_needs_no_library_and_has_no_writable_data(folder_of, tmp_path
 @pytest.mark.parametrize(
     ("target", "level"), [("cortex-m4", "-O0"), ("cortex-m4", "-Ofast"), ("cortex-m55", "-O0"), ("cortex-m55", "-Os")]
 )
-@pytest.mark.parametrize("model", [model for model in MODELS if model != "recurrent"])
+@pytest.mark.parametrize("model", ["float", "int8"])
 def test_results_are_right_at_every_level(folder_of, model, target, level):
     needs.qemu()
     folder = folder_of(model, target)
@@ -70,7 +71,7 @@ def test_results_are_right_at_every_level(folder_of, model, target, level):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("model", [model for model in MODELS if model != "recurrent"])
+@pytest.mark.parametrize("model", ["float", "int8"])
 def test_the_self_test_passes_under_fast_maths_with_helium(folder_of, tmp_path, model, compiler):
     code = """
     static net_results r;

@@ -23,9 +23,9 @@ def test_the_example_learns_through_a_reset(digits, tmp_path, monkeypatch, cpu):
     run("cmake", "-S", needs.ROOT / "examples/firmware", "-B", tmp_path, f"-DCPU={cpu}", f"-DDIGITS={digits}")
     printed = run("cmake", "--build", tmp_path, "--target", "run")
     before, after = printed.split("power fails in the middle of a save\n")
-    first, second = re.findall(r"epoch \d, .*: (\d+)%", before)
+    first, second = re.findall(r"epoch \d: (\d+)%", before)
     assert after.startswith("boot: self-test passed") and f"resumed at step 50: {first}%" in after
-    assert re.findall(r"epoch 2, .*: (\d+)%", after) == [second]
+    assert re.findall(r"epoch 2: (\d+)%", after) == [second]
     assert re.findall(r"saved step (\d+)", printed) == ["50", "100", "150", "200"]
     factory, learned = map(int, re.search(r"gain: from (\d+)% to (\d+)%", after).groups())
     assert factory < 70 and learned >= 90

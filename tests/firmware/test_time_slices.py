@@ -30,6 +30,7 @@ def test_the_keyword_spotter_keeps_to_its_limit_at_little_cost(tmp_path):
     ("build", "recipe"),
     [
         (cnn, {"batch_size": 2, "optimizer": {"kind": "lamb", "clip_norm": 1.0}, "dropout": {"last:1": 0.5}}),
+        (cnn, {"int8": True, "batch_size": 1, "optimizer": {"kind": "sgd"}}),
         (lstm, {"batch_size": 1}),
     ],
 )

@@ -6,6 +6,13 @@
 
 #define GRADLET_FLOAT_MAX 3.40282347e38f
 
+/* Infinity as a constant expression, or the nearest thing where the compiler has been told that there is none. */
+#if defined(__GNUC__) && !(defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#define GRADLET_HUGE __builtin_inff()
+#else
+#define GRADLET_HUGE GRADLET_FLOAT_MAX
+#endif
+
 GRADLET_INLINE uint32_t gradlet_bits(float x) {
     union { float real; uint32_t bits; } pun;
     pun.real = x;
@@ -45,8 +52,7 @@ GRADLET_INLINE uint32_t gradlet_below(float x, float high) {
     return GRADLET_BY_BITS(high) && high > 0.0f ? (int32_t)gradlet_bits(x) < (int32_t)gradlet_bits(high) : x < high;
 }
 
-/* x if `keep` is 1, zero if it is 0. */
-GRADLET_INLINE float gradlet_kept(float x, uint32_t keep) { return gradlet_from_bits(gradlet_bits(x) & (0u - keep)); }
+GRADLET_INLINE float gradlet_kept(float x, uint32_t keep) { return gradlet_from_bits(keep ? gradlet_bits(x) : 0u); }
 
 /* These pass a NaN in x on, so that the loss shows it. */
 GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? low : x; }

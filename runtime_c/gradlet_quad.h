@@ -1,22 +1,24 @@
 /* Four floats at a time: all that the float kernels know about an instruction set.
  *
  * `lanes`, from 1 to 4, is a constant that says how many of the four matter; memory is touched for those alone.
- * The offset in GRADLET_LOAD and GRADLET_GATHER is a constant expression, in floats. */
+ * The offset in a macro is a constant expression, in floats. */
 #ifndef GRADLET_QUAD_H
 #define GRADLET_QUAD_H
 
 #include "gradlet_math.h"
 
 #if defined(__GNUC__) && defined(__arm__)
-/* Hides where a pointer came from, so that the compiler keeps it in a register and addresses from it as written. */
-#define GRADLET_PIN(pointer) __asm__ volatile("" : "+r"(pointer))
+/* Hides where a value came from, so that the compiler keeps it in a core register and uses it as written. */
+#define GRADLET_PIN(value) __asm__ volatile("" : "+r"(value))
 #else
-#define GRADLET_PIN(pointer) ((void)0)
+#define GRADLET_PIN(value) ((void)0)
 #endif
 
-/* Whether a value is +0, which is what a gate leaves, by a test that needs no float unit. */
-GRADLET_INLINE int gradlet_is_zero(const float *value) {
-    return !*(const volatile gradlet_word *)(const void *)value;
+/* A float's bits, read into a core register. They are zero for +0, which is what a gate leaves. */
+GRADLET_INLINE uint32_t gradlet_peek(const float *p) {
+    uint32_t bits = gradlet_bits(*p);
+    GRADLET_PIN(bits);
+    return bits;
 }
 
 #if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)

@@ -17,7 +17,7 @@ typedef uint32_t gradlet_comb __attribute__((vector_size(16)));
 
 GRADLET_INLINE gradlet_quad gradlet_splat(float x) {
     gradlet_quad q;
-    __asm__ volatile("vdup.32 %q0, %1" : "=w"(q) : "r"(x));
+    __asm__ volatile("vdup.32 %q0, %1" : "=w"(q) : "r"(gradlet_bits(x)));
     return q;
 }
 
@@ -28,6 +28,12 @@ GRADLET_INLINE gradlet_quad gradlet_splat(float x) {
     else __asm__ volatile("vctp.32 %3\n\tvpst\n\tvldrwt.u32 %q0, [%1, %2]" : "=w"(loaded) \
         : "r"((p) + GRADLET_FAR(offset)), "i"(GRADLET_NEAR_BYTES(offset)), "r"(lanes) : "memory", GRADLET_PREDICATE); \
     loaded; })
+
+GRADLET_INLINE float gradlet_read(const float *p) { return *p; }
+
+#define GRADLET_READ_TWO(first, second, p, offset) \
+    float first, second; \
+    __asm__ volatile("ldrd %0, %1, [%2, %3]" : "=r"(first), "=r"(second) : "r"((p) + (offset) / 256 * 256), "i"((offset) % 256 * 4) : "memory")
 
 GRADLET_INLINE gradlet_comb gradlet_comb_plus(gradlet_comb comb, uint32_t bytes) {
     __asm__ volatile("vadd.i32 %q0, %q0, %1" : "+w"(comb) : "r"(bytes));
@@ -71,32 +77,100 @@ GRADLET_INLINE gradlet_quad gradlet_mac(gradlet_quad sum, float x, gradlet_quad 
     return sum;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x) {
-    __asm__ volatile("vmul.f32 %q0, %q0, %1" : "+w"(q) : "r"(x));
+GRADLET_INLINE float *gradlet_mac_onto(float *p, float x, gradlet_quad q, int lanes) {
+    const gradlet_quad sum = gradlet_mac(GRADLET_LOAD(p, 0, lanes), x, q, lanes);
+    if (lanes == 4) __asm__ volatile("vstrw.32 %q1, [%0], #16" : "+r"(p) : "w"(sum) : "memory");
+    else gradlet_put(p, sum, lanes), p += lanes;
+    return p;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_mul(gradlet_quad p, gradlet_quad q, int lanes) {
+    (void)lanes;
+    __asm__ volatile("vmul.f32 %q0, %q1, %q2" : "=w"(p) : "w"(p), "w"(q));
+    return p;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x, int lanes) {
+    (void)lanes;
+    __asm__ volatile("vmul.f32 %q0, %q1, %2" : "=w"(q) : "w"(q), "r"(gradlet_bits(x)));
     return q;
 }
 
-GRADLET_INLINE float gradlet_total(gradlet_quad q) { return (q[0] + q[1]) + (q[2] + q[3]); }
+GRADLET_INLINE gradlet_quad gradlet_sub(gradlet_quad p, gradlet_quad q, int lanes) {
+    (void)lanes;
+    __asm__ volatile("vsub.f32 %q0, %q1, %q2" : "=w"(p) : "w"(p), "w"(q));
+    return p;
+}
+
+/* p * q + x */
+GRADLET_INLINE gradlet_quad gradlet_mul_plus(gradlet_quad p, gradlet_quad q, float x) {
+    __asm__ volatile("vfmas.f32 %q0, %q1, %2" : "+w"(p) : "w"(q), "r"(gradlet_bits(x)));
+    return p;
+}
+
+/* Helium has neither roots nor division, and the scalar instructions are slow. Each guess is read off the exponent and
+ * is good to 5 %; three of Newton's steps then leave only rounding. */
+GRADLET_INLINE gradlet_quad gradlet_over_root(gradlet_quad p, gradlet_quad q, float x, int lanes) {
+    const gradlet_quad half = gradlet_scale(q, -0.5f, lanes);
+    gradlet_quad inverse = (gradlet_quad)(0x5F375A86u - ((gradlet_comb)q >> 1));
+    inverse = gradlet_mul(inverse, gradlet_mul_plus(gradlet_mul(half, inverse, lanes), inverse, 1.5f), lanes);
+    inverse = gradlet_mul(inverse, gradlet_mul_plus(gradlet_mul(half, inverse, lanes), inverse, 1.5f), lanes);
+    inverse = gradlet_mul(inverse, gradlet_mul_plus(gradlet_mul(half, inverse, lanes), inverse, 1.5f), lanes);
+    const gradlet_quad divisor = gradlet_mul_plus(inverse, q, x), negated = gradlet_scale(divisor, -1.0f, lanes);
+    inverse = (gradlet_quad)(0x7EF311C7u - (gradlet_comb)divisor);
+    inverse = gradlet_mul(inverse, gradlet_mul_plus(inverse, negated, 2.0f), lanes);
+    inverse = gradlet_mul(inverse, gradlet_mul_plus(inverse, negated, 2.0f), lanes);
+    inverse = gradlet_mul(inverse, gradlet_mul_plus(inverse, negated, 2.0f), lanes);
+    return gradlet_mul(p, inverse, lanes);
+}
+
+typedef gradlet_comb gradlet_winners;
+
+GRADLET_INLINE gradlet_winners gradlet_all_won_by(uint32_t number) {
+    return (gradlet_winners)gradlet_splat(gradlet_from_bits(number));
+}
+
+GRADLET_INLINE gradlet_quad gradlet_contest(gradlet_quad best, gradlet_winners *winners, gradlet_quad candidate, uint32_t number) {
+    __asm__ volatile("vptt.f32 gt, %q2, %q0\n\tvmovt %q0, %q2\n\tvdupt.32 %q1, %3"
+                     : "+w"(best), "+w"(*winners) : "w"(candidate), "r"(number) : GRADLET_PREDICATE);
+    return best;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_larger(gradlet_quad best, gradlet_quad candidate) {
+    __asm__ volatile("vpt.f32 gt, %q1, %q0\n\tvmovt %q0, %q1" : "+w"(best) : "w"(candidate) : GRADLET_PREDICATE);
+    return best;
+}
+
+GRADLET_INLINE void gradlet_put_winners(uint8_t *p, gradlet_winners winners, int lanes) {
+    if (lanes == 4) __asm__ volatile("vstrb.32 %q0, [%1]" : : "w"(winners), "l"(p) : "memory");
+    else __asm__ volatile("vctp.32 %2\n\tvpst\n\tvstrbt.32 %q0, [%1]" : : "w"(winners), "l"(p), "r"(lanes) : "memory", GRADLET_PREDICATE);
+}
+
+/* The lanes of q0 to q3 are the scalar registers s0 to s15. */
+GRADLET_INLINE gradlet_quad gradlet_totals(gradlet_quad p, gradlet_quad q, gradlet_quad r, gradlet_quad s) {
+    register gradlet_quad q0 __asm__("q0") = p, q1 __asm__("q1") = q, q2 __asm__("q2") = r, q3 __asm__("q3") = s;
+    __asm__ volatile("vadd.f32 s0, s0, s1\n\tvadd.f32 s2, s2, s3\n\tvadd.f32 s4, s4, s5\n\tvadd.f32 s6, s6, s7\n\t"
+                     "vadd.f32 s8, s8, s9\n\tvadd.f32 s10, s10, s11\n\tvadd.f32 s12, s12, s13\n\tvadd.f32 s14, s14, s15\n\t"
+                     "vadd.f32 s0, s0, s2\n\tvadd.f32 s1, s4, s6\n\tvadd.f32 s2, s8, s10\n\tvadd.f32 s3, s12, s14"
+                     : "+w"(q0), "+w"(q1), "+w"(q2), "+w"(q3));
+    return q0;
+}
 
 /* A comparison with NaN is neither "ge" nor "gt", and both "lt" and "le". So a NaN in q passes the clamps. */
-GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low) {
-    gradlet_quad bound = gradlet_splat(low);
-    __asm__ volatile("vpt.f32 gt, %q1, %q0\n\tvmovt %q0, %q1" : "+w"(q) : "w"(bound) : GRADLET_PREDICATE);
-    return q;
-}
+GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low) { return gradlet_larger(q, gradlet_splat(low)); }
 
 GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high) {
     __asm__ volatile("vpt.f32 gt, %q0, %1\n\tvdupt.32 %q0, %1" : "+w"(q) : "r"(high) : GRADLET_PREDICATE);
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_above(gradlet_quad q, gradlet_quad gate, float low) {
-    __asm__ volatile("vpt.f32 le, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(gate), "r"(low) : GRADLET_PREDICATE);
+GRADLET_INLINE gradlet_quad gradlet_keep_above(gradlet_quad q, const float *gate, float low, int lanes) {
+    __asm__ volatile("vpt.f32 le, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(GRADLET_LOAD(gate, 0, lanes)), "r"(low) : GRADLET_PREDICATE);
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_below(gradlet_quad q, gradlet_quad gate, float high) {
-    __asm__ volatile("vpt.f32 ge, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(gate), "r"(high) : GRADLET_PREDICATE);
+GRADLET_INLINE gradlet_quad gradlet_keep_below(gradlet_quad q, const float *gate, float high, int lanes) {
+    __asm__ volatile("vpt.f32 ge, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(GRADLET_LOAD(gate, 0, lanes)), "r"(high) : GRADLET_PREDICATE);
     return q;
 }
 

@@ -17,7 +17,15 @@ GRADLET_INLINE float gradlet_plus(float x, float y) {
     __asm__ volatile("vadd.f32 %0, %0, %1" : "+t"(x) : "t"(y));
     return x;
 }
+
+/* Loads in a row overlap, so this keeps each from being put off until its value is needed. */
+GRADLET_INLINE float gradlet_read(const float *p) {
+    float x = *p;
+    __asm__ volatile("" : "+t"(x));
+    return x;
+}
 #else
+GRADLET_INLINE float gradlet_read(const float *p) { return *p; }
 GRADLET_INLINE float gradlet_times(float x, float y) { return x * y; }
 GRADLET_INLINE float gradlet_plus(float x, float y) { return x + y; }
 #endif
@@ -31,10 +39,16 @@ GRADLET_INLINE gradlet_quad gradlet_quad_of(float a, float b, float c, float d) 
 GRADLET_INLINE gradlet_quad gradlet_splat(float x) { return gradlet_quad_of(x, x, x, x); }
 
 GRADLET_INLINE gradlet_quad gradlet_load_apart(const float *p, int stride, int lanes) {
-    return gradlet_quad_of(p[0], lanes > 1 ? p[stride] : 0.0f, lanes > 2 ? p[2 * stride] : 0.0f, lanes > 3 ? p[3 * stride] : 0.0f);
+    gradlet_quad q = gradlet_splat(gradlet_read(p));
+    if (lanes > 1) q.b = gradlet_read(p + stride);
+    if (lanes > 2) q.c = gradlet_read(p + 2 * stride);
+    if (lanes > 3) q.d = gradlet_read(p + 3 * stride);
+    return q;
 }
 
 #define GRADLET_LOAD(p, offset, lanes) gradlet_load_apart((p) + (offset), 1, lanes)
+#define GRADLET_READ_TWO(first, second, p, offset) \
+    const float first = gradlet_read((p) + (offset)), second = gradlet_read((p) + (offset) + 1)
 
 /* The addresses of four floats that lie `stride` apart. */
 typedef const float *gradlet_comb;
@@ -74,8 +88,79 @@ GRADLET_INLINE gradlet_quad gradlet_mac(gradlet_quad sum, float x, gradlet_quad 
     return gradlet_mac_lanes(sum, gradlet_splat(x), q, lanes);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x) { return gradlet_quad_of(q.a * x, q.b * x, q.c * x, q.d * x); }
-GRADLET_INLINE float gradlet_total(gradlet_quad q) { return (q.a + q.b) + (q.c + q.d); }
+/* Adds x * q to the floats at p, and returns the address that follows them. */
+GRADLET_INLINE float *gradlet_mac_onto(float *p, float x, gradlet_quad q, int lanes) {
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+    /* A store of several registers takes a cycle for each, and a store of one takes two. */
+    if (lanes == 4) {
+        __asm__ volatile("vldmia %0, {s0-s3}\n\t"
+                         "vmul.f32 s4, %1, %2\n\tvmul.f32 s5, %1, %3\n\tvadd.f32 s0, s0, s4\n\tvmul.f32 s4, %1, %4\n\t"
+                         "vadd.f32 s1, s1, s5\n\tvmul.f32 s5, %1, %5\n\tvadd.f32 s2, s2, s4\n\tvadd.f32 s3, s3, s5\n\t"
+                         "vstmia %0!, {s0-s3}"
+                         : "+r"(p) : "t"(x), "t"(q.a), "t"(q.b), "t"(q.c), "t"(q.d) : "s0", "s1", "s2", "s3", "s4", "s5", "memory");
+        return p;
+    }
+#endif
+    gradlet_put(p, gradlet_mac(GRADLET_LOAD(p, 0, lanes), x, q, lanes), lanes);
+    return p + lanes;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_mul(gradlet_quad p, gradlet_quad q, int lanes) {
+    p.a = gradlet_times(p.a, q.a);
+    if (lanes > 1) p.b = gradlet_times(p.b, q.b);
+    if (lanes > 2) p.c = gradlet_times(p.c, q.c);
+    if (lanes > 3) p.d = gradlet_times(p.d, q.d);
+    return p;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x, int lanes) { return gradlet_mul(q, gradlet_splat(x), lanes); }
+
+GRADLET_INLINE gradlet_quad gradlet_sub(gradlet_quad p, gradlet_quad q, int lanes) {
+    (void)lanes;
+    return gradlet_quad_of(p.a - q.a, p.b - q.b, p.c - q.c, p.d - q.d);
+}
+
+/* p / (sqrt(q) + x) */
+GRADLET_INLINE gradlet_quad gradlet_over_root(gradlet_quad p, gradlet_quad q, float x, int lanes) {
+    q = gradlet_add(gradlet_quad_of(gradlet_sqrt(q.a), gradlet_sqrt(q.b), gradlet_sqrt(q.c), gradlet_sqrt(q.d)), gradlet_splat(x), lanes);
+    return gradlet_quad_of(p.a / q.a, p.b / q.b, p.c / q.c, p.d / q.d);
+}
+
+/* The sum of each quad's lanes. */
+GRADLET_INLINE gradlet_quad gradlet_totals(gradlet_quad p, gradlet_quad q, gradlet_quad r, gradlet_quad s) {
+    return gradlet_add(gradlet_add(gradlet_quad_of(p.a, q.a, r.a, s.a), gradlet_quad_of(p.b, q.b, r.b, s.b), 4),
+                       gradlet_add(gradlet_quad_of(p.c, q.c, r.c, s.c), gradlet_quad_of(p.d, q.d, r.d, s.d), 4), 4);
+}
+
+/* For each lane, which of a series of candidates is the largest so far. */
+typedef struct { uint32_t a, b, c, d; } gradlet_winners;
+
+GRADLET_INLINE gradlet_winners gradlet_all_won_by(uint32_t number) {
+    gradlet_winners winners;
+    winners.a = winners.b = winners.c = winners.d = number;
+    return winners;
+}
+
+/* The larger of each lane. Where that is the candidate's alone, its number goes into `winners`. */
+GRADLET_INLINE gradlet_quad gradlet_contest(gradlet_quad best, gradlet_winners *winners, gradlet_quad candidate, uint32_t number) {
+    if (candidate.a > best.a) best.a = candidate.a, winners->a = number;
+    if (candidate.b > best.b) best.b = candidate.b, winners->b = number;
+    if (candidate.c > best.c) best.c = candidate.c, winners->c = number;
+    if (candidate.d > best.d) best.d = candidate.d, winners->d = number;
+    return best;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_larger(gradlet_quad best, gradlet_quad candidate) {
+    gradlet_winners unused;
+    return gradlet_contest(best, &unused, candidate, 0);
+}
+
+GRADLET_INLINE void gradlet_put_winners(uint8_t *p, gradlet_winners winners, int lanes) {
+    p[0] = (uint8_t)winners.a;
+    if (lanes > 1) p[1] = (uint8_t)winners.b;
+    if (lanes > 2) p[2] = (uint8_t)winners.c;
+    if (lanes > 3) p[3] = (uint8_t)winners.d;
+}
 
 GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low) {
     return gradlet_quad_of(gradlet_rectified(q.a, low), gradlet_rectified(q.b, low), gradlet_rectified(q.c, low), gradlet_rectified(q.d, low));
@@ -86,14 +171,20 @@ GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high) {
 }
 
 /* The lanes of q where `gate` is above `low`, below `high`, or has a set bit; the others become zero. */
-GRADLET_INLINE gradlet_quad gradlet_keep_above(gradlet_quad q, gradlet_quad gate, float low) {
-    return gradlet_quad_of(gradlet_kept(q.a, gradlet_above(gate.a, low)), gradlet_kept(q.b, gradlet_above(gate.b, low)),
-                           gradlet_kept(q.c, gradlet_above(gate.c, low)), gradlet_kept(q.d, gradlet_above(gate.d, low)));
+GRADLET_INLINE gradlet_quad gradlet_keep_above(gradlet_quad q, const float *gate, float low, int lanes) {
+    q.a = gradlet_kept(q.a, gradlet_above(gate[0], low));
+    if (lanes > 1) q.b = gradlet_kept(q.b, gradlet_above(gate[1], low));
+    if (lanes > 2) q.c = gradlet_kept(q.c, gradlet_above(gate[2], low));
+    if (lanes > 3) q.d = gradlet_kept(q.d, gradlet_above(gate[3], low));
+    return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_below(gradlet_quad q, gradlet_quad gate, float high) {
-    return gradlet_quad_of(gradlet_kept(q.a, gradlet_below(gate.a, high)), gradlet_kept(q.b, gradlet_below(gate.b, high)),
-                           gradlet_kept(q.c, gradlet_below(gate.c, high)), gradlet_kept(q.d, gradlet_below(gate.d, high)));
+GRADLET_INLINE gradlet_quad gradlet_keep_below(gradlet_quad q, const float *gate, float high, int lanes) {
+    q.a = gradlet_kept(q.a, gradlet_below(gate[0], high));
+    if (lanes > 1) q.b = gradlet_kept(q.b, gradlet_below(gate[1], high));
+    if (lanes > 2) q.c = gradlet_kept(q.c, gradlet_below(gate[2], high));
+    if (lanes > 3) q.d = gradlet_kept(q.d, gradlet_below(gate[3], high));
+    return q;
 }
 
 GRADLET_INLINE gradlet_quad gradlet_keep_set(gradlet_quad q, uint32_t gate) {

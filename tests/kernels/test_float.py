@@ -14,6 +14,8 @@ from support.kernel_runs import Run, call_of, play
 
 KERNEL_STACK = 320
 """What the 512 B that every plan allows leave for a kernel."""
+CALL_CYCLES = 130
+"""What time slices allow for a call, besides its units."""
 BUILDS = {
     "pc": ("cortex-m4", False, ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
     "m4": ("cortex-m4", True, []),
@@ -71,13 +73,17 @@ def test_bits_do_not_depend_on_how_units_are_divided(played):
 @pytest.mark.parametrize("played", ["m4"], indirect=True)
 def test_cycles_and_stack_are_within_the_claims(played):
     runs, calls = played
-    for name, (whole, singly, *others) in runs.items():
+    faults = []
+    for name, (whole, singly, sparse, *_) in runs.items():
         kernel = calls[whole.node].kernel
-        # A call itself may cost 130 cycles.
-        assert max(singly.cycles) <= 130 + kernel.cycles, name
-        assert max(sum(run.cycles) for run in (whole, others[0])) <= 130 + kernel.units * kernel.cycles, name
-        assert max(singly.cycles) >= kernel.cycles / 3, name
-        assert whole.stack <= KERNEL_STACK + kernel.stack, name
+        one, total = max(singly.cycles), max(sum(whole.cycles), sum(sparse.cycles))
+        if one > CALL_CYCLES + kernel.cycles or total > CALL_CYCLES + kernel.units * kernel.cycles:
+            faults.append(f"{name}: {one} and {total} cycles for 1 and {kernel.units} units of {kernel.cycles}")
+        if kernel.cycles > 1000 and kernel.cycles > 1.6 * one:
+            faults.append(f"{name}: claims {kernel.cycles} cycles and takes {one}")
+        if whole.stack > KERNEL_STACK + kernel.stack:
+            faults.append(f"{name}: {whole.stack} B of stack")
+    assert not faults, "\n".join(faults)
 
 
 def test_gradients_pass_over_zeros_only_where_they_expect_them():

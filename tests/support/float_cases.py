@@ -5,8 +5,11 @@ from dataclasses import replace
 
 from gradlet.ir import Epilogue, Node, Tensor
 from gradlet.ops import conv, linear, pool
+from gradlet.ops.elementwise import Clip, Convert, Gate, Inside, Map
+from gradlet.ops.optimizers import Update
 from gradlet.ops.reduce import Reduce
 from gradlet.ops.window import Window
+from gradlet.recipe import Optimizer, Schedule
 
 RELU, RELU6, UNIT = (0.0, math.inf), (0.0, 6.0), (-1.0, 1.0)
 
@@ -56,9 +59,17 @@ def max_pool(image, window, clamp=None, **dx):
     return {"": node(pool.MaxPool(window), image, clamp=clamp), "-index": index, "-dx": gradient}
 
 
-def average_pool(image, window, **dx):
-    forward = node(pool.AveragePool(window, window.padding), image)
-    return {"": forward, "-dx": node(pool.AveragePoolGrad(window, window.padding, image), forward.output.shape, **dx)}
+def average_pool(image, window, counted=None, **dx):
+    counted = counted or window.padding
+    forward = node(pool.AveragePool(window, counted), image)
+    return {"": forward, "-dx": node(pool.AveragePoolGrad(window, counted, image), forward.output.shape, **dx)}
+
+
+def update(size, clears, **settings):
+    optimizer = Optimizer(lr=Schedule("constant", 0.1), **settings)
+    moments = [(size,), Tensor("positive", (size,))][: optimizer.moments]
+    coefficients = Tensor("positive", (1 if optimizer.kind == "sgd" else 3,))
+    return node(Update(optimizer, clears), (size,), *moments, (size,), (1,), coefficients)
 
 
 def same(image, size, stride=(1, 1), dilation=(1, 1)):
@@ -83,6 +94,8 @@ LAYERS = {
     "max-pool": max_pool((1, 7, 9, 6), Window((2, 2), (2, 2)), clamp=RELU, gate=RELU),
     "max-pool-overlapping": max_pool((2, 6, 5, 3), same((6, 5), (3, 3), (2, 2)), onto=True),
     "average": average_pool((1, 6, 5, 12), Window((6, 5), (6, 5)), gate=RELU, bits=True),
+    "max-pool-dilated": max_pool((1, 1, 9, 2), Window((1, 3), (1, 1), (1, 2))),
+    "average-uncounted": average_pool((1, 4, 5, 2), same((4, 5), (3, 3)), counted=((0, 0), (0, 0))),
     "average-padded": average_pool((1, 5, 6, 5), same((5, 6), (3, 3), (2, 1))),
 }
 CASES = {name + direction: each for name, layer in LAYERS.items() for direction, each in layer.items()} | {
@@ -91,4 +104,18 @@ CASES = {name + direction: each for name, layer in LAYERS.items() for direction,
     "matmul-column": node(linear.MatMul(False, True), (9, 33), (1, 33)),
     "bias-gradient": node(Reduce("sum", (0, 1, 2)), (1, 5, 7, 21), factor=True),
     "mean": node(Reduce("mean", (1,)), (3, 9, 6)),
+    "residual": node(Map("add"), (3, 11), (3, 11), clamp=RELU),
+    "scale": node(Map("mul"), (2, 3, 10), (10,), gate=RELU6),
+    "center": node(Map("sub"), (3, 1), (3, 12), gate=RELU, bits=True),
+    "clip": node(Clip(UNIT), (16,)),
+    "gate": node(Gate(RELU), (21,), (21,)),
+    "gate-bits": node(Gate(RELU), (70,), Tensor("bits", (70,), "bits")),
+    "mask": node(Inside(RELU6), (70,)),
+    "descend": node(Convert(), (14,), factor=True),
+    "sigmoid": node(Map("sigmoid"), (3, 5), onto=True),
+    "sgd": update(23, True, kind="sgd"),
+    "nesterov": update(9, False, kind="sgd", momentum=0.9, nesterov=True, weight_decay=0.1),
+    "adam": update(43, True, kind="adam", weight_decay=0.1),
+    "adamw": update(10, False, kind="adamw", weight_decay=0.1),
+    "lamb": update(10, True, kind="lamb", weight_decay=0.1),
 }

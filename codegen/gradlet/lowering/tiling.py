@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradlet.lowering.product import Product
+from gradlet.lowering.quads import LANES, reach
 from gradlet.targets import Target
 
-LANES = 4
-_REACH = 255
-"""The largest offset, in floats, that a scalar load holds."""
 _LONGEST_BODY = 200
 """Instructions in an inner loop, so that it fits a flash cache of 1 KB."""
 
@@ -90,6 +88,15 @@ class Tiling:
     def has_remainder(self, tile: Tile) -> bool:
         return any(block.counts[-1] % tile.unroll for block in self.product.blocks)
 
+    def address(self, term: Term) -> tuple[int, int]:
+        """Of a term's `a`: the row whose pointer reaches it, and the offset from that."""
+        offset = term.step * self.product.levels[-1].a + term.quad * LANES
+        return (0, offset + term.row * self.product.row.a) if self.product.is_even else (term.row, offset)
+
+    def is_doubleword(self, terms: tuple[Term, ...]) -> bool:
+        pointer, offset = self.address(terms[0])
+        return [self.address(term) for term in terms[1:]] == [(pointer, offset + 1)]
+
     def batches(self, tile: Tile, steps: int) -> list[Batch]:
         is_matrix = self.product.kind == "matrix"
         terms = [Term(*each) for each in itertools.product(range(steps), range(tile.height), range(len(tile.lanes)))]
@@ -126,9 +133,11 @@ class Tiling:
         """How many move on with each trip of the inner loop."""
         product = self.product
         rows = (
-            min(tile.height, abs(product.row.a) * (tile.height - 1) // _REACH + 1) if product.is_even else tile.height
+            min(tile.height, abs(product.row.a) * (tile.height - 1) // reach(False) + 1)
+            if product.is_even
+            else tile.height
         )
-        columns = min(tile.width, product.column.b * (tile.width - 1) // _REACH + 1)
+        columns = min(tile.width, product.column.b * (tile.width - 1) // reach(False) + 1)
         return rows + (1 if self.helium else columns)
 
     def step_cost(self, tile: Tile) -> float:
@@ -150,7 +159,7 @@ class Tiling:
         trips, rest = divmod(counts[-1], tile.unroll)
         branch = 2 if self.helium else 4
         step = self.step_cost(tile)
-        if max(abs(level.a), abs(level.b)) * (tile.unroll - 1) > _REACH // (1 + self.helium):
+        if max(abs(level.a), abs(level.b)) * (tile.unroll - 1) > reach(self.helium):
             step += pointers - 1 if abs(level.a) > abs(level.b) else 1
         if tile.skips:
             step = density * (step + 2) + branch

@@ -6,6 +6,7 @@ import math
 
 from gradlet.ir import Node, Tensor
 from gradlet.lowering.kernel import Kernel, kernel_for
+from gradlet.lowering.quads import QUAD_HEADERS
 from gradlet.ops.optimizers import LARGEST_TRUST_RATIO, Blend, Coefficients, Condition, NormFactor, Share, Update
 from gradlet.targets import Target
 
@@ -59,5 +60,5 @@ def update(node: Node, op: Update, target: Target) -> Kernel:
     if optimizer.kind == "lamb":
         params |= {"size": size, "largest_ratio": LARGEST_TRUST_RATIO}
         return Kernel("lamb", reads, writes, params, {"norms": Tensor("norms", (3,))}, units=2 * size, cycles=110)
-    template = "sgd" if optimizer.kind == "sgd" else "adam"
-    return Kernel(template, reads, writes, params, units=size, cycles=35 if template == "sgd" else 85)
+    template, cycles = ("sgd", 18 + 8 * optimizer.moments) if optimizer.kind == "sgd" else ("adam", 70)
+    return Kernel(template, reads, writes, params, units=size, cycles=cycles, headers=QUAD_HEADERS)

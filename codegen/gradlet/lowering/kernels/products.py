@@ -11,25 +11,11 @@ from gradlet.ir import Node, Tensor
 from gradlet.lowering.kernel import Kernel, kernel_for
 from gradlet.lowering.loops import nest, strides_in
 from gradlet.lowering.product import Block, Product, Strides, simplified
-from gradlet.lowering.tiling import LANES, Tiling, choose_tiling
+from gradlet.lowering.quads import LANES, QUAD_HEADERS, finish_cycles, has_gate_of_bits, over_gate
+from gradlet.lowering.tiling import Tiling, choose_tiling
 from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
 from gradlet.ops.reduce import Reduce
 from gradlet.targets import Target
-
-QUAD_HEADERS = ("gradlet_quad.h", "gradlet_quad_scalar.h", "gradlet_quad_helium.h")
-
-
-def over_gate(node: Node) -> tuple[Tensor, ...]:
-    """For `Kernel.in_place`, where each result reads no more of the gate than its own element."""
-    gate = node.epilogue.gate
-    return (gate,) if gate and gate.dtype == "float32" and gate not in node.inputs else ()
-
-
-def finish_cycles(node: Node) -> int:
-    """A bound on starting, finishing and storing one result."""
-    epilogue = node.epilogue
-    bounds = sum(map(math.isfinite, (*(epilogue.clamp or ()), *(epilogue.gate_bounds or ()))))
-    return 5 + 6 * bool(epilogue.onto) + 3 * bool(epilogue.gate) + 6 * bounds
 
 
 def product_kernel(
@@ -37,14 +23,14 @@ def product_kernel(
 ) -> Kernel:
     """`reads` are a, then b and bias if there are any. A unit is a tile."""
     tiling = choose_tiling(simplified(product), target)
-    product, gate = tiling.product, node.epilogue.gate
+    product = tiling.product
     starts = [
         product.row.y,
         product.line.y,
         *product.repeats.strides.get("y", ()),
         *(b.start.y for b in product.blocks),
     ]
-    splits_nibbles = gate and gate.dtype == "bits" and any(start % LANES for start in starts)
+    splits_nibbles = has_gate_of_bits(node) and any(start % LANES for start in starts)
     params = {
         "tiling": tiling,
         "table": _table(tiling),
@@ -86,7 +72,7 @@ def _cycles(node: Node, tiling: Tiling, by_lane: bool) -> int:
     sums = max(tiling.tile_cost(each, block.counts, 1.0) for block in product.blocks for each in tiles)
     finish = tile.height * tile.width * (finish_cycles(node) + 10 * by_lane)
     search = 8 * len(product.blocks) + 20 * len(product.repeats.extents)
-    return math.ceil(1.2 * sums) + finish + search + 20 * tile.height + 120
+    return math.ceil(1.1 * sums) + finish + search + 20 * tile.height + 40
 
 
 def _matrices(

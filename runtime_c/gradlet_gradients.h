@@ -4,10 +4,16 @@
 
 #include "gradlet_rounding.h"
 
+#ifdef __GNUC__
+#define GRADLET_SHARED GRADLET_KERNEL __attribute__((unused)) /* one copy for all layers */
+#else
+#define GRADLET_SHARED GRADLET_KERNEL
+#endif
+
 /* A peak is the gradlet_magnitude of the largest of some gradients. Below this one, 2^-100, they count as zero. */
 #define GRADLET_LEAST_PEAK 0x0D800000u
 
-GRADLET_HELPER uint32_t gradlet_peak(const float *values, int stride, int count) {
+GRADLET_SHARED uint32_t gradlet_peak(const float *values, int stride, int count) {
     const gradlet_word *word = (const gradlet_word *)(const void *)values;
     uint32_t peak = 0;
     int at = 0;
@@ -25,6 +31,24 @@ GRADLET_HELPER uint32_t gradlet_peak(const float *values, int stride, int count)
     return peak >> 1;
 }
 
+/* The words of a list of the channels that have a gradient in some block of rows. */
+enum { GRADLET_LIVE_COUNT, GRADLET_LIVE_PEAK, GRADLET_LIVE_CHANNELS };
+
+/* Adds those from `channel` up to `stop` to the list, which is then filled up with channel 0 to a multiple of 8. */
+GRADLET_SHARED void gradlet_find_live(uint32_t *live, const float *dy, int pitch, int rows, const float *scales, int channel, int stop) {
+    uint32_t count = live[GRADLET_LIVE_COUNT], peak = live[GRADLET_LIVE_PEAK];
+    for (; channel < stop; channel++) {
+        uint32_t own = gradlet_peak(dy + channel, pitch, rows);
+        if (!own) continue;
+        if (scales) own = gradlet_magnitude(gradlet_from_bits(own) * scales[channel]);
+        if (own > peak) peak = own;
+        live[GRADLET_LIVE_CHANNELS + count++] = (uint32_t)channel;
+    }
+    live[GRADLET_LIVE_COUNT] = count;
+    live[GRADLET_LIVE_PEAK] = peak;
+    for (; count & 7; count++) live[GRADLET_LIVE_CHANNELS + count] = 0;
+}
+
 /* What takes gradients with this peak to integers of at most `largest`. */
 GRADLET_INLINE float gradlet_gain(uint32_t peak, float largest) {
     return peak >= GRADLET_LEAST_PEAK && peak < GRADLET_INFINITE ? largest / gradlet_from_bits(peak) : 0.0f;
@@ -35,33 +59,65 @@ GRADLET_INLINE int32_t gradlet_whole(float x) { return (int32_t)(gradlet_bits(x 
 GRADLET_INLINE int16_t gradlet_short(float x) { return (int16_t)gradlet_bits(x + 12582912.0f); }
 
 /* A tile multiplies 2 rows by 4 columns, 8 terms at a time. These say where each operand keeps its terms. */
-GRADLET_INLINE int gradlet_row_term(int term) { return term + (term & ~7); }
 GRADLET_INLINE int gradlet_row_start(int row, int terms) { return (row & ~1) * terms + (row & 1) * 8; }
 GRADLET_INLINE int gradlet_column_term(int term) { return term + 3 * (term & ~7); }
 
-/* A row of `count` gradients, `stride` apart, filled up with zeros to a multiple of 8. */
-GRADLET_HELPER void gradlet_narrow_row(int16_t *row, const float *dy, int stride, int count, float gain) {
-    int term = 0;
-    for (; term < count; term++) row[gradlet_row_term(term)] = gradlet_short(dy[term * stride] * gain);
-    for (; term & 7; term++) row[gradlet_row_term(term)] = 0;
-}
+#define GRADLET_NARROW_CHUNK                                                                        \
+    const float a = GRADLET_TERM(0), b = GRADLET_TERM(1), c = GRADLET_TERM(2), d = GRADLET_TERM(3); \
+    const float e = GRADLET_TERM(4), f = GRADLET_TERM(5), g = GRADLET_TERM(6), h = GRADLET_TERM(7); \
+    row[0] = gradlet_short(a * gain), row[1] = gradlet_short(b * gain);                             \
+    row[2] = gradlet_short(c * gain), row[3] = gradlet_short(d * gain);                             \
+    row[4] = gradlet_short(e * gain), row[5] = gradlet_short(f * gain);                             \
+    row[6] = gradlet_short(g * gain), row[7] = gradlet_short(h * gain)
 
-/* The same for the listed channels, each times its weights' scale. */
-GRADLET_HELPER void gradlet_narrow_live(int16_t *row, const float *dy, const float *scales, const uint32_t *live,
-                                        int count, float gain) {
-    int term = 0;
-    for (; count >= 8; count -= 8, live += 8, row += 16) {
-#define GRADLET_TERM(n) (scales ? dy[live[n]] * scales[live[n]] : dy[live[n]])
-        const float a = GRADLET_TERM(0), b = GRADLET_TERM(1), c = GRADLET_TERM(2), d = GRADLET_TERM(3);
-        const float e = GRADLET_TERM(4), f = GRADLET_TERM(5), g = GRADLET_TERM(6), h = GRADLET_TERM(7);
-        row[0] = gradlet_short(a * gain), row[1] = gradlet_short(b * gain);
-        row[2] = gradlet_short(c * gain), row[3] = gradlet_short(d * gain);
-        row[4] = gradlet_short(e * gain), row[5] = gradlet_short(f * gain);
-        row[6] = gradlet_short(g * gain), row[7] = gradlet_short(h * gain);
+/* A row of `count` gradients, `stride` apart, filled up with zeros to a multiple of 8. */
+GRADLET_SHARED void gradlet_narrow_row(int16_t *row, const float *dy, int stride, int count, float gain) {
+    int term = 0, at = 0;
+    for (; count >= 8; count -= 8, at += 8 * stride, row += 16) {
+#define GRADLET_TERM(n) dy[at + n * stride]
+        GRADLET_NARROW_CHUNK;
     }
     for (; term < count; term++) row[term] = gradlet_short(GRADLET_TERM(term) * gain);
     for (; term & 7; term++) row[term] = 0;
 #undef GRADLET_TERM
+}
+
+/* The same for the listed channels, each times its weights' scale. */
+GRADLET_SHARED void gradlet_narrow_live(int16_t *row, const float *dy, const float *scales, const uint32_t *live,
+                                        int count, float gain) {
+    int term = 0;
+    for (; count >= 8; count -= 8, live += 8, row += 16) {
+#define GRADLET_TERM(n) (scales ? dy[live[n]] * scales[live[n]] : dy[live[n]])
+        GRADLET_NARROW_CHUNK;
+    }
+    for (; term < count; term++) row[term] = gradlet_short(GRADLET_TERM(term) * gain);
+    for (; term & 7; term++) row[term] = 0;
+#undef GRADLET_TERM
+}
+
+/* Two neighbouring terms of each of a panel's 4 columns, from two rows of weights that are aligned to words. */
+GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const int8_t *second) {
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
+    gradlet_word *const words = (gradlet_word *)(void *)to;
+    uint32_t a = *(const gradlet_word *)(const void *)first, b = *(const gradlet_word *)(const void *)second, c, d;
+    __asm__ volatile("pkhtb %2, %1, %0, asr #16\n pkhbt %0, %0, %1, lsl #16\n"
+                     "sxtb16 %1, %0, ror #8\n sxtb16 %0, %0\n sxtb16 %3, %2, ror #8\n sxtb16 %2, %2"
+                     : "+r"(a), "+r"(b), "=&r"(c), "=&r"(d));
+    words[0] = a, words[4] = b, words[8] = c, words[12] = d;
+#else
+    to[0] = first[0], to[8] = first[1], to[16] = first[2], to[24] = first[3];
+    to[1] = second[0], to[9] = second[1], to[17] = second[2], to[25] = second[3];
+#endif
+}
+
+/* The panel for the listed rows of weights, which lie `pitch` apart. */
+GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t pitch, const uint32_t *live, int count) {
+    for (; count > 0; count -= 8, live += 8, panel += 32) {
+        gradlet_widen_pair(panel, w + live[0] * pitch, w + live[1] * pitch);
+        gradlet_widen_pair(panel + 2, w + live[2] * pitch, w + live[3] * pitch);
+        gradlet_widen_pair(panel + 4, w + live[4] * pitch, w + live[5] * pitch);
+        gradlet_widen_pair(panel + 6, w + live[6] * pitch, w + live[7] * pitch);
+    }
 }
 
 /* sums[4 * r + c] = row r times column c, over `chunks` of 8 terms. With 1 to 32 chunks nothing overflows. */
@@ -99,7 +155,7 @@ GRADLET_TILE {
             "ldr r3, [sp, #4]\n add sp, #8\n stm r3, {r4-r11}\n pop {r4-r11, pc}\n");
 }
 #else
-GRADLET_HELPER void gradlet_tile(GRADLET_TILE_PARAMETERS()) {
+GRADLET_SHARED void gradlet_tile(GRADLET_TILE_PARAMETERS()) {
     for (int column = 0; column < 4; column++) {
         int32_t upper = 0, lower = 0;
         for (int chunk = 0; chunk < chunks; chunk++) {
@@ -115,13 +171,15 @@ GRADLET_HELPER void gradlet_tile(GRADLET_TILE_PARAMETERS()) {
 #endif
 
 /* A tile of any length. */
-GRADLET_HELPER void gradlet_long_tile(const int16_t *rows, const int16_t *panel, int chunks, float *sums) {
+GRADLET_SHARED void gradlet_long_tile(const int16_t *rows, const int16_t *panel, int chunks, float *sums) {
     int32_t part[8];
-    for (int i = 0; i < 8; i++) sums[i] = 0.0f;
+    float a = 0.0f, b = 0.0f, c = 0.0f, d = 0.0f, e = 0.0f, f = 0.0f, g = 0.0f, h = 0.0f;
     for (int done = 0; done < chunks; done += 32) {
         gradlet_tile(rows + 16 * done, panel + 32 * done, chunks - done < 32 ? chunks - done : 32, part);
-        for (int i = 0; i < 8; i++) sums[i] += (float)part[i];
+        a += (float)part[0], b += (float)part[1], c += (float)part[2], d += (float)part[3];
+        e += (float)part[4], f += (float)part[5], g += (float)part[6], h += (float)part[7];
     }
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d, sums[4] = e, sums[5] = f, sums[6] = g, sums[7] = h;
 }
 
 #endif

@@ -22,6 +22,25 @@ GRADLET_INLINE int32_t gradlet_within(int32_t x, int32_t low, int32_t high) {
     return x > high ? high : x;
 }
 
+GRADLET_INLINE int8_t gradlet_saturate(int32_t x) {
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SAT)
+    __asm__("ssat %0, #8, %0" : "+r"(x));
+    return (int8_t)x;
+#else
+    return (int8_t)gradlet_within(x, -128, 127);
+#endif
+}
+
+/* `bits` moved up by one, with the new bit set if `offset` is at most `last`. */
+GRADLET_INLINE uint32_t gradlet_shift_in(uint32_t bits, uint32_t offset, uint32_t last) {
+#if defined(__GNUC__) && defined(__thumb2__)
+    __asm__("cmp %2, %1\n adc %0, %0, %0" : "+r"(bits) : "r"(offset), "r"(last) : "cc");
+    return bits;
+#else
+    return 2 * bits + (offset <= last);
+#endif
+}
+
 /* floor(steps + random / 2^32), for |steps| below 256. */
 GRADLET_INLINE int32_t gradlet_dither(float steps, uint32_t random) {
     return ((int32_t)(steps * 4194304.0f) + (int32_t)(random >> 10)) >> 22;

@@ -28,7 +28,8 @@ _BLOCK_ROWS = 16
 _SMALL_SCRATCH = 4096
 _CHUNK = 8
 """Terms that gradlet_tile takes at a time."""
-_SCANNED_CHANNELS = 64
+_STACK = 192
+"""These kernels call shared functions, which call others."""
 _STORE_CYCLES, _DESCENT_CYCLES = 30, 130
 
 
@@ -85,21 +86,22 @@ def _pieces(count: int, each: int) -> int:
     return -(-count // each)
 
 
-def _share(count: int, cycles: int) -> int:
+def _share(count: int, cycles: int, limit: int = _UNIT_CYCLES) -> int:
     """How many of `count` items, of `cycles` each, go in one unit."""
-    return _pieces(count, _pieces(count, max(_UNIT_CYCLES // cycles, 1)))
+    return _pieces(count, _pieces(count, max(limit // cycles, 1)))
 
 
-def _block_rows(rows: int, terms: int, dy: Tensor) -> int:
-    """An even number that divides `rows` about evenly, and whose int16 copy is small beside `dy`."""
-    most = min(max(max(dy.nbytes // 4, _SMALL_SCRATCH) // (2 * terms) // 2 * 2, 2), _BLOCK_ROWS)
+def _block_rows(rows: int, terms: int, room: int) -> int:
+    """An even number that divides `rows` about evenly, and whose int16 copy fits in about `room` bytes."""
+    most = min(max(max(room, _SMALL_SCRATCH) // (2 * terms) // 2 * 2, 2), _BLOCK_ROWS)
     return 2 * _pieces(_pieces(rows, _pieces(rows, most)), 2)
 
 
-def _tiling(rows: int, terms: int, dy: Tensor, finish: int) -> tuple[dict[str, int], dict[str, Tensor], int]:
+def _tiling(rows: int, terms: int, room: int, finish: int) -> tuple[dict[str, int], dict[str, Tensor], int]:
     """Params, scratch, and the cycles of a unit's tiles."""
     padded = _CHUNK * _pieces(terms, _CHUNK)
-    block, tile_cycles = _block_rows(rows, padded, dy), 250 + 10 * padded + 8 * finish
+    block, tile_cycles = _block_rows(rows, padded, room), 110 + 9 * padded + 8 * finish
+    tile_cycles += 160 * _pieces(padded, 256) * (padded > 256)
     span = 2 * _share(block // 2, tile_cycles)
     params = {"block": block, "blocks": _pieces(rows, block), "span": span, "spans": _pieces(block, span)}
     scratch = {"rows": Tensor("rows", (block, padded), "int16"), "panel": Tensor("panel", (4, padded), "int16")}
@@ -128,15 +130,18 @@ def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
         return None
     (dy, weight), y = node.inputs, node.output
     layer, (reads, params) = Layer.of(op, y.shape, dy.shape), _weights(weight)
-    tiling, scratch, cycles = _tiling(layer.positions, layer.width, dy, _STORE_CYCLES * (2 - layer.is_pointwise))
-    scans, panels = _pieces(layer.width, _SCANNED_CHANNELS), _pieces(layer.columns, 4)
-    steps = scans + tiling["block"] + panels * tiling["spans"]
-    sweep = _share(y.size, _STORE_CYCLES)
+    finish = _STORE_CYCLES if layer.is_pointwise else 25 if layer.lanes == 4 else 75
+    tiling, scratch, cycles = _tiling(layer.positions, layer.width, dy.nbytes // 2, finish)
+    cycles += 150 + (12 if layer.columns % 4 == 0 and not params["zero_point"] else 36) * tiling["padded"]
+    scan_cycles, narrow_cycles = 75 + 8 * tiling["block"], 130 + 17 * tiling["padded"]
+    scanned, narrowed = _share(layer.width, scan_cycles, cycles), _share(tiling["block"], narrow_cycles, cycles)
+    scans, narrows = _pieces(layer.width, scanned), _pieces(tiling["block"], narrowed)
+    steps = scans + narrows + _pieces(layer.columns, 4) * tiling["spans"]
+    sweep = _share(y.size, _STORE_CYCLES, cycles)
     sweeps = 0 if layer.is_pointwise else _pieces(y.size, sweep)
     clears, gates = sweeps * (not node.epilogue.onto), sweeps * bool(node.epilogue.gate)
-    params |= {"layer": layer, "scanned": _SCANNED_CHANNELS, "scans": scans, "steps": steps}
-    params |= {"size": y.size, "sweep": sweep, "clears": clears, "gates": gates}
-    scan_cycles = min(layer.width, _SCANNED_CHANNELS) * (70 + 10 * tiling["block"])
+    params |= {"layer": layer, "scanned": scanned, "scans": scans, "narrowed": narrowed, "narrows": narrows}
+    params |= {"steps": steps, "size": y.size, "sweep": sweep, "clears": clears, "gates": gates}
     return Kernel(
         "int8_training/input_grad",
         {"dy": dy} | reads,
@@ -144,7 +149,8 @@ def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
         params | tiling,
         scratch | {"live": Tensor("live", (2 + tiling["padded"],), "uint32")},
         units=clears + layer.groups * tiling["blocks"] * steps + gates,
-        cycles=200 + max(cycles + 40 * tiling["padded"], scan_cycles, bool(sweeps) * sweep * _STORE_CYCLES),
+        cycles=200 + max(cycles, narrowed * narrow_cycles),
+        stack=_STACK,
         label="int8_dx",
         headers=_HEADERS,
     )
@@ -158,12 +164,19 @@ def depthwise_input_grad(node: Node, op: DepthwiseInputGrad, target: Target) -> 
     (dy, weight), y = node.inputs, node.output
     layer, (reads, params) = Layer(op.window, y.shape, dy.shape), _weights(weight)
     multiplier, taps = dy.shape[3] // y.shape[3], op.window.taps
-    spread_cycles, copy_cycles = multiplier * (40 + dy.shape[2] * (35 + 9 * taps)), 20 + y.shape[2] * _STORE_CYCLES
+    rows, columns = op.window.size
+    spread_cycles = multiplier * (40 + dy.shape[2] * (35 + 10 * rows + (5 if columns <= 12 else 11) * taps))
+    copy_cycles = 20 + y.shape[2] * _STORE_CYCLES
     spread, copy = _share(dy.shape[1], spread_cycles), _share(y.shape[1], copy_cycles)
     spreads, copies = _pieces(dy.shape[1], spread), _pieces(y.shape[1], copy)
     params |= {"layer": layer, "spread": spread, "spreads": spreads, "copy": copy, "copies": copies}
     params["largest"] = min((2**31 - 1) // (255 * taps * multiplier) - 1, 1 << 20)
-    start_cycles = multiplier * (60 + 10 * dy.shape[1] * dy.shape[2]) + 8 * math.prod(layer.plane)
+    start_cycles = multiplier * (60 + 10 * dy.shape[1] * dy.shape[2]) + y.shape[1] * (40 + 2 * y.shape[2])
+    phases = start_cycles, spread * spread_cycles, copy * copy_cycles
+    is_one_unit = spreads == copies == 1 and sum(phases) <= _UNIT_CYCLES
+    params["steps"] = 1 if is_one_unit else 1 + spreads + copies
+    params["unrolled"] = max(n for n in range(1, 5) if y.shape[2] % n == 0)
+    params["trims"] = op.window.dilation[0] == 1 and 4 * max(op.window.padding[0]) >= y.shape[1] and rows > 3
     return Kernel(
         "int8_training/depthwise_input_grad",
         {"dy": dy} | reads,
@@ -171,8 +184,9 @@ def depthwise_input_grad(node: Node, op: DepthwiseInputGrad, target: Target) -> 
         params,
         {"plane": Tensor("plane", layer.plane, "uint32"), "peak": Tensor("peak", (1,), "uint32")},
         in_place=(dy,) if dy.shape == y.shape else (),
-        units=y.shape[0] * y.shape[3] * (1 + spreads + copies),
-        cycles=200 + max(start_cycles, spread * spread_cycles, copy * copy_cycles),
+        units=y.shape[0] * y.shape[3] * params["steps"],
+        cycles=200 + (sum(phases) if is_one_unit else max(phases)),
+        stack=_STACK,
         label="int8_depthwise_dx",
         headers=_HEADERS,
     )
@@ -208,7 +222,7 @@ def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int) -> Kerne
     kernel = make(layer, dy, finish)
     params = {"layer": layer, "x_scale": x.quant.scales[0], "zero_point": x.quant.zero_points[0], "r": None}
     return replace(
-        kernel, reads={"x": x, "dy": dy}, writes={"y": y}, params={**kernel.params, **params}, headers=_HEADERS
+        kernel, reads={"x": x, "dy": dy}, writes={"y": y}, params={**kernel.params, **params}, stack=_STACK, headers=_HEADERS
     )
 
 
@@ -221,7 +235,7 @@ def _outer_product(layer: Layer, dy: Tensor, finish: int) -> Kernel:
 
 def _tiled_weight_grad(layer: Layer, dy: Tensor, finish: int) -> Kernel:
     """Per block of output channels: narrow each over all positions, then multiply 4 columns at a time."""
-    tiling, scratch, cycles = _tiling(layer.width, layer.positions, dy, finish)
+    tiling, scratch, cycles = _tiling(layer.width, layer.positions, dy.nbytes // 4, finish)
     steps = tiling["block"] + _pieces(layer.columns, 4) * tiling["spans"]
     return Kernel(
         "int8_training/weight_grad",

@@ -14,13 +14,8 @@ KINDS = {code: name for name, code in vars(circle.BuiltinOperator.BuiltinOperato
 ACTIVATIONS = {0: (-np.inf, np.inf), 1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}
 
 
-def gradients(content, x, label, passes="real"):
-    """Of the cross-entropy, by (op index, "weight" or "bias"). `passes` says which outputs let a gradient through:
-
-    real     those inside the range before rounding, as in a float network
-    rounded  those that the clamp left alone, as in fake quantisation
-    stored   those stored strictly inside the range
-    """
+def gradients(content, x, label):
+    """Of the cross-entropy, by (op index, "weight" or "bias")."""
     litert = needs.package("ai_edge_litert.interpreter")
     interpreter = litert.Interpreter(
         model_content=content,
@@ -54,7 +49,7 @@ def gradients(content, x, label, passes="real"):
         else:
             inputs, y = [real(each) for each in op.inputs if each >= 0], real(output)
             unclamped, backward = RULES[kind(op)](options, y.shape, *inputs)
-            gate = _gate(passes, unclamped, y, graph.tensors[output].quantization, options.fusedActivationFunction)
+            gate = _gate(unclamped, graph.tensors[output].quantization, options.fusedActivationFunction)
             parts = backward(flowing[output] * gate)
         for tensor, part, role in zip(op.inputs, parts, ("input", "weight", "bias"), strict=False):
             flowing[tensor] = flowing.get(tensor, 0) + part
@@ -62,11 +57,11 @@ def gradients(content, x, label, passes="real"):
     return found
 
 
-def _gate(passes, unclamped, y, quant, activation):
+def _gate(unclamped, quant, activation):
+    """As in fake quantisation: the outputs that the clamp leaves alone once they are rounded."""
     scale, zero = float(quant.scale[0]), int(quant.zeroPoint[0])
     low, high = np.clip(np.rint(np.divide(ACTIVATIONS[activation], scale)), -128 - zero, 127 - zero)
-    steps, margin = {"real": (unclamped, 0), "rounded": (unclamped, 0.5), "stored": (y, -0.5)}[passes]
-    return (low - margin < steps / scale) & (steps / scale < high + margin)
+    return (low - 0.5 < unclamped / scale) & (unclamped / scale < high + 0.5)
 
 
 def _patches(x, size, options, shape):

@@ -207,9 +207,8 @@ def descent(node: Node, op: RoundedDescent, target: Target) -> Kernel:
     kernel = _weight_grad(op.slope, x, dy, node.output, _DESCENT_CYCLES)
     reads = {"coefficients": coefficients, "key": key} | rounding_constants(op.rounding, op.offset)
     params = {**kernel.params, "r": rounding_params(weight, op.rounding)}
-    return replace(
-        kernel, reads={**kernel.reads, **reads}, params=params, status="DIVERGED", label=f"{kernel.label}_sgd"
-    )
+    label, headers = f"{kernel.label}_sgd", ("gradlet.h", "gradlet_tensors.h", *kernel.headers)
+    return replace(kernel, reads={**kernel.reads, **reads}, params=params, status="DIVERGED", label=label, headers=headers)
 
 
 def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int) -> Kernel:

@@ -45,7 +45,6 @@ def test_mcunet_gradients(tmp_path):
     x, train = np.load(model.with_suffix(".io.npz"))["in0"][0], "25-50:bias,27:in[0:12],31:in[0:24],35:in[0:24],50"
     pairs = against_straight_through(model, tmp_path, x, 1, train=train)
     cosines = [a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs]
-    print(min(cosines)) # DEBUG
     assert len(cosines) == 25 and min(cosines) >= 0.99
 
 
@@ -160,6 +159,10 @@ def test_qdq_files(tmp_path, options):
 
 
 def test_zero_points_that_differ_by_channel_are_refused(tmp_path):
-    model = qdq_file(tmp_path / "net.onnx", type="QUInt8", per_channel=True)
+    model = qdq_file(tmp_path / "net.onnx", type="QInt8", per_channel=True)
+    edited = onnx.load(model)
+    (zeros,) = (tensor for tensor in edited.graph.initializer if tensor.name == "w_zero_point")
+    zeros.CopyFrom(onnx.numpy_helper.from_array(np.int8([0, 1, 2, 3]), zeros.name))
+    onnx.save(edited, model)
     with pytest.raises(gradlet.GradletError, match=r"same zero point in every channel; add --freeze \d"):
         gradlet.compile(model, tmp_path / "out", loss="mse")

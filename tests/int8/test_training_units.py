@@ -52,7 +52,9 @@ def nodes():
         back = ConvTranspose(window, image, groups) if groups else DepthwiseInputGrad(window, image)
         slope = ConvWeightGrad(window, groups) if groups else DepthwiseWeightGrad(window)
         onto = Tensor("onto", image) if number % 2 == 0 else None
-        made[f"{name} dx"] = node_of(back, dy, weight, onto=onto, gate=Tensor("gate", image, "bits"), gate_bounds=(0, 1))
+        made[f"{name} dx"] = node_of(
+            back, dy, weight, onto=onto, gate=Tensor("gate", image, "bits"), gate_bounds=(0, 1)
+        )
         made[f"{name} dw"] = node_of(slope, x, dy, onto=Tensor("onto", shape) if number % 2 else None)
         rounding = Rounding(weight.quant, *((0, 255) if weight.dtype == "uint8" else (-127, 127)), number)
         made[f"{name} sgd"] = node_of(RoundedDescent(slope, rounding, 0), weight, x, dy, rates, key)

@@ -208,7 +208,9 @@ def descent(node: Node, op: RoundedDescent, target: Target) -> Kernel:
     reads = {"coefficients": coefficients, "key": key} | rounding_constants(op.rounding, op.offset)
     params = {**kernel.params, "r": rounding_params(weight, op.rounding)}
     label, headers = f"{kernel.label}_sgd", ("gradlet.h", "gradlet_tensors.h", *kernel.headers)
-    return replace(kernel, reads={**kernel.reads, **reads}, params=params, status="DIVERGED", label=label, headers=headers)
+    return replace(
+        kernel, reads={**kernel.reads, **reads}, params=params, status="DIVERGED", label=label, headers=headers
+    )
 
 
 def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int) -> Kernel:
@@ -221,7 +223,12 @@ def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int) -> Kerne
     kernel = make(layer, dy, finish)
     params = {"layer": layer, "x_scale": x.quant.scales[0], "zero_point": x.quant.zero_points[0], "r": None}
     return replace(
-        kernel, reads={"x": x, "dy": dy}, writes={"y": y}, params={**kernel.params, **params}, stack=_STACK, headers=_HEADERS
+        kernel,
+        reads={"x": x, "dy": dy},
+        writes={"y": y},
+        params={**kernel.params, **params},
+        stack=_STACK,
+        headers=_HEADERS,
     )
 
 

@@ -46,7 +46,16 @@ def mask(node: Node, op: Inside, target: Target) -> Kernel | None:
         return None
     params = {"size": x.size, "low": int(passing[0]), "count": passing.size}
     units = -(-x.size // 32)
-    return Kernel("int8_training/mask", {"x": x}, {"bits": node.output}, params, units=units, cycles=400, label="mask", headers=(ROUNDING_HEADER,))
+    return Kernel(
+        "int8_training/mask",
+        {"x": x},
+        {"bits": node.output},
+        params,
+        units=units,
+        cycles=400,
+        label="mask",
+        headers=(ROUNDING_HEADER,),
+    )
 
 
 @kernel_for(Convert, quantized=True)

@@ -49,7 +49,7 @@ GRADLET_INLINE void gradlet_mac_1x2(uint32_t *sum0, uint32_t *sum1, uint32_t eve
 }
 
 /* One term of four channels. With a step of 0 they all read the same input. */
-GRADLET_INLINE void gradlet_mac_lanes(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
+GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
                                       uint32_t centering) {
     uint32_t inputs = step ? gradlet_load_four(x) : (uint8_t)*x * 0x01010101u, weights = gradlet_load_four(w), p, q;
     __asm__ volatile("sxtab16 %[p], %[z], %[x]\n sxtb16 %[q], %[w]\n smlabb %0, %[p], %[q], %0\n smlatt %2, %[p], %[q], %2\n"
@@ -90,7 +90,7 @@ GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) {
 
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return (uint32_t)-zero_point; }
 
-GRADLET_INLINE void gradlet_mac_lanes(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
+GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
                                       uint32_t centering) {
     *s0 += ((uint32_t)x[0] + centering) * (uint32_t)w[0];
     *s1 += ((uint32_t)x[step] + centering) * (uint32_t)w[1];

@@ -12,7 +12,7 @@ from gradlet.emit.unit import Unit
 from gradlet.errors import GradletError
 from gradlet.folder import open_folder, write_folder
 from gradlet.host.trainer import Trainer
-from gradlet.ir import Model
+from gradlet.ir import Model, limits
 from gradlet.recipe import Recipe, read_recipe
 
 PathLike = str | os.PathLike[str]
@@ -43,5 +43,9 @@ def read_job(model: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) ->
 def compile_unit(model: PathLike, out: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> Unit:
     design = pipeline.design(*read_job(model, recipe, options))
     unit = Unit(design, pipeline.plan(design))
+    if (size := unit.symbols.constant_bytes) > limits.MAX_CONSTANT_BYTES:
+        raise GradletError(
+            f"{model}: its constants come to {size:,} B, over the limit of {limits.MAX_CONSTANT_BYTES >> 20} MiB"
+        )
     write_folder(Path(out), pipeline.emit(unit, Path(model)))
     return unit

@@ -182,20 +182,25 @@ GRADLET_HELPER uint32_t gradlet_store_left(const gradlet_store *store) {
 
 /* With NULL it skips. A failure shows in gradlet_store_got_all. */
 GRADLET_HELPER void gradlet_store_get(gradlet_store *store, void *data, uint32_t count) {
-    for (uint32_t i = 0; i < count && !store->failed; i++) {
+    for (uint32_t done = 0; done < count && !store->failed;) {
         if (store->used == store->filled) {
             store->filled = gradlet_store_fetch(store, &store->record, store->position, store->record.body + store->record.size);
             store->crc = gradlet_crc(store->crc, store->buffer, store->filled);
             store->position += store->filled, store->used = 0;
             store->failed = !store->filled;
         }
-        if (data) ((uint8_t *)data)[i] = store->buffer[store->used];
-        store->used++;
+        const uint32_t part = gradlet_fewer(count - done, store->filled - store->used);
+        if (data) memcpy((uint8_t *)data + done, store->buffer + store->used, part);
+        store->used += part, done += part;
     }
 }
 
 GRADLET_HELPER uint32_t gradlet_store_get_word(gradlet_store *store) {
     uint8_t bytes[4] = {0};
+    if (store->filled - store->used >= 4) {
+        store->used += 4;
+        return gradlet_unpack_word(store->buffer + store->used - 4);
+    }
     gradlet_store_get(store, bytes, 4);
     return gradlet_unpack_word(bytes);
 }

@@ -50,8 +50,14 @@ GRADLET_HELPER void gradlet_store_put(gradlet_store *store, const void *data, ui
 
 GRADLET_HELPER void gradlet_store_put_word(gradlet_store *store, uint32_t word) {
     uint8_t bytes[4];
+    if (store->used + 4 < store->filled) {
+        gradlet_pack_word(store->buffer + store->used, word);
+        store->used += 4;
+        return;
+    }
     gradlet_pack_word(bytes, word);
-    gradlet_store_put(store, bytes, 4);
+    if (store->record.length) gradlet_store_put(store, bytes, 4);
+    else store->crc = gradlet_crc(store->crc, bytes, 4), store->position += 4;
 }
 
 /* Starts a section. Put its `size` bytes, and then gradlet_section_padding(size) zeros. */

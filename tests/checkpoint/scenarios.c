@@ -1,5 +1,5 @@
 /* Runs one scenario, by name, and prints how many cases it tried. `net` trains with Adam, `lean` is the same model
- * with plain SGD, and `other` is another model. Checkpoints are known by a version number that their weights hold. */
+ * with plain SGD, and `other` is another model, in time slices. Checkpoints are known by a version number that their weights hold. */
 #include "flash.h"
 #include "lean.h"
 #include "net.h"
@@ -148,6 +148,20 @@ static void other_model(void) {
     CHECK(save(1) == GRADLET_OK && loaded() == 1);
     CHECK(other_load(&other, &other_scratch, FLASH) == GRADLET_WRONG_MODEL);
     cases++;
+}
+
+static void during_a_sliced_step(void) {
+    static const float input[OTHER_INPUT_SIZE] = {1.0f};
+    static const int32_t label = 0;
+    sim_reset(OTHER_REGION_BYTES(256, 8), 256, 8, 0xFF, 0);
+    other_init(&other);
+    CHECK(other_train_begin(&other, &other_scratch, input, &label, NULL, NULL) <= GRADLET_AGAIN);
+    do {
+        CHECK(other_save(&other, &other_scratch, FLASH) == GRADLET_BUSY && other_save_weights(&other, &other_scratch, FLASH) == GRADLET_BUSY);
+        CHECK(other_load(&other, &other_scratch, FLASH) == GRADLET_BUSY && other_load_previous(&other, &other_scratch, FLASH) == GRADLET_BUSY);
+        cases++;
+    } while (other_train_resume(&other, &other_scratch) == GRADLET_AGAIN);
+    CHECK(!sim.reads && !sim.writes && other_save(&other, &other_scratch, FLASH) == GRADLET_OK);
 }
 
 static void bit_flips(void) {
@@ -316,6 +330,7 @@ int main(int count, char **arguments) {
     RUN(mixed_sizes);
     RUN(firmware_update);
     RUN(other_model);
+    RUN(during_a_sliced_step);
     RUN(bit_flips);
     RUN(wear_levelling);
     RUN(worn_cells);

@@ -20,7 +20,9 @@ def programs(tmp_path_factory):
     for name, width, optimizer in (("net", 9, "adam"), ("lean", 9, "sgd"), ("other", 16, "adam")):
         net = Net()
         model = net.save(root / "model.tflite", net.softmax(net.dense(net.dense(net.input((1, 8)), width), 3)))
-        gradlet.compile(model, root / name, name=name, optimizer=optimizer)
+        gradlet.compile(
+            model, root / name, name=name, optimizer=optimizer, slice_cycles=5000 if name == "other" else None
+        )
     files = [SOURCE, *root.glob("*/*.c"), *(f"-I{root / name}" for name in ("net", "lean", "other"))]
     flags = {"fast": ["-O2"], "checked": ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}
     for name, extra in flags.items():

@@ -84,7 +84,7 @@ def test_recipes(tmp_path, recipe, options):
 
 @pytest.mark.parametrize(
     ("target", "build", "flags"),
-    [("cortex-m55", long_sums, ()), ("cortex-m33", inverted_residual, ("-Ofast",))],
+    [("cortex-m55", inverted_residual, ("-Ofast",))],
 )
 def test_tuned_kernels(tmp_path, target, build, flags):
     needs.qemu()

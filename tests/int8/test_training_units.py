@@ -24,6 +24,7 @@ LAYERS = {  # input, output channels, window, groups or None for depthwise
     "grouped": ((1, 1, 270, 6), 4, Window((1, 2), dilation=(1, 3)).same((1, 270)), 2),
     "depthwise": ((1, 17, 16, 3), 3, Window((3, 3)).same((17, 16)), None),
     "depthwise_small": ((2, 4, 4, 8), 8, Window((5, 5)).same((4, 4)), None),
+    "depthwise_strided": ((1, 21, 20, 8), 8, Window((3, 4), (2, 1), (1, 2)).same((21, 20)), None),
     "depthwise_long": ((1, 1, 20, 2), 6, Window((1, 13), (1, 2)), None),
 }
 
@@ -46,7 +47,7 @@ def nodes():
         x = coded("x", image, "int8", 0.05, -128)
         shape = (channels, *window.size, image[3] // groups) if groups else (1, *window.size, channels)
         weight = coded("w", shape, "int8", rng.uniform(0.001, 0.02, channels), axis=0 if groups else 3)
-        if number % 3 == 1:
+        if number in (1, 4, 8):
             x, weight = coded("x", image, "uint8", 0.05), coded("w", shape, "uint8", 0.01, 3)
         dy = Tensor("dy", (Conv(window, groups) if groups else Depthwise(window)).shape(x, weight))
         back = ConvTranspose(window, image, groups) if groups else DepthwiseInputGrad(window, image)
@@ -124,6 +125,15 @@ def test_declared_cycles_and_stack_hold(tmp_path):
         assert_right(name, run)
         assert max(run.cycles) <= 130 + kernel.cycles, name
         assert whole[name].stack <= 256 + kernel.stack, name
+
+
+def test_helium(tmp_path):
+    needs.qemu()
+    runs = {name: run for name, run in runs_of(3).items() if name[0].startswith(("depthwise_s", "pointwise", "ragged"))}
+    calls = play(list(runs.values()), "cortex-m55", tmp_path, True)
+    assert sum(call.kernel.template.endswith("quads") for call in calls.values()) == 6
+    for name, run in runs.items():
+        assert_right(name, run)
 
 
 @pytest.mark.parametrize("flags", [["-O2"], ["-Ofast"]])

@@ -15,7 +15,7 @@ from gradlet.ops.optimizers import LARGEST_TRUST_RATIO
 from gradlet.ops.rounding import Narrow, RoundedUpdate, Rounding
 from gradlet.targets import Target
 
-ROUNDING_HEADER = "gradlet_rounding.h"
+_HEADER = "gradlet_rounding.h"
 
 
 @kernel_for(Narrow, quantized=True)
@@ -31,7 +31,7 @@ def narrow(node: Node, op: Narrow, target: Target) -> Kernel:
         units=-(-y.size // 32),
         cycles=60 + 32 * 14,
         label="narrow",
-        headers=(ROUNDING_HEADER,),
+        headers=(_HEADER,),
     )
 
 
@@ -54,7 +54,7 @@ def mask(node: Node, op: Inside, target: Target) -> Kernel | None:
         units=units,
         cycles=400,
         label="mask",
-        headers=(ROUNDING_HEADER,),
+        headers=(_HEADER,),
     )
 
 
@@ -117,5 +117,5 @@ def update(node: Node, op: RoundedUpdate, target: Target) -> Kernel:
         cycles=200 if optimizer.kind == "sgd" else 280,
         status="DIVERGED",
         label=f"rounded_{optimizer.kind}",
-        headers=(ROUNDING_HEADER,),
+        headers=(_HEADER,),
     )

@@ -137,3 +137,12 @@ def test_guards_hold_under_fast_maths(tmp_path, target, runner, compiler):
     losses = [{"kind": "cross_entropy"}, {"kind": "mse", "output": 1}]
     folder = compiled(tmp_path, two_heads, target=target, loss=losses, batch_size=1, optimizer={"kind": "sgd"})
     assert runner([folder], GUARDS, tmp_path, ["-Ofast"], compiler) == "passed\n"
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
+def test_no_two_runtime_headers_define_one_name(tmp_path, target):
+    headers = {path.name: path.read_text() for path in (needs.ROOT / "runtime_c").glob("gradlet*.h")}
+    variants = set(re.findall(r'#(?:if |el).*\n(?:#define.*\n)*#include "(.*)"', "".join(headers.values())))
+    (tmp_path / "all.c").write_text("".join(f'#include "{name}"\n' for name in sorted(set(headers) - variants)))
+    command = [*cross_compiler("gcc", target), "-std=c99", *WARNINGS, "-I", needs.ROOT / "runtime_c"]
+    assert run(*command, "-fsyntax-only", tmp_path / "all.c") == ""

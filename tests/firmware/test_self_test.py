@@ -43,7 +43,6 @@ def test_a_sound_build_passes_unless_the_fpu_rounds_another_way(tmp_path):
         ("net_constants.h", r"(= \{\n +-?\d\.\d{5})(\d)", lambda m: f"{m[1]}{(int(m[2]) + 5) % 10}", CONSTANTS),
         ("net.c", r"(net_run_predict\((?s:.*?))\bnet_\w+\(.*state->op0_weight.*", r"\1", PREDICTION),
         ("net.c", r"(net_run_train\((?s:.*?))\bnet_cross_entropy_\d+\(.*", r"\1", LOSS),
-        ("net.c", r"(net_run_train\((?s:.*?))\bnet_\w+\(.*op0_weight_gradient.*", r"\1", UPDATE),
         ("net.c", r"state->rate_scale = factor", "state->rate_scale = 0.7f * factor", UPDATE),
         ("net.c", r"\? GRADLET_DIVERGED : status", "? 1 : GRADLET_OK", GUARD),
     ],
@@ -54,6 +53,37 @@ def test_a_fault_is_caught_and_named(sound, tmp_path, file, pattern, replacement
     assert count
     (broken / file).write_text(text)
     assert run_on_pc([open_folder(broken)], MAIN, tmp_path, ["-O0"]) == expected
+
+
+@pytest.mark.parametrize("recipe", [{}, {"int8": True, "batch_size": 1, "optimizer": {"kind": "sgd"}}])
+def test_leaving_out_any_call_that_learning_needs_is_caught(tmp_path, recipe):
+    folder, calls = compiled(tmp_path, cnn, self_test=True, **recipe), []
+
+    def optional(call):
+        calls.append(call[1])
+        return f"if (omitted != {len(calls)}) {call[0]}"
+
+    head, marker, rest = folder.sources[0].read_text().partition("gradlet_status net_run_train")
+    rest = re.sub(r"(?m)^ +net_(\w+)_\d+\(", optional, rest)
+    folder.sources[0].write_text(f"extern int omitted;\n{head}{marker}{rest}")
+    code = f"""
+    #include <sys/wait.h>
+    #include <unistd.h>
+    static net_results r;
+    int omitted;
+    int main(void) {{
+        for (int status; omitted <= {len(calls)}; omitted++) {{
+            if (!fork()) _exit({CALL}); /* a kernel may crash on what was never written */
+            wait(&status);
+            printf("%d ", status);
+        }}
+    }}
+    """
+    whole, *statuses = run_on_pc([folder], code, tmp_path, ["-O0"]).split()
+    missed = [call for call, status in zip(calls, statuses, strict=True) if status == "0"]
+    assert whole == "0" and len(calls) > 20
+    # The test asks train for no predictions, and any key rounds as well as another.
+    assert len(missed) <= 3 and all(re.search("softmax|copy|random_key", call) for call in missed), missed
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ BUFFER_CYCLES = 12
 """Fetching, and in the end forgetting, the address of one of the caller's buffers."""
 PIECE_CYCLES = 80
 """Moving the cursor and reaching a piece's code."""
-CALL_CYCLES = 130
-"""A kernel's arguments, saved registers and constants."""
+CALL_CYCLES = 160
+"""Passing a kernel's arguments, and the 130 that it may spend on saved registers and constants."""
 _PIECES_PER_SLICE = 16
 """Calls too small to be worth a piece each are grouped, up to this fraction of a slice."""
 

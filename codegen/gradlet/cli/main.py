@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
+import importlib
 import io
 import os
 import sys
@@ -37,8 +37,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--cmake-module", action=_PrintCMakeModule, nargs=0, help="print the path of gradlet.cmake")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if not importlib.util.find_spec(f"gradlet.cli.{name}"):
-            continue
         module = importlib.import_module(f"gradlet.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)

@@ -25,19 +25,19 @@ def c_type(dtype: str) -> str:
 
 
 def real(value: float) -> str:
-    """A float literal. C has none for infinity, so the largest float stands in for it."""
     if math.isnan(value):
         raise GradletError("a constant of the model is NaN, or works out to NaN; the file is damaged")
-    text = f"{np.float32(min(max(value, -_FLOAT_MAX), _FLOAT_MAX))!s}f"
-    return f"({text})" if text.startswith("-") else text
+    size = "GRADLET_HUGE" if abs(value) > _FLOAT_MAX else f"{np.float32(abs(value))!s}f"
+    return f"(-{size})" if math.copysign(1, value) < 0 else size
 
 
 def initializer(values: Array) -> str:
     """The elements of an array, on lines of their own."""
     flat, per_line, form = values.reshape(-1), 20, "%d,"
-    if flat.dtype.kind == "f":
-        real(float(flat.max()))
-        flat, per_line, form = np.clip(flat, -_FLOAT_MAX, _FLOAT_MAX), 7, "%.8ef,"
+    if flat.dtype.kind == "f" and not np.isfinite(flat).all():
+        flat, per_line, form = np.array([real(value) for value in flat.tolist()]), 7, "%s,"
+    elif flat.dtype.kind == "f":
+        per_line, form = 7, "%.8ef,"
     elif flat.dtype.itemsize > 2:
         per_line, form = 10, "%du," if flat.dtype.kind == "u" else form
     numbers = flat.tolist()

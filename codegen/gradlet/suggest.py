@@ -28,7 +28,7 @@ _BIAS_SHARE = 0.75
 """Biases deep in a model bring large gradients with them, so at first they may fill only this much of the limit."""
 _MOST_EXTRA_WORK = 0.5
 """Recomputation may add this much to a step."""
-_SLICE_STEPS, _SLICE_MULTIPLE = 8, 4
+_SLICE_STEPS, _SLICE_MULTIPLE = 16, 4
 
 Picks = dict[Parameter, str]
 """For each parameter, its role or a slice of it: the suffix of a term."""
@@ -89,7 +89,8 @@ class _Search:
         """With some channels of the last weight that is not trained yet, and that the gradient reaches."""
         for weight in [each for each in weights if each not in picks and channel_axis(each, "in")][:2]:
             best, best_share = picks, 0.0
-            for side in ("in", "out"):
+            # Some outputs of the last layer would be some classes only.
+            for side in ("in",) if weight is weights[0] else ("in", "out"):
                 _, channels = channel_axis(weight, side) or (0, 0)
                 shares = [channels * step // _SLICE_STEPS for step in range(1, _SLICE_STEPS)]
                 counts = {count // _SLICE_MULTIPLE * _SLICE_MULTIPLE or count for count in (channels // 32, *shares)}

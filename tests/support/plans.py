@@ -59,12 +59,12 @@ def results_of(design, plan, model, out, flags=("-O0",)):
     return [array.tobytes() for reply in script.replies for array in reply.arrays]
 
 
-def chain(path, layers=8, int8=False):
+def chain(path, layers=8, int8=False, channels=8):
     """Equal activations, as in a keyword spotter."""
     net = Net(int8=int8)
-    x = net.conv(net.input((1, 12, 5, 1)), 8, activation="relu")
+    x = net.conv(net.input((1, 12, 5, 1)), channels, activation="relu")
     for _ in range(layers // 2):
-        x = net.conv(net.depthwise(x, activation="relu"), 8, size=1, activation="relu")
+        x = net.conv(net.depthwise(x, activation="relu"), channels, size=1, activation="relu")
     return net.save(path, net.softmax(net.dense(net.mean(x), 3)))
 
 

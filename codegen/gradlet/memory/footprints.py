@@ -11,6 +11,7 @@ from gradlet.lowering.legalize import ALIGNMENT, Legal, view_offset
 from gradlet.ops.loop import Loop
 
 CALL_CYCLES = 100
+_CYCLES_PER_MAC, _CYCLES_PER_RESULT = 3, 10
 
 
 def aligned(nbytes: int) -> int:
@@ -23,6 +24,12 @@ def scratch_bytes(kernel: Kernel) -> int:
 
 def work(kernel: Kernel) -> int:
     return CALL_CYCLES + kernel.units * kernel.cycles
+
+
+def _likely_cycles(node: Node, kernel: Kernel) -> int:
+    """A kernel's own figure is a bound, and a loose one for layers whose units differ at the borders."""
+    macs = node.op.macs(node)
+    return CALL_CYCLES + _CYCLES_PER_MAC * macs + _CYCLES_PER_RESULT * node.output.size if macs else work(kernel)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +126,7 @@ class Footprints:
             hosts, writes = [(tensor,) for tensor in node.inputs[: node.op.carries]], node.outputs
         else:
             kernel, taken = self.legal.kernels[node], node.overwritten
-            scratch, cycles = scratch_bytes(kernel), work(kernel)
+            scratch, cycles = scratch_bytes(kernel), _likely_cycles(node, kernel)
             hosts = [(tensor,) for tensor in taken]
             hosts = hosts or [tuple(tensor for tensor in kernel.in_place if tensor.nbytes == node.output.nbytes)]
             updated = [y for x, y in zip(taken, node.outputs, strict=False) if self._is_outside(self.root(x))]

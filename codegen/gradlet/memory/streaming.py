@@ -52,7 +52,7 @@ class Streamer:
         self._runs: dict[int, list[Run]] = {}
         self._strip_scratch = functools.cache(self._find_strip_scratch)
         self._reaches = functools.cache(reaches)
-        self.count = count if any(self._runs_ending(stop) for stop in range(count + 1)) else 0
+        self.count = count if any(self.runs_ending(stop) for stop in range(count + 1)) else 0
 
     def within(self, budget: int) -> list[Run]:
         """The cheapest runs whose peak is within the budget, or else those with the lowest peak."""
@@ -78,9 +78,9 @@ class Streamer:
     def _options(self, stop: int, budget: int) -> list[Run]:
         whole = Run(stop - 1, stop, self.during[stop - 1], 0)
         is_pressed = max(self.during[max(stop - _LONGEST_RUN, 0) : stop]) > budget
-        return [whole, *self._runs_ending(stop)] if is_pressed else [whole]
+        return [whole, *self.runs_ending(stop)] if is_pressed else [whole]
 
-    def _runs_ending(self, stop: int) -> list[Run]:
+    def runs_ending(self, stop: int) -> list[Run]:
         if stop not in self._runs:
             self._runs[stop] = []
             last = self.nodes[stop - 1] if stop else None

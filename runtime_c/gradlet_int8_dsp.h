@@ -58,6 +58,23 @@ GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s
                      : [x] "r"(inputs), [w] "r"(weights), [z] "r"(centering));
 }
 
+/* The products of two pairs of halfwords. */
+GRADLET_INLINE uint32_t gradlet_mac_pair(uint32_t sum, uint32_t a, uint32_t b) {
+    __asm__ volatile("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+}
+
+/* A word for each of four channels, with the upper row's centred value in its low half and the lower row's in its high half. */
+GRADLET_INLINE void gradlet_pair_four(uint32_t *to, const int8_t *upper, const int8_t *lower, uint32_t centering) {
+    uint32_t front, back, words[4];
+    __asm__("pkhbt %0, %2, %3, lsl #16\n pkhtb %1, %3, %2, asr #16"
+            : "=&r"(front), "=r"(back) : "r"(gradlet_load_four(upper)), "r"(gradlet_load_four(lower)));
+    gradlet_center(front, centering, words, words + 1);
+    to[0] = words[0], to[1] = words[1];
+    gradlet_center(back, centering, words + 2, words + 3);
+    to[2] = words[2], to[3] = words[3];
+}
+
 /* Four inputs as halfwords without their zero point, in the order that the multiplying steps want. */
 GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t centering) {
     uint32_t even, odd;
@@ -66,6 +83,14 @@ GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t
 }
 
 GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) { ((gradlet_four_bytes *)to)->value = gradlet_load_four(from); }
+
+/* The larger, or the smaller, of each of four pairs of signed bytes. */
+GRADLET_INLINE uint32_t gradlet_pick_four(uint32_t a, uint32_t b, int larger) {
+    uint32_t picked;
+    if (larger) __asm__("ssub8 %0, %1, %2\n sel %0, %1, %2" : "=&r"(picked) : "r"(a), "r"(b) : "cc");
+    else __asm__("ssub8 %0, %1, %2\n sel %0, %2, %1" : "=&r"(picked) : "r"(a), "r"(b) : "cc");
+    return picked;
+}
 
 /* onto + a * b / 2^32, with halves rounded up. */
 GRADLET_INLINE int32_t gradlet_add_high(int32_t onto, int32_t a, int32_t b) {
@@ -98,6 +123,14 @@ GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s
     *s3 += ((uint32_t)x[3 * step] + centering) * (uint32_t)w[3];
 }
 
+GRADLET_INLINE uint32_t gradlet_mac_pair(uint32_t sum, uint32_t a, uint32_t b) {
+    return sum + (uint32_t)((int16_t)a * (int16_t)b + (int16_t)(a >> 16) * (int16_t)(b >> 16));
+}
+
+GRADLET_INLINE void gradlet_pair_four(uint32_t *to, const int8_t *upper, const int8_t *lower, uint32_t centering) {
+    for (int i = 0; i < 4; i++) to[i] = (((uint32_t)upper[i] + centering) & 0xFFFFu) | ((uint32_t)lower[i] + centering) << 16;
+}
+
 GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t centering) {
     const int8_t a = from[0], b = from[1], c = from[2], d = from[3]; /* the halfwords may cover them */
     const int offset = (int)centering;
@@ -114,6 +147,16 @@ GRADLET_INLINE int8_t gradlet_saturate_int8_t(int32_t value) { return (int8_t)gr
 GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) { return (int16_t)gradlet_hold(value, -32768, 32767); }
 
 #endif
+
+/* Pairs `count` pixels of rows `row` and `row + 1`, for four channels of an image. Rows outside it are zero. */
+GRADLET_HELPER void gradlet_pair_rows(uint32_t *to, const int8_t *image, int row, int height, int width, int count, int channels,
+                                      int32_t zero_point) {
+    const int8_t blank[4] GRADLET_ALIGNED = {(int8_t)zero_point, (int8_t)zero_point, (int8_t)zero_point, (int8_t)zero_point};
+    const int upper_step = (unsigned)row < (unsigned)height ? channels : 0, lower_step = (unsigned)(row + 1) < (unsigned)height ? channels : 0;
+    const int8_t *upper = upper_step ? image + row * width * channels : blank, *lower = lower_step ? image + (row + 1) * width * channels : blank;
+    const uint32_t centering = gradlet_centering(zero_point), *const end = to + 4 * count;
+    for (gradlet_pair_four(to, upper, lower, centering); (to += 4) != end;) gradlet_pair_four(to, upper += upper_step, lower += lower_step, centering);
+}
 
 /* gradlet_rescale plus a zero point, for an exponent below -1: `doubled` is 2 * fraction - 2^32 and `power` 2^(32 + exponent).
  * Unless `is_signed`, a negative half may round the wrong way, which a ReLU then hides. */

@@ -73,4 +73,7 @@ def test_cycles_and_stack_are_within_the_claims(played):
 def test_awkward_layers_still_get_tiled_kernels(target):
     kernels = {name: call_of(node, target).kernel for name, node in TILED.items()}
     assert not [name for name, kernel in kernels.items() if "plain" in kernel.template]
-    assert all(kernels[name].in_place for name in ("depthwise", "depthwise-in-blocks", "depthwise-long", "add"))
+    assert target != "cortex-m4" or all("paired" in kernels[name].template for name in TILED if "paired" in name)
+    assert all(
+        kernels[name].in_place for name in ("paired", "depthwise", "depthwise-in-blocks", "depthwise-long", "add")
+    )

@@ -97,7 +97,7 @@ TILED = {
     "dense-rows": dense(5, 20, 7, trained="b"),
     "dense-growing": dense(1, 4, 9, gain=700, x_zero=0),
     "dense-ties": from_file("dense_ties"),
-    "depthwise": depthwise((1, 9, 5, 8), 1, 3, clamp=RELU, zero=-128),
+    "depthwise": depthwise((1, 9, 2, 8), 1, 3, clamp=RELU, zero=-128),
     "depthwise-in-blocks": depthwise((2, 12, 2, 208), 1, 5, trained="wb"),
     "depthwise-ragged": depthwise((1, 4, 4, 13), 1, 3, 2, dtype="int16"),
     "depthwise-ragged-blocks": depthwise((1, 2, 3, 65), 1, 7, clamp=NARROW),
@@ -106,6 +106,11 @@ TILED = {
     "depthwise-multiplied": depthwise((1, 5, 4, 2), 4, 3, trained="w"),
     "depthwise-gray": depthwise((1, 6, 6, 1), 6, 3, 2, trained="b"),
     "depthwise-growing": depthwise((1, 3, 3, 8), 1, 2, gain=700, x_zero=0, dtype="int16"),
+    "paired": depthwise((2, 11, 16, 8), 1, 3, trained="wb", clamp=RELU, zero=-128),
+    "paired-strided": depthwise((1, 14, 22, 6), 1, 7, 2, dtype="int16"),
+    "paired-even": depthwise((1, 9, 13, 4), 1, (4, 2), clamp=NARROW, x_zero=127),
+    "paired-sparse": depthwise((1, 17, 31, 4), 1, (5, 4), (3, 2), 1, VALID, gain=700, x_zero=0),
+    "paired-tall": depthwise((1, 8, 8, 4), 1, 7),
     "depthwise-wrapping": from_file("depthwise_wrapping"),
     "add": add(1001, 0.02, 0.03, scale=0.05),
     "add-equal-scales": add(300, 2**-5, 2**-5, scale=2**-4, zero=0, dtype="int16"),
@@ -127,7 +132,27 @@ PLAIN = {
     "softmax-flat": node(Softmax(), encoded((1, 700), 0.001), scale=1 / 256, zero=-128),
 } | {
     name: from_file(name)
-    for name in """conv_grouped conv_uint8 dense_uint8 matmul matmul_transposed mean sum reduce_min add_broadcast
-    sub_broadcast mul mul_scalar maximum squared_difference prelu leaky_relu logistic softmax_steep quantise
-    from_uint8 to_uint8""".split()
+    for name in [
+        "conv_grouped",
+        "conv_uint8",
+        "dense_uint8",
+        "matmul",
+        "matmul_transposed",
+        "mean",
+        "sum",
+        "reduce_min",
+        "add_broadcast",
+        "sub_broadcast",
+        "mul",
+        "mul_scalar",
+        "maximum",
+        "squared_difference",
+        "prelu",
+        "leaky_relu",
+        "logistic",
+        "softmax_steep",
+        "quantise",
+        "from_uint8",
+        "to_uint8",
+    ]
 }

@@ -68,5 +68,6 @@ def inside(values: Array, bounds: tuple[float, float]) -> Array:
     if values.dtype == bool:
         return values
     # Compared as float32, so that a value clamped to a bound is on it in either precision.
-    narrow, (low, high) = values.astype(np.float32), np.asarray(bounds, np.float32)
+    with np.errstate(over="ignore"):
+        narrow, (low, high) = values.astype(np.float32), np.asarray(bounds, np.float32)
     return np.asarray((low < narrow) & (narrow < high))

@@ -7,9 +7,14 @@ from dataclasses import replace
 from gradlet.integer import exact
 from gradlet.ir import Graph, Node, Tensor
 from gradlet.ir.execute import execute
+from gradlet.ops.elementwise import Map
 from gradlet.ops.loop import Loop
 from gradlet.ops.movement import Reshape
+from gradlet.ops.reduce import Broadcast
 from gradlet.passes.padding import fold_padding
+
+_ALWAYS_FOLDED_ELEMENTS = 4096
+_MOST_GROWTH = 4
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -19,7 +24,7 @@ def fold_constants(graph: Graph) -> Graph:
     nodes = []
     for original in graph.nodes:
         node = original.reading(folded)
-        if node.reads and not node.op.has_effect and all(tensor.data is not None for tensor in node.reads):
+        if _is_worth_folding(node):
             values = execute(Graph((), node.outputs, (node,)), {}, exact=exact)
             name = node.inputs[0].name
             folded.update({t: replace(t, name=name, data=values[t].astype(_stored_type(t))) for t in node.outputs})
@@ -32,6 +37,15 @@ def fold_constants(graph: Graph) -> Graph:
         else:
             nodes.append(node)
     return replace(graph, nodes=tuple(nodes)).reading(folded).pruned()
+
+
+def _is_worth_folding(node: Node) -> bool:
+    """A small constant that is spread over a large tensor is better spread at run time than kept in flash."""
+    if not node.reads or node.op.has_effect or any(tensor.data is None for tensor in node.reads):
+        return False
+    made, read = (sum(tensor.size for tensor in tensors) for tensors in (node.outputs, node.reads))
+    spreads = isinstance(node.op, Broadcast | Map) and all(tensor.is_real for tensor in node.outputs)
+    return not spreads or made <= max(_ALWAYS_FOLDED_ELEMENTS, _MOST_GROWTH * read)
 
 
 def _stored_type(tensor: Tensor) -> str:

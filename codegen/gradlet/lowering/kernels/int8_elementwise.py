@@ -11,8 +11,8 @@ from gradlet.integer.reference import exact, is_quantise
 from gradlet.integer.unary import lone_operand
 from gradlet.ir import Node, Op, constant
 from gradlet.lowering.kernel import Kernel, kernel_for
-from gradlet.lowering.kernels.int8_layers import saturates, tuned_headers
 from gradlet.lowering.kernels.int8_plain import HEADERS
+from gradlet.lowering.kernels.int8_tiling import saturates, tuned_headers
 from gradlet.lowering.loops import nest, strides_in
 from gradlet.ops.elementwise import Clip, Convert, Map
 from gradlet.targets import Target
@@ -26,7 +26,7 @@ def table(node: Node, op: Op, target: Target) -> Kernel | None:
     if not (x := lone_operand(node)):
         return None
     y, every_byte = node.output, np.arange(256).astype(x.dtype)
-    reads = [every_byte if tensor is x else np.reshape(tensor.data, ()) for tensor in node.inputs]
+    reads = [every_byte if tensor is x else np.asarray(tensor.data).reshape(()) for tensor in node.inputs]
     results = exact(replace(node, outputs=(replace(y, shape=(256,)),)), reads)
     assert results
     return Kernel(

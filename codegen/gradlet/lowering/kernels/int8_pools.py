@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from gradlet.integer.softmax import softmax_form
 from gradlet.ir import Node, constant
 from gradlet.lowering.kernel import Kernel, kernel_for
 from gradlet.lowering.kernels.int8_plain import HEADERS
+from gradlet.lowering.kernels.int8_tiling import tuned_headers
 from gradlet.lowering.loops import nest, strides_in
 from gradlet.ops.pool import AveragePool, MaxPool, MaxPoolIndex
 from gradlet.ops.reduce import Reduce, Softmax
@@ -33,10 +34,13 @@ def pool(node: Node, op: MaxPool | MaxPoolIndex | AveragePool, target: Target) -
     if not (form := pooling_form(node)):
         return None
     y, per_channel = node.output, 50 + 16 * op.window.size[0] + 12 * op.window.taps
-    block = min(max(_UNIT_CYCLES // per_channel, 1), y.shape[3])
-    blocks = -(-y.shape[3] // block)
-    params = asdict(op.window) | {"image": node.inputs[0].shape, "result": y.shape, "block": block, "blocks": blocks}
-    return _kernel("pool", node, form, params, y.size // y.shape[3] * blocks, 150 + block * per_channel)
+    in_fours = target.dsp and form.kind == "max" and y.dtype == "int8" and y.shape[3] >= 4
+    block = min(max(_UNIT_CYCLES // per_channel, 1) * (4 if in_fours else 1), y.shape[3])
+    blocks, passes = -(-y.shape[3] // block), block // 4 + y.shape[3] % 4 if in_fours else block
+    params = asdict(op.window) | {"image": node.inputs[0].shape, "result": y.shape}
+    params |= {"block": block, "blocks": blocks, "in_fours": in_fours}
+    kernel = _kernel("pool", node, form, params, y.size // y.shape[3] * blocks, 150 + passes * per_channel)
+    return replace(kernel, headers=tuned_headers(target)) if in_fours else kernel
 
 
 @kernel_for(Reduce, priority=1, epilogue=True, quantized=True)

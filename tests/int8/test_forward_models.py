@@ -63,6 +63,19 @@ def test_a_model_of_many_ops_equals_litert(tmp_path, edge, target, flags):
     assert not routine.fallbacks and "pad" not in {call.kernel.template for call, _ in calls(routine.steps)}
 
 
+@pytest.mark.parametrize(
+    "name", ["mlperf_kws", "mlperf_ad01", "mlperf_streaming_wakeword", "tflm_micro_speech", "mcunet_detection"]
+)
+def test_a_real_model_equals_litert(tmp_path, name):
+    source = needs.corpus(f"public/{name}_int8.tflite")
+    (model := tmp_path / "model.tflite").write_bytes(source.read_bytes())
+    x = np.load(source.with_suffix(".io.npz"))["in0"][0]
+    found = predicted(model, [x], "cortex-m4", flags=["-O0"])
+    for ours, theirs in zip(found, run_litert(model.read_bytes(), x), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert not routine_of(model).fallbacks
+
+
 def test_ops_without_an_integer_form_run_in_float_and_are_listed(tmp_path):
     net = Net(1, int8=True)
     x = net.dense(net.input((4, 6)), 6)
@@ -82,7 +95,7 @@ def test_ops_without_an_integer_form_run_in_float_and_are_listed(tmp_path):
 def test_padding_that_a_window_cannot_express_is_kept(tmp_path, amounts, value):
     net = Net(2)
     x = net.input((1, 5, 5, 2))
-    padded = net.op("PADV2", [x, amounts, float(value)], np.add(x.shape, np.sum(amounts, 1)).tolist())
+    padded = net.op("PADV2", [x, amounts, float(value)], tuple(np.add(x.shape, np.sum(amounts, 1)).tolist()))
     model, inputs = net.save(tmp_path / "model.tflite", net.conv(padded, 3, padding="valid")), net.sample()
     design = design_of(model, train="none")
     assert "Pad" in kinds(design.programs["predict"].graph)
@@ -121,5 +134,6 @@ def test_a_qdq_file_runs_in_integers(tmp_path, activations, weights):
     inputs = [samples[0]["x"]]
     assert not routine_of(model).fallbacks
     (found,) = predicted(model, inputs, "cortex-m4")
-    np.testing.assert_array_equal(found, Reference(design_of(model, train="none")).run("predict", inputs)[0])
+    (expected,) = Reference(design_of(model, train="none")).run("predict", inputs)
+    np.testing.assert_array_equal(found, np.float32(expected))
     np.testing.assert_allclose(found, run_onnxruntime(onnx.load(model), inputs)[0], atol=2.01 / 255)

@@ -110,6 +110,7 @@ OPERATORS = {
     "squared_difference": lambda net: net.op("SQUARED_DIFFERENCE", [net.input(ROWS), net.input(ROWS)]),
     "prelu": lambda net: net.op("PRELU", [net.input(ROWS), net.weight(1, 50)]),
     "leaky_relu": _unary("LEAKY_RELU", "LeakyReluOptions", alpha=0.2),
+    "leaky_relu_negative": _unary("LEAKY_RELU", "LeakyReluOptions", alpha=-0.3),
     "relu": _unary("RELU"),
     "relu6": _unary("RELU6"),
     "abs": _unary("ABS"),

@@ -41,9 +41,9 @@ class Multiplier:
 
     @staticmethod
     def of(real: ArrayLike) -> Multiplier:
-        mantissa, exponent = np.frexp(np.asarray(real, np.float64))
+        mantissa, exponent = np.frexp(np.nan_to_num(np.asarray(real, np.float64)))
         fraction = nearest(mantissa * 2.0**31)
-        carry = fraction >> 31
+        carry = (fraction == 1 << 31).astype(np.int64)
         fraction, exponent = fraction >> carry, exponent + carry
         is_kept = exponent >= -31
         return Multiplier(fraction * is_kept, np.minimum(exponent * is_kept, 30))

@@ -147,8 +147,9 @@ def binary_form(node: Node) -> Binary | None:
     zeros, result = (zero(a), zero(b)), Result.of(node)
     if function in ("mul", "prelu"):
         first, second, last = (np.float32(scale(tensor)) for tensor in (a, b, y))
-        positive = Multiplier.of(first / last) if function == "prelu" else None
-        return Binary(function, zeros, 0, None, Multiplier.of(first * second / last), result, positive)
+        with np.errstate(all="ignore"):
+            positive = Multiplier.of(first / last) if function == "prelu" else None
+            return Binary(function, zeros, 0, None, Multiplier.of(first * second / last), result, positive)
     if function in ("maximum", "minimum") and same_encoding(a, y) and same_encoding(b, y):
         return Binary(function, zeros, 0, None, None, result)
     if function not in ("add", "sub", "maximum", "minimum", "squared_difference"):

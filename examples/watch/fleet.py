@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,7 @@ def compare(folder: Path, train: Windows, test: Windows, seed: int, rounds: int 
 
 def main(folder: Path) -> None:
     logging.getLogger("flwr").setLevel(logging.ERROR)
+    os.environ["FLWR_LOG_LEVEL"] = "ERROR"  # for the clients' processes
     train, test = hold_out(load_windows())
     print(f"{len(SUBJECTS)} wearers, {len(train)} windows to train on and {len(test)} to test, {ROUNDS} rounds")
     runs = []

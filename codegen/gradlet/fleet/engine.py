@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -30,6 +31,10 @@ _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # Flower uses none of the workers that Ray starts ahead, and on a busy machine its own would starve at nice 15.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",
 }
 _RAY_OPTIONS = {
     "address": "local",
@@ -80,7 +85,8 @@ def simulate(server: Callable[[Grid], T], client: ClientApp, clients: int) -> T:
         }
         logging.getLogger("flwr").addFilter(_concerns_the_caller)
         try:
-            run_simulation(app, client, clients, backend_config=config)
+            with _interrupt_sets(stopped):
+                run_simulation(app, client, clients, backend_config=config)
         finally:
             stopped.set()
             _end([*processes, *_processes_using(scratch)])
@@ -109,6 +115,27 @@ def _confined(scratch: str) -> Iterator[None]:
             patch("ray._private.node.Node.start_monitor"),
         ):
             yield
+
+
+@contextlib.contextmanager
+def _interrupt_sets(stopped: threading.Event) -> Iterator[None]:
+    """Holds back a first Ctrl-C until the engine has stopped: shut down under a running client, Ray exits Python."""
+    usual = signal.default_int_handler
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not usual:
+        yield
+        return
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        stopped.set()
+
+    signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if stopped.is_set():
+            raise KeyboardInterrupt from None
 
 
 def _concerns_the_caller(record: logging.LogRecord) -> bool:

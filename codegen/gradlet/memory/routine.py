@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradlet.ir import Graph, Node
 from gradlet.ir.check import check
+from gradlet.lowering.kernel import Kernel
 from gradlet.lowering.legalize import ALIGNMENT, Legal, legalize
 from gradlet.lowering.lower import lower
 from gradlet.lowering.schedule import Buffer, Step, calls
@@ -26,6 +27,8 @@ from gradlet.training.state import State
 
 STACK_ALLOWANCE = 512
 """For the entry point, its list of calls, one kernel and the helpers under that."""
+_USUAL_BUFFERS, _STACK_PER_BUFFER = 4, 8
+"""Each further buffer of the caller's is passed on the stack, and may be spilled once more."""
 _ATTEMPTS = 4
 
 
@@ -60,7 +63,8 @@ class Draft:
         self.order = order_for_peak(self.footprints)
         self.nodes = self.footprints.with_views(self.order)
         self.peak = max(self.footprints.live_bytes(self.nodes), default=0)
-        self.stack_bytes = STACK_ALLOWANCE + max((kernel.stack for kernel in self.legal.kernels.values()), default=0)
+        self.callers = set(graph.inputs).difference(state.tensors())
+        self.stack_bytes = self._stack_bytes(self.legal.kernels.values())
 
     def plain(self, enough: int = 0) -> Routine:
         """`enough` is an arena that another routine needs anyway."""
@@ -116,7 +120,7 @@ class Draft:
         if all(node.phase == "forward" for node in self.nodes):
             return len(self.nodes)
         learned = {slots.variable.tensor for slots in self.state.trained}
-        sampled = set(self.legal.graph.inputs).difference(self.state.tensors())
+        sampled = set(self.callers)
         for index, node in enumerate(self.nodes):
             origins = [tensors for tensors in (learned, sampled) if not tensors.isdisjoint(node.reads)]
             if len(origins) == 2 or (node.phase != "forward" and self.footprints.of[node].reads):
@@ -159,6 +163,10 @@ class Draft:
         intervals = list(spans.values())
         offsets = dict(zip(spans, place(intervals, enough), strict=True))
         arena_bytes = max((offsets[buffer] + interval.nbytes for buffer, interval in spans.items()), default=0)
-        stack_bytes = STACK_ALLOWANCE + max((call.kernel.stack for call, _ in calls(steps)), default=0)
+        stack_bytes = self._stack_bytes(call.kernel for call, _ in calls(steps))
         bound = int(live_bytes(intervals).max())
         return Routine(steps, offsets, arena_bytes, bound, stack_bytes, legal.fallbacks).validated()
+
+    def _stack_bytes(self, kernels: Iterable[Kernel]) -> int:
+        further = _STACK_PER_BUFFER * max(len(self.callers) - _USUAL_BUFFERS, 0)
+        return STACK_ALLOWANCE + further + max((kernel.stack for kernel in kernels), default=0)

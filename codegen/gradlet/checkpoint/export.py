@@ -21,6 +21,7 @@ from gradlet.training.choose import Choice
 from gradlet.training.classifier import is_fresh
 from gradlet.training.modes import with_running_averages, without_dropout
 from gradlet.training.parameters import Parameter
+from gradlet.training.spares import with_spares_silenced
 from gradlet.training.variables import Variable
 
 _FORMATS = {".tflite": "TFLite", ".circle": "Circle", ".onnx": "ONNX"}
@@ -51,7 +52,7 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     record, damaged = read_checkpoint(checkpoint, folder)
     choice = choice_of(folder)
     learned = dict(zip(choice.variables, stored_weights(record, choice, checkpoint), strict=True))
-    wholes = _whole_values(learned)
+    wholes = with_spares_silenced(_whole_values(learned))
     trained = choice.model.graph.reading(
         {use.constant: replace(use.constant, data=values) for each, values in wholes.items() for use in each.uses}
     )

@@ -34,7 +34,7 @@ def require_checkpoints(folder: Folder) -> None:
 
 def read_checkpoint(path: Path, folder: Folder) -> tuple[Record, int]:
     """The record that a device would load, and how many newer ones are damaged."""
-    identity, dump = _identity(folder), _read(path)
+    identity, dump = _identity(folder), read_dump(path)
     records = []
     for record in find_records(dump):
         records.append(record)
@@ -79,7 +79,7 @@ def _identity(folder: Folder) -> bytes:
         raise GradletError(f"{folder.path}: its manifest is damaged; compile the model again") from None
 
 
-def _read(path: Path) -> bytes:
+def read_dump(path: Path) -> bytes:
     most = 4 * limits.MAX_FILE_BYTES
     try:
         with path.open("rb") as file:

@@ -12,6 +12,7 @@ from gradlet.checkpoint.files import read_checkpoint, require_checkpoints, unusa
 from gradlet.errors import GradletError
 from gradlet.folder import write_file
 from gradlet.host.library import Library, Status
+from gradlet.ir import Array
 
 _FLASH = """
 typedef struct {
@@ -29,7 +30,7 @@ def save(library: Library, path: Path, weights_only: bool = False) -> None:
     require_checkpoints(library.folder)
     size = library.folder.manifest["checkpoint"]["weights_bytes" if weights_only else "bytes"]
     region = bytearray(2 * size)
-    status = _call(library, "save_weights" if weights_only else "save", region, size)
+    status = call_on_region(library, "save_weights" if weights_only else "save", region, size)
     if status == Status.DIVERGED:
         raise GradletError(f"training has diverged, so {path} is left as it was; lower the learning rate")
     if status != Status.OK:
@@ -42,7 +43,7 @@ def load(library: Library, path: Path) -> bool:
     record, _ = read_checkpoint(path, library.folder)
     region, before = bytearray(record.packed()), library.state.copy()
     try:
-        status = _call(library, "load", region, len(region))
+        status = call_on_region(library, "load", region, len(region))
         is_loaded = status in (Status.OK, Status.WEIGHTS_ONLY)
         if not is_loaded or not np.isfinite(library.read_vector("get_weights", library.folder.weight_count)).all():
             raise unusable(path)
@@ -52,7 +53,8 @@ def load(library: Library, path: Path) -> bool:
     return status == Status.OK
 
 
-def _call(library: Library, function: str, region: bytearray, erase_size: int) -> Status:
+def call_on_region(library: Library, function: str, region: bytearray, erase_size: int, *between: Array) -> Status:
+    """`between` holds the arguments that come after the arena and ahead of the flash."""
     ffi = cffi.FFI()
     ffi.cdef(_FLASH)
     start: Any = ffi.from_buffer(region)
@@ -73,7 +75,8 @@ def _call(library: Library, function: str, region: bytearray, erase_size: int) -
     moves = [callback("uint32_t, void *, uint32_t", action) for action in (read, program)]
     erase = callback("uint32_t", lambda *_: 0)
     flash = ffi.new("gradlet_flash *", [ffi.NULL, *moves, erase, len(region), erase_size, 1])
-    status = library.call(function, library.state, library.arena, np.frombuffer(ffi.buffer(flash)[:], np.uint8).copy())
+    port = np.frombuffer(ffi.buffer(flash)[:], np.uint8).copy()
+    status = library.call(function, library.state, library.arena, *between, port)
     if raised:
         raise raised[0]
     return Status(status)

@@ -43,9 +43,13 @@ def manifest_of(unit: Unit) -> dict[str, Any]:
 def interface_of(design: Design) -> dict[str, Any]:
     model = design.choice.model
     return {
-        "inputs": _entries([_port(tensor.name, tensor) for tensor in model.graph.inputs]),
+        "inputs": _entries(input_ports(design)),
         "outputs": _entries(list(map(_port, model.output_names, model.graph.outputs))),
     }
+
+
+def input_ports(design: Design) -> tuple[Port, ...]:
+    return tuple(_port(tensor.name, tensor) for tensor in design.choice.model.graph.inputs)
 
 
 def memory_of(plan: Plan) -> dict[str, int]:

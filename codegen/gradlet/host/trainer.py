@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,23 +14,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from gradlet.data import Dataset, make_dataset
+from gradlet.checkpoint import host as checkpoints
+from gradlet.data import Dataset
 from gradlet.errors import GradletError
 from gradlet.folder import Folder
+from gradlet.host.features import are_features, class_number, dataset_of, extract, require
 from gradlet.host.library import Library, Status
+from gradlet.host.replay import Replay
+from gradlet.host.statuses import Diverged, succeed
 from gradlet.ir import Array
 from gradlet.recipe.table import suggestion
 
-_PROBLEMS = {
-    Status.BAD_ARGUMENT: "an index in its input lies outside the table that it selects from",
-    Status.BAD_LABEL: "its label is not one of the classes",
-    Status.NOT_FINITE: "its loss is not finite; scale the data as the model expects, or lower the learning rate",
-    Status.DIVERGED: "training has diverged; lower the learning rate or set optimizer.clip_norm",
-}
-
-
-class Diverged(GradletError):
-    """The weights or the loss are no longer finite."""
+__all__ = ["Diverged", "Epoch", "Metrics", "Trainer"]
 
 
 @dataclass(frozen=True)
@@ -51,8 +47,19 @@ class Epoch:
     validation: Metrics | None
 
 
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A trainer's whole state, for its `keep_if_better`."""
+
+    _library: Library
+    _state: Array
+
+
 class Trainer:
-    """Data is one sample or many, as an array, or as a sequence or mapping by name where the model has several."""
+    """Data is one sample or many, as an array, or as a sequence or mapping by name where the model has several.
+
+    Wherever inputs are taken, so are the features that `extract` gives.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -78,13 +85,12 @@ class Trainer:
     def predict(self, x: Any) -> Any:
         """The output in the file's type, or a tuple of them. Samples lie along the first axis, as they do in `x`."""
         folder, library = self._folder, self._library
-        data = make_dataset(x, None, folder.inputs, ())
+        data = dataset_of(folder, x, None, ())
         outputs = [np.empty((len(data), *port.shape), port.dtype) for port in folder.outputs]
         for index in range(len(data)):
             rows = (array[index : index + 1] for array in (*data.inputs, *outputs))
-            _succeed(library.call("predict", library.state, library.arena, *rows), index)
-        first = x[folder.inputs[0].name] if isinstance(x, Mapping) else x[0] if len(folder.inputs) > 1 else x
-        if np.ndim(first) <= len(folder.inputs[0].shape):
+            succeed(library.call(_on("predict", data), library.state, library.arena, *rows), index)
+        if not self._has_sample_axis_of_its_own(x):
             outputs = [y[0] if len(data) == 1 else y[:, 0] if y.shape[1:2] == (1,) else y for y in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -101,7 +107,7 @@ class Trainer:
 
     def flush(self) -> None:
         if self._folder.trained_count:
-            _succeed(self._library.call("flush", self._library.state, self._library.arena))
+            succeed(self._library.call("flush", self._library.state, self._library.arena))
 
     def fit(
         self,
@@ -132,6 +138,53 @@ class Trainer:
                 on_epoch(history[-1])
         return history
 
+    def extract(self, x: Any) -> Array:
+        """Runs the frozen layers. The result has one opaque element for each sample: index it, join it or save it."""
+        return extract(self._library, dataset_of(self._folder, x, None, ()))
+
+    @functools.cached_property
+    def replay(self) -> Replay:
+        return Replay(self._library)
+
+    @property
+    def live_classes(self) -> list[int]:
+        library = self._library
+        return [label for label in range(self._class_count) if library.call("has_class", library.state, label)]
+
+    def add_class(self, x: Any, label: int | None = None) -> int:
+        """Starts a spare class from samples of it, and returns its label. By default that is the first spare one."""
+        library, spare = self._library, sorted(set(range(self._class_count)).difference(self.live_classes))
+        if not spare:
+            raise GradletError("every class is live; remove one, or compile with more spare_classes")
+        label = spare[0] if label is None else class_number(label, self._class_count)
+        if label not in spare:
+            raise GradletError(f"class {label} is live already; the first spare one is {spare[0]}")
+        features = self.extract(x)
+        status = library.call("add_class", library.state, library.arena, label, len(features), features)
+        if status == Status.BAD_ARGUMENT:
+            raise GradletError("the classifier sees only zeros of these samples, or an index is wrong; give others")
+        succeed(status, "a sample of the new class")
+        return label
+
+    def remove_class(self, label: int) -> None:
+        if self._library.call("remove_class", self._library.state, class_number(label, self._class_count)):
+            raise GradletError(f"class {label} is not one that add_class added, so it cannot be removed")
+
+    def snapshot(self) -> Snapshot:
+        require(self._folder, self._folder.recipe.get("keep_if_better"), 'keep_if_better = "loss"')
+        return Snapshot(self._library, self._library.state.copy())
+
+    def keep_if_better(self, before: Snapshot, x: Any, y: Any = None) -> bool:
+        """Goes back to `before` if that does better on these held-back samples. True if the training was kept."""
+        library, kept = self._library, np.zeros(1, np.intc)
+        if not isinstance(before, Snapshot) or before._library is not library:
+            raise GradletError("`before` must come from this trainer's snapshot(); take one before training")
+        data = self._dataset(x, y)
+        samples = extract(library, data), *data.targets
+        status = library.call("keep_if_better", library.state, library.arena, before._state, len(data), *samples, kept)
+        succeed(status, "a held-back sample")
+        return bool(kept[0])
+
     def weights(self) -> dict[str, Array]:
         """Real values in the source file's layout, by the manifest's names."""
         return self._by_name(self._library.read_vector("get_weights", self._folder.weight_count))
@@ -148,18 +201,14 @@ class Trainer:
         """Clips, updates and clears. Any gradients given take the place of the accumulated ones."""
         self._require_exposed()
         self._write("set_gradients", gradients or {}, [p for p in self.manifest["parameters"] if p["trained"]])
-        _succeed(self._library.call("apply_gradients", self._library.state, self._library.arena))
+        succeed(self._library.call("apply_gradients", self._library.state, self._library.arena))
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
         """Writes a checkpoint in the device's own format, atomically. Pending samples are not part of it."""
-        from gradlet.checkpoint import host as checkpoints
-
         checkpoints.save(self._library, Path(path), weights_only)
 
     def load(self, path: str | os.PathLike[str]) -> bool:
         """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh."""
-        from gradlet.checkpoint import host as checkpoints
-
         return checkpoints.load(self._library, Path(path))
 
     @property
@@ -170,6 +219,19 @@ class Trainer:
     def _train_function(self) -> str:
         return "train_batch" if self._folder.takes_batches else "train"
 
+    @property
+    def _class_count(self) -> int:
+        require(self._folder, "classes" in self.manifest, "spare_classes = 1, or more,")
+        return int(self.manifest["classes"]["count"])
+
+    def _has_sample_axis_of_its_own(self, x: Any) -> bool:
+        """Whether the samples lie along an axis ahead of the model's batch axis."""
+        if are_features(x):
+            return False
+        ports = self._folder.inputs
+        first = x[ports[0].name] if isinstance(x, Mapping) else x[0] if len(ports) > 1 else x
+        return np.ndim(first) > len(ports[0].shape)
+
     def _require_exposed(self) -> None:
         if not self._folder.exposes_gradients:
             raise GradletError(f'{self._folder.path} hides its gradients; compile it with gradients = "exposed"')
@@ -177,7 +239,7 @@ class Trainer:
     def _dataset(self, x: Any, y: Any) -> Dataset:
         if not self.manifest["losses"]:
             raise GradletError(f"{self._folder.path} has no loss; compile it with --loss")
-        return x if isinstance(x, Dataset) else make_dataset(x, y, self._folder.inputs, self._folder.targets)
+        return dataset_of(self._folder, x, y, self._folder.targets)
 
     def _trainable(self, x: Any, y: Any) -> Dataset:
         if not self._folder.trained_count:
@@ -188,11 +250,11 @@ class Trainer:
         """The metrics come from the generated C too."""
         folder, library = self._folder, self._library
         losses = np.zeros(len(self.manifest["losses"]), np.float32)
-        totals, samples = np.zeros(1 + 3 * len(losses), np.uint32), 0
+        function, totals, samples = _on(function, data), np.zeros(1 + 3 * len(losses), np.uint32), 0
         for indices in calls:
             inputs, targets = ([array[indices] for array in arrays] for arrays in (data.inputs, data.targets))
             outputs = [np.empty((len(indices), *port.shape), port.dtype) for port in folder.outputs]
-            _succeed(
+            succeed(
                 library.call(function, library.state, library.arena, *inputs, *targets, *outputs, losses), indices[0]
             )
             for row in range(len(indices)):
@@ -223,11 +285,8 @@ class Trainer:
                 raise GradletError(f"{name!r} needs finite values of shape {shape}; got shape {list(array.shape)}")
             checked.append((known[name]["offset"], array))
         for offset, array in checked:
-            _succeed(self._library.call(function, self._library.state, offset, array.size, array.reshape(-1)))
+            succeed(self._library.call(function, self._library.state, offset, array.size, array.reshape(-1)))
 
 
-def _succeed(status: int, sample: int | None = None) -> None:
-    if status != Status.OK:
-        problem = _PROBLEMS.get(Status(status), f"the C returned {Status(status).name}")
-        kind = Diverged if status in (Status.DIVERGED, Status.NOT_FINITE) else GradletError
-        raise kind(problem if sample is None else f"sample {sample}: {problem}")
+def _on(function: str, data: Dataset) -> str:
+    return f"{function}_features" if are_features(data.inputs[0]) else function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -12,7 +13,7 @@ from typing import Any
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
-from gradlet.recipe.settings import LOSS_KINDS, PACKAGES, Group, LossSpec, Recipe
+from gradlet.recipe.settings import LOSS_KINDS, PACKAGES, Group, LossSpec, Recipe, Replay
 from gradlet.recipe.table import Table
 from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
 from gradlet.targets import TARGETS
@@ -27,13 +28,17 @@ def read_recipe(path: Path) -> dict[str, Any]:
         content = path.read_bytes()
         is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = content.decode("utf-16" if is_wide else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        values = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise GradletError(f"cannot read the recipe {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise GradletError(f"the recipe {path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise GradletError(f"the recipe {path} is not valid TOML: {error}") from None
+    replay = values.get("replay")
+    if isinstance(replay, dict) and isinstance(replay.get("seeds"), str) and replay["seeds"]:
+        replay["seeds"] = str(path.parent / replay["seeds"])
+    return values
 
 
 def input_shapes(recipe: Values, options: Values) -> dict[str, Shape]:
@@ -58,6 +63,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         tie=top.text("tie", "none"),
         untie=top.text("untie", "none"),
         classes=top.optional_integer("classes", most=1 << 16),
+        spare_classes=top.optional_integer("spare_classes", most=1 << 12),
         batch_size=top.integer("batch_size", 8, most=1 << 24),
         ram=read_size(top, "ram"),
         seed=top.integer("seed", 0, least=0, most=2**32 - 1),
@@ -68,6 +74,9 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         slice_cycles=top.optional_integer("slice_cycles"),
         package=top.choices("package", PACKAGES),
         self_test=top.flag("self_test"),
+        cache_features=top.flag("cache_features"),
+        keep_if_better=top.choice("keep_if_better", ("loss", "accuracy")) if "keep_if_better" in top.values else None,
+        replay=_read_replay(layers),
         loss=_merge_losses(layers, len(model.graph.outputs)),
         optimizer=read_optimizer(optimizer),
         clip_norm=clip_norm,
@@ -76,6 +85,27 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
             Group(group.text("match"), read_optimizer(inherit(optimizer.values, group)))
             for group in top.tables("group", ("match", *SHARED_KEYS))
         ),
+    )
+
+
+def _read_replay(layers: list[Table]) -> Replay | None:
+    keys = [field.name for field in fields(Replay)]
+    given = [layer.table("replay", keys) for layer in layers if "replay" in layer.values]
+    if not given:
+        return None
+    merged = {key: value for table in given for key, value in table.values.items()}
+    if isinstance(merged.get("seeds"), os.PathLike):
+        merged["seeds"] = os.fspath(merged["seeds"])
+    table = Table(merged, "replay", keys)
+    if merged.get("bits", 32) not in (8, 32):
+        table.refuse("bits", "8 or 32")
+    if ("seeds" in merged or "seeds_per_class" in merged) and not merged.get("seeds"):
+        table.refuse("seeds", "the path of a data file")
+    return Replay(
+        table.integer("capacity", most=1 << 20),
+        table.integer("bits", 32),
+        table.text("seeds") if "seeds" in merged else None,
+        table.integer("seeds_per_class", 20, most=1 << 16),
     )
 
 

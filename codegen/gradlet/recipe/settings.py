@@ -9,6 +9,8 @@ from typing import Any
 from gradlet.ir import Shape
 
 LOSS_KINDS = ("cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model")
+SEEDS_FILE = "replay.npz"
+"""Beside an output folder's recipe: the samples that its replay memory is seeded with."""
 PACKAGES = ("arduino", "zephyr")
 _ADAM_KEYS = ("lr", "weight_decay", "beta1", "beta2", "epsilon")
 OPTIMIZER_KEYS = {
@@ -86,6 +88,18 @@ class LossSpec:
 
 
 @dataclass(frozen=True)
+class Replay:
+    capacity: int
+    bits: int
+    seeds: str | None
+    seeds_per_class: int
+
+    def as_table(self) -> dict[str, Any]:
+        seeding = {"seeds": SEEDS_FILE, "seeds_per_class": self.seeds_per_class} if self.seeds else {}
+        return {"capacity": self.capacity, "bits": self.bits} | seeding
+
+
+@dataclass(frozen=True)
 class Recipe:
     name: str
     target: str
@@ -94,6 +108,7 @@ class Recipe:
     tie: str
     untie: str
     classes: int | None
+    spare_classes: int | None
     batch_size: int
     ram: int | None
     seed: int
@@ -104,6 +119,9 @@ class Recipe:
     slice_cycles: int | None
     package: tuple[str, ...]
     self_test: bool
+    cache_features: bool
+    keep_if_better: str | None
+    replay: Replay | None
     loss: tuple[LossSpec, ...]
     """Empty where the user named none."""
     optimizer: Optimizer
@@ -111,11 +129,18 @@ class Recipe:
     clip_value: float | None
     group: tuple[Group, ...]
 
+    @property
+    def feature_key(self) -> str | None:
+        """The first key that asks for calls on cached features, if any does."""
+        keys = ("cache_features", "replay", "spare_classes", "keep_if_better")
+        return next((key for key in keys if getattr(self, key)), None)
+
     def as_table(self) -> dict[str, Any]:
         """The recipe file that means exactly this, whatever the defaults of the release that reads it."""
         table = {field.name: getattr(self, field.name) for field in fields(self)}
         clips = {key: value for key in ("clip_norm", "clip_value") if (value := table.pop(key))}
         table["input_shape"] = {name: list(shape) for name, shape in self.input_shape.items()}
+        table["replay"] = self.replay and self.replay.as_table()
         table["loss"] = [loss.as_table() for loss in self.loss]
         table["optimizer"] = self.optimizer.as_table() | clips
         table["group"] = [{"match": group.match} | group.optimizer.as_table() for group in self.group]

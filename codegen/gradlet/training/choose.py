@@ -15,6 +15,7 @@ from gradlet.training.objective import Term, resolve_losses
 from gradlet.training.parameters import Parameter, find_parameters, running_averages
 from gradlet.training.selection import Selection, Selector, without
 from gradlet.training.slices import Pieces, cut_weight, run_in_pieces
+from gradlet.training.spares import reserve_classes, with_spares_masked
 from gradlet.training.variables import Variable, whole_variable
 
 
@@ -37,6 +38,8 @@ def choose(model: Model, recipe: Recipe) -> Choice:
     if recipe.classes:
         keep_sigmoid = recipe.classes == 1 or any(loss.kind == "binary_cross_entropy" for loss in recipe.loss)
         model, classifier = replace_classifier(model, recipe.classes, recipe.seed, keep_sigmoid)
+    if recipe.spare_classes:
+        model, classifier = reserve_classes(model, recipe.spare_classes)
     selector = Selector(model.ops, _parameters(model, recipe))
     selection = without(selector.select(recipe.train, "train"), selector.select(recipe.freeze, "freeze"))
     selection |= {parameter: None for parameter in selector.parameters if is_fresh(parameter.tensor)}
@@ -55,6 +58,9 @@ def choose(model: Model, recipe: Recipe) -> Choice:
     if recipe.batch_norm == "batch":
         variables += _running_averages(model.graph, bool(variables))
     graph = _with_dropout(graph, recipe, selector)
+    if classifier and recipe.spare_classes:
+        graph, terms, flags = with_spares_masked(graph, terms, classifier)
+        variables.append(flags)
     recipe = replace(recipe, loss=tuple(term.spec for term in terms))
     return Choice(model, recipe, classifier, tuple(selector.parameters), terms, _uniquely_named(variables), graph)
 
@@ -153,6 +159,7 @@ def _with_dropout(graph: Graph, recipe: Recipe, selector: Selector) -> Graph:
         for index in selector.select_ops(text, "dropout"):
             if rates.setdefault(index, rate) != rate:
                 raise GradletError(f"dropout: op {index} is given two rates; select it once")
+    markers = {node.source.index for node in graph.nodes if node.source and isinstance(node.op, Dropout)}
     varying = set(graph.inputs)
     dropped: dict[int, dict[Tensor, Tensor]] = {}
     nodes: list[Node] = []
@@ -161,13 +168,15 @@ def _with_dropout(graph: Graph, recipe: Recipe, selector: Selector) -> Graph:
             varying.update(node.outputs)
         if node.source and node.source.index in rates:
             index = node.source.index
-            if index not in dropped and (x := next((t for t in node.inputs if t in varying and t.is_real), None)):
+            if index in markers:
+                node = replace(node, op=Dropout(rates[index])) if isinstance(node.op, Dropout) else node
+            elif index not in dropped and (x := next((t for t in node.inputs if t in varying and t.is_real), None)):
                 builder = Builder(node.source)
                 dropped[index] = {x: builder.add(Dropout(rates[index]), x)}
                 nodes += builder.nodes
             node = node.reading(dropped.get(index, {}))
         nodes.append(node)
-    if rates and not dropped:
+    if rates and not dropped and not markers.intersection(rates):
         raise GradletError("dropout selects no op that reads an activation; `gradlet inspect` lists the ops")
     return replace(graph, nodes=tuple(nodes))
 

@@ -20,7 +20,7 @@ from gradlet.ops.random import mix
 from gradlet.ops.reduce import Reduce, Softmax
 from gradlet.training.parameters import find_parameters
 
-_WEIGHT_KEY, _BIAS_KEY = "classifier/weight", "classifier/bias"
+WEIGHT_KEY, BIAS_KEY, LIVE_KEY = "classifier/weight", "classifier/bias", "classifier/live"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,12 @@ class Classifier:
 
     layer: Node
     tail: tuple[Node, ...]
+    live: Array | None = None
+    """With spare classes: which classes take part from the start."""
 
 
 def is_fresh(tensor: Tensor) -> bool:
-    return tensor.origin is not None and tensor.origin.key in (_WEIGHT_KEY, _BIAS_KEY)
+    return tensor.origin is not None and tensor.origin.key in (WEIGHT_KEY, BIAS_KEY, LIVE_KEY)
 
 
 def last_layer(graph: Graph, key: str) -> Node:
@@ -52,10 +54,16 @@ def replace_classifier(model: Model, classes: int, seed: int, keep_sigmoid: bool
     # PyTorch's default range, drawn from our own hash so that no NumPy release changes the weights.
     uniform = mix(mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
     weight = uniform.reshape(shape) / math.sqrt(math.prod(shape[1:]))
+    return with_classifier(model, old, weight, np.zeros(classes), keep_sigmoid, "--classes")
 
+
+def with_classifier(
+    model: Model, old: Node, weight: Array, bias: Array, keep_sigmoid: bool, key: str
+) -> tuple[Model, Classifier]:
+    assert old.source
     builder = Builder(old.source)
-    weight_tensor = _fresh(_WEIGHT_KEY, weight, old.source.index, 1)
-    bias_tensor = _fresh(_BIAS_KEY, np.zeros(classes), old.source.index, 2)
+    weight_tensor = fresh_constant(WEIGHT_KEY, weight, old.source.index, 1)
+    bias_tensor = fresh_constant(BIAS_KEY, bias, old.source.index, 2)
     features = to_float(builder, old.inputs[0])
     renewed = {old.output: builder.add(old.op, features, weight_tensor, bias_tensor)}
     layer, class_axes, tail = builder.nodes[-1], {old.output: old.output.rank - 1}, []
@@ -65,9 +73,13 @@ def replace_classifier(model: Model, classes: int, seed: int, keep_sigmoid: bool
         if changed:
             builder.source = node.source
             x, axis = renewed[changed[0]], class_axes[changed[0]]
-            if len(changed) > 1 or len(node.outputs) > 1:
-                raise _cannot_follow(node)
-            renewed[node.output], class_axes[node.output] = _follow(builder, node, x, axis, keep_sigmoid)
+            followed = len(changed) == len(node.outputs) == 1 and _follow(builder, node, x, axis, keep_sigmoid)
+            if not followed:
+                raise GradletError(
+                    f"{key} cannot carry a new class count through {node.source}; "
+                    "export the model up to its logits or softmax"
+                )
+            renewed[node.output], class_axes[node.output] = followed
             tail += builder.nodes
         nodes += builder.nodes if changed or node is old else [node]
         if changed or node is old:
@@ -77,11 +89,11 @@ def replace_classifier(model: Model, classes: int, seed: int, keep_sigmoid: bool
     return replace(model, graph=graph, named=named), Classifier(layer, tuple(tail))
 
 
-def _fresh(key: str, values: Array, op: int, slot: int) -> Tensor:
+def fresh_constant(key: str, values: Array, op: int, slot: int) -> Tensor:
     return Tensor(key, values.shape, data=values.astype(np.float32), origin=Origin(key, (0, op, slot)))
 
 
-def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bool) -> tuple[Tensor, int]:
+def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bool) -> tuple[Tensor, int] | None:
     """Repeats a node that came after the old layer, on `x`, whose classes lie along `axis`."""
     op, is_last = node.op, axis == x.rank - 1
     if isinstance(op, Reshape):
@@ -89,7 +101,7 @@ def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bo
         place = math.prod(before[:axis]), before[axis]
         candidates = [a for a, extent in enumerate(op.to) if (math.prod(op.to[:a]), extent) == place]
         if not candidates:
-            raise _cannot_follow(node)
+            return None
         new_axis = candidates[-1]
         return reshape(builder, x, (*op.to[:new_axis], x.shape[axis], *op.to[new_axis + 1 :])), new_axis
     if isinstance(op, Transpose):
@@ -100,10 +112,4 @@ def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bo
         return builder.add(op, x), axis
     if isinstance(op, Map | Clip | Convert | BatchNorm | Dropout) and node.output.rank == x.rank:
         return x, axis
-    raise _cannot_follow(node)
-
-
-def _cannot_follow(node: Node) -> GradletError:
-    return GradletError(
-        f"--classes cannot carry a new class count through {node.source}; export the model up to its logits or softmax"
-    )
+    return None

@@ -37,6 +37,8 @@ class Term:
     target: Port | None
     output: int | None
     """Which output the subject is, if it is one."""
+    live: int | None = None
+    """Behind spare classes: the labels below this are live from the start."""
 
     @property
     def is_squashed(self) -> bool:
@@ -77,7 +79,7 @@ def resolve_losses(model: Model, recipe: Recipe, fresh: Sequence[Tensor] = ()) -
 
 def with_assumed_losses(model: Model, recipe: Recipe) -> Recipe:
     """For commands that never need a loss: mse stands in wherever none is given or evident."""
-    if recipe.classes:
+    if recipe.classes or recipe.spare_classes:
         return recipe
     specs = []
     for spec in _specs(model, recipe):

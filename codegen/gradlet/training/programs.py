@@ -19,9 +19,11 @@ from gradlet.passes.fold import fold_constants
 from gradlet.training.backward import Blocked, Differentiated, differentiate
 from gradlet.training.batching import Statistic, over_batch
 from gradlet.training.choose import Choice, leading_to
+from gradlet.training.cut import Cut, cut_at_features
 from gradlet.training.modes import with_dropout, with_running_averages, without_dropout
 from gradlet.training.objective import add_loss
 from gradlet.training.selection import spell_ops
+from gradlet.training.spares import add_description, check_live
 from gradlet.training.state import State
 from gradlet.training.updates import apply_accumulated, averages_over_batch, learn
 
@@ -63,16 +65,53 @@ def build_programs(choice: Choice, network: Graph, state: State) -> dict[str, Pr
     outputs = _arguments("output", network.outputs[: len(choice.model.graph.outputs)])
     full = Arguments(inputs, targets, outputs, Tensor("losses", (len(choice.terms),)))
 
-    predicting = _tidy(with_running_averages(without_dropout(network)))
-    programs = {"predict": _predict(predicting, Arguments(inputs, (), outputs), state)}
-    if choice.terms:
-        scored = _with_losses(predicting, choice, full)
-        programs["evaluate"] = _program(_checked_forward(scored, scored.nodes, choice, full), full, state)
-    if state.trained:
-        programs["train"] = _train(network, choice, full, state)
+    programs = _on_samples(network, choice, full, state)
     if state.accumulates:
         programs["apply"] = _program(apply_accumulated(state, choice.recipe), Arguments(), state)
+    if key := choice.recipe.feature_key:
+        if not state.trained:
+            raise GradletError(f"{key} needs something to train; select it with --train, or remove the key")
+        if choice.recipe.batch_norm == "batch":
+            raise GradletError(f'{key} works on one sample at a time, which batch_norm = "batch" cannot; use "frozen"')
+        programs |= _on_features(cut_at_features(network, count), choice, full, state)
     return programs
+
+
+def _on_samples(network: Graph, choice: Choice, full: Arguments, state: State) -> dict[str, Program]:
+    predicting = _predicting(network)
+    programs = {"predict": _predict(predicting, Arguments(full.inputs, (), full.outputs), state)}
+    if choice.terms:
+        scored = _with_losses(predicting, choice, full)
+        programs["evaluate"] = _program(_checked_forward(scored, scored.nodes, choice, full, state), full, state)
+    if state.trained:
+        programs["train"] = _train(network, choice, full, state)
+    return programs
+
+
+def _on_features(cut: Cut, choice: Choice, full: Arguments, state: State) -> dict[str, Program]:
+    """The same programs again from the cut on, and the one that leads up to it."""
+    suffix = _on_samples(cut.suffix, choice, replace(full, inputs=cut.features), state)
+    programs = {f"{name}_features": program for name, program in suffix.items()}
+    extracting = Arguments(full.inputs, (), cut.features)
+    programs["extract"] = _predict(_predicting(cut.prefix), extracting, state, _finite_checks(full.inputs))
+    if choice.recipe.spare_classes:
+        builder = Builder()
+        builder.nodes += _finite_checks(cut.features)
+        written = add_description(builder, _predicting(cut.suffix), state)
+        programs["describe"] = _program(_with_index_checks(builder.nodes), Arguments(cut.features, (), written), state)
+    return programs
+
+
+def _predicting(network: Graph) -> Graph:
+    return _tidy(with_running_averages(without_dropout(network)))
+
+
+def _finite_checks(inputs: Sequence[Tensor]) -> list[Node]:
+    builder = Builder()
+    for tensor in inputs:
+        if tensor.dtype == "float32":
+            builder.add_many(Check("NOT_FINITE"), tensor)
+    return builder.nodes
 
 
 def _arguments(stem: str, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -90,8 +129,9 @@ def _program(nodes: Sequence[Node], arguments: Arguments, state: State) -> Progr
     return Program(fold_constants(Graph((*state.tensors(), *arguments.all), (), tuple(nodes))), arguments)
 
 
-def _predict(network: Graph, arguments: Arguments, state: State) -> Program:
+def _predict(network: Graph, arguments: Arguments, state: State, checks: Sequence[Node] = ()) -> Program:
     builder = Builder()
+    builder.nodes += checks
     builder.nodes += _with_index_checks(
         replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned().nodes
     )
@@ -121,16 +161,18 @@ def _with_losses(network: Graph, choice: Choice, arguments: Arguments) -> Graph:
     return builder.graph((*network.inputs, *arguments.targets), (*network.outputs, *losses))
 
 
-def _checked_forward(scored: Graph, nodes: Sequence[Node], choice: Choice, arguments: Arguments) -> list[Node]:
+def _checked_forward(
+    scored: Graph, nodes: Sequence[Node], choice: Choice, arguments: Arguments, state: State
+) -> list[Node]:
     """The forward pass between the checks that let a refused sample leave the state as it was."""
     builder, count = Builder(), len(choice.terms)
-    for tensor in arguments.inputs:
-        if tensor.dtype == "float32":
-            builder.add_many(Check("NOT_FINITE"), tensor)
-    for tensor, port in zip(arguments.targets, filter(None, (term.target for term in choice.terms)), strict=True):
-        builder.add_many(
-            Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", range(port.classes or 0)), tensor
-        )
+    builder.nodes += _finite_checks(arguments.inputs)
+    for tensor, term in zip(arguments.targets, (term for term in choice.terms if term.target), strict=True):
+        assert term.target
+        labels = range(term.target.classes or 0)
+        builder.add_many(Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", labels), tensor)
+        if term.live:
+            check_live(builder, tensor, state)
     builder.nodes += _with_index_checks(nodes)
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)
@@ -166,7 +208,7 @@ def _train(network: Graph, choice: Choice, arguments: Arguments, state: State) -
     walked = _differentiate(scored, state, seeds)
 
     builder = Builder(phase="update")
-    builder.nodes += _checked_forward(scored, walked.forward, choice, arguments)
+    builder.nodes += _checked_forward(scored, walked.forward, choice, arguments, state)
     for statistic in statistics:
         builder.source = statistic.source
         builder.add_many(statistic.blend, statistic.average, statistic.value)

@@ -1,0 +1,58 @@
+"""A class-balanced memory of samples, an epoch of training from it, and its record in flash."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from gradlet.checkpoint.records import HEADER_BYTES
+from gradlet.emit.features import Feature
+from gradlet.emit.manifest import input_ports
+from gradlet.emit.sample_layout import replay_classes, replay_layout
+from gradlet.emit.seeds import Seeds, make_seeds
+from gradlet.emit.unit import Unit
+from gradlet.folder import SOURCE
+from gradlet.recipe.settings import SEEDS_FILE
+from gradlet.training.design import Design
+
+_FRAME_BYTES = 160
+
+
+@functools.lru_cache(maxsize=1)
+def _seeds(design: Design) -> Seeds | None:
+    return make_seeds(design, replay_layout(design), input_ports(design))
+
+
+class Replay(Feature):
+    template = "replay"
+    headers = ("gradlet_records.h", "gradlet_store.h", "gradlet_replay.h")
+
+    def applies(self, design: Design) -> bool:
+        return bool(design.recipe.replay and replay_classes(design))
+
+    def stack_bytes(self, design: Design) -> int:
+        return _FRAME_BYTES + 8 * len(design.programs["train"].arguments.all)
+
+    def values(self, unit: Unit) -> Mapping[str, Any]:
+        return {"memory": replay_layout(unit.design), "seeds": _seeds(unit.design)}
+
+    def files(self, unit: Unit) -> Mapping[str, bytes]:
+        seeds = _seeds(unit.design)
+        return {f"{SOURCE}/{SEEDS_FILE}": seeds.file} if seeds else {}
+
+    def manifest(self, unit: Unit) -> Mapping[str, Any]:
+        layout, seeds = replay_layout(unit.design), _seeds(unit.design)
+        entry = {
+            "identity": layout.identity.hex(),
+            "classes": layout.classes,
+            "capacity": layout.capacity,
+            "bytes": layout.nbytes,
+            "sample_bytes": layout.sample_bytes,
+            "seeds": seeds.count if seeds else 0,
+            "record_bytes": HEADER_BYTES + layout.sections_bytes,
+        }
+        return {"replay": entry}
+
+
+FEATURE = Replay()

@@ -59,12 +59,6 @@ GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? low
 GRADLET_INLINE float gradlet_at_most(float x, float high) { return x > high ? high : x; }
 GRADLET_INLINE float gradlet_clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
-/* gradlet_at_least for an activation, where a NaN can only be the core's own. */
-GRADLET_INLINE float gradlet_rectified(float x, float low) {
-    if (GRADLET_BY_BITS(low) && low == 0.0f) return gradlet_from_bits((int32_t)gradlet_bits(x) < 0 ? 0u : gradlet_bits(x));
-    return gradlet_at_least(x, low);
-}
-
 GRADLET_INLINE float gradlet_sign(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
 
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)

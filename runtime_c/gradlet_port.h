@@ -34,6 +34,17 @@ typedef int64_t gradlet_long;
 #define GRADLET_MARK(op, phase) ((void)0)
 #endif
 
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
+/* Shifted past its sign, only a float with an exponent of all ones reaches 0xFF000000. */
+GRADLET_HELPER int gradlet_all_finite(const float *values, uint32_t count) {
+    uint32_t largest = 0;
+    __asm__ volatile("wlstp.32 lr, %2, 2f\n"
+                     "1:\tvldrw.u32 q0, [%1], #16\n\tvshl.i32 q0, q0, #1\n\tvmaxv.u32 %0, q0\n\tletp lr, 1b\n"
+                     "2:"
+                     : "+r"(largest), "+r"(values) : "r"(count) : "lr", "s0", "s1", "s2", "s3", "memory");
+    return largest < 0xFF000000u;
+}
+#else
 /* The read is volatile and integer because -ffast-math deletes every other test for NaN. */
 GRADLET_HELPER int gradlet_all_finite(const float *values, uint32_t count) {
     const volatile gradlet_word *words = (const volatile gradlet_word *)(const void *)values;
@@ -48,5 +59,6 @@ GRADLET_HELPER int gradlet_all_finite(const float *values, uint32_t count) {
     for (; count; count--, words++) carries |= (words[0] & 0x7F800000u) + 0x00800000u;
     return !(carries >> 31);
 }
+#endif
 
 #endif

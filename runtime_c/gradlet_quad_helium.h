@@ -5,8 +5,9 @@
 typedef float gradlet_quad __attribute__((vector_size(16)));
 typedef uint32_t gradlet_comb __attribute__((vector_size(16)));
 
+/* Clang has no name for the predicate register, and keeps nothing in it across assembly. */
 #ifdef __clang__
-#define GRADLET_PREDICATE "vpr"
+#define GRADLET_PREDICATE "cc"
 #else
 #define GRADLET_PREDICATE "p0"
 #endif
@@ -30,6 +31,7 @@ GRADLET_INLINE gradlet_quad gradlet_splat(float x) {
     loaded; })
 
 GRADLET_INLINE float gradlet_read(const float *p) { return *p; }
+GRADLET_INLINE float gradlet_peeked(uint32_t bits) { return gradlet_from_bits(bits); }
 
 #define GRADLET_READ_TWO(first, second, p, offset) \
     float first, second; \
@@ -157,9 +159,13 @@ GRADLET_INLINE gradlet_quad gradlet_totals(gradlet_quad p, gradlet_quad q, gradl
 }
 
 /* A comparison with NaN is neither "ge" nor "gt", and both "lt" and "le". So a NaN in q passes the clamps. */
-GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low) { return gradlet_larger(q, gradlet_splat(low)); }
+GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low, int lanes) {
+    (void)lanes;
+    return gradlet_larger(q, gradlet_splat(low));
+}
 
-GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high) {
+GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high, int lanes) {
+    (void)lanes;
     __asm__ volatile("vpt.f32 gt, %q0, %1\n\tvdupt.32 %q0, %1" : "+w"(q) : "r"(high) : GRADLET_PREDICATE);
     return q;
 }

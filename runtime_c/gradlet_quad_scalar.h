@@ -24,7 +24,15 @@ GRADLET_INLINE float gradlet_read(const float *p) {
     __asm__ volatile("" : "+t"(x));
     return x;
 }
+
+/* The float that gradlet_peek saw. It moves to a float register here, and no earlier. */
+GRADLET_INLINE float gradlet_peeked(uint32_t bits) {
+    float x;
+    __asm__ volatile("vmov %0, %1" : "=t"(x) : "r"(bits));
+    return x;
+}
 #else
+GRADLET_INLINE float gradlet_peeked(uint32_t bits) { return gradlet_from_bits(bits); }
 GRADLET_INLINE float gradlet_read(const float *p) { return *p; }
 GRADLET_INLINE float gradlet_times(float x, float y) { return x * y; }
 GRADLET_INLINE float gradlet_plus(float x, float y) { return x + y; }
@@ -162,11 +170,24 @@ GRADLET_INLINE void gradlet_put_winners(uint8_t *p, gradlet_winners winners, int
     if (lanes > 3) p[3] = (uint8_t)winners.d;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low) {
-    return gradlet_quad_of(gradlet_rectified(q.a, low), gradlet_rectified(q.b, low), gradlet_rectified(q.c, low), gradlet_rectified(q.d, low));
+/* ReLU goes by the sign bit, in a core register: that and the store from there take half as long as with floats. */
+GRADLET_INLINE float gradlet_rectified(float x, float low) {
+    if (!GRADLET_BY_BITS(low) || low != 0.0f) return gradlet_at_least(x, low);
+    uint32_t bits = gradlet_bits(x) & ~(uint32_t)((int32_t)gradlet_bits(x) >> 31);
+    GRADLET_PIN(bits);
+    return gradlet_from_bits(bits);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high) {
+GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low, int lanes) {
+    q.a = gradlet_rectified(q.a, low);
+    if (lanes > 1) q.b = gradlet_rectified(q.b, low);
+    if (lanes > 2) q.c = gradlet_rectified(q.c, low);
+    if (lanes > 3) q.d = gradlet_rectified(q.d, low);
+    return q;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high, int lanes) {
+    (void)lanes;
     return gradlet_quad_of(gradlet_at_most(q.a, high), gradlet_at_most(q.b, high), gradlet_at_most(q.c, high), gradlet_at_most(q.d, high));
 }
 

@@ -193,7 +193,7 @@ def _shapes(product: Product, target: Target) -> Iterator[tuple[int, int, bool]]
     tallest = 6 if target.helium and is_matrix and not gathers else 5
     yield from ((height, 1, False) for height in range(1, tallest + 1))
     if not gathers:
-        widest = 6 if is_matrix else 4
+        widest = 6 + target.helium if is_matrix else 4
         yield from ((1, quads, False) for quads in range(2, widest + 1))
         if is_matrix and product.density < 1:
             yield from ((1, quads, True) for quads in range(1, widest + 1))

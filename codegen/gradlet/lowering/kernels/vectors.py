@@ -48,7 +48,7 @@ def outer(node: Node, op: DenseWeightGrad, target: Target) -> Kernel | None:
     if dy.size != rows or node.epilogue.gate or node.epilogue.clamp:
         return None
     # A narrower band at the end doubles the code, which is long without Helium.
-    widths = [min(LANES * quads, columns) for quads in ((6, 5, 4, 3) if target.fpu else (1,))]
+    widths = [min(LANES * quads, columns) for quads in (range(6 + target.helium, 2, -1) if target.fpu else (1,))]
     width = min(widths, key=lambda each: -(-columns // each) * (1.4 if columns % each and not target.helium else 1))
     bands, across = -(-rows // _TALLEST_BAND), -(-columns // width)
     height = -(-rows // bands)

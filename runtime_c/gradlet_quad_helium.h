@@ -42,7 +42,8 @@ GRADLET_INLINE gradlet_comb gradlet_comb_plus(gradlet_comb comb, uint32_t bytes)
     return comb;
 }
 
-GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats) {
+GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats, int stride, int lanes) {
+    (void)stride, (void)lanes;
     return floats ? gradlet_comb_plus(comb, (uint32_t)floats * 4u) : comb;
 }
 
@@ -53,7 +54,7 @@ GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats) {
 #define GRADLET_GATHER(comb, offset, stride, lanes) __extension__({ \
     gradlet_quad gathered; \
     __asm__ volatile("vldrw.u32 %q0, [%q1, %2]" : "=&w"(gathered) \
-        : "w"(gradlet_comb_moved(comb, GRADLET_FAR(offset))), "i"(GRADLET_NEAR_BYTES(offset)) : "memory"); \
+        : "w"(gradlet_comb_moved(comb, GRADLET_FAR(offset), stride, lanes)), "i"(GRADLET_NEAR_BYTES(offset)) : "memory"); \
     gathered; })
 
 GRADLET_INLINE void gradlet_put(float *p, gradlet_quad q, int lanes) {

@@ -46,23 +46,48 @@ GRADLET_INLINE gradlet_quad gradlet_quad_of(float a, float b, float c, float d) 
 
 GRADLET_INLINE gradlet_quad gradlet_splat(float x) { return gradlet_quad_of(x, x, x, x); }
 
-GRADLET_INLINE gradlet_quad gradlet_load_apart(const float *p, int stride, int lanes) {
-    gradlet_quad q = gradlet_splat(gradlet_read(p));
-    if (lanes > 1) q.b = gradlet_read(p + stride);
-    if (lanes > 2) q.c = gradlet_read(p + 2 * stride);
-    if (lanes > 3) q.d = gradlet_read(p + 3 * stride);
+GRADLET_INLINE gradlet_quad gradlet_load_each(const float *a, const float *b, const float *c, const float *d, int offset, int lanes) {
+    gradlet_quad q = gradlet_splat(gradlet_read(a + offset));
+    if (lanes > 1) q.b = gradlet_read(b + offset);
+    if (lanes > 2) q.c = gradlet_read(c + offset);
+    if (lanes > 3) q.d = gradlet_read(d + offset);
     return q;
 }
 
-#define GRADLET_LOAD(p, offset, lanes) gradlet_load_apart((p) + (offset), 1, lanes)
+GRADLET_INLINE gradlet_quad gradlet_load(const float *p, int lanes) { return gradlet_load_each(p, p + 1, p + 2, p + 3, 0, lanes); }
+
+#define GRADLET_LOAD(p, offset, lanes) gradlet_load((p) + (offset), lanes)
 #define GRADLET_READ_TWO(first, second, p, offset) \
     const float first = gradlet_read((p) + (offset)), second = gradlet_read((p) + (offset) + 1)
 
-/* The addresses of four floats that lie `stride` apart. */
-typedef const float *gradlet_comb;
-#define GRADLET_COMB(p, stride, lanes) (p)
-#define GRADLET_GATHER(comb, offset, stride, lanes) gradlet_load_apart((comb) + (offset), stride, lanes)
-GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats) { return comb + floats; }
+/* The addresses of four floats that lie `stride` apart. A load reaches 255 floats, so some share a register. */
+typedef struct { const float *a, *b, *c, *d; } gradlet_comb;
+#define GRADLET_FITS_TWO(stride) ((stride) < 240)
+#define GRADLET_FITS_FOUR(stride) ((stride) < 80)
+
+GRADLET_INLINE gradlet_comb gradlet_comb_at(const float *p, int stride, int lanes) {
+    gradlet_comb comb;
+    comb.a = p, comb.b = p + (lanes > 1) * stride, comb.c = p + (lanes > 2) * 2 * stride, comb.d = p + (lanes > 3) * 3 * stride;
+    return comb;
+}
+
+GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats, int stride, int lanes) {
+    comb.a += floats, comb.b += floats, comb.c += floats, comb.d += floats;
+    GRADLET_PIN(comb.a);
+    if (lanes > 1 && !GRADLET_FITS_TWO(stride)) GRADLET_PIN(comb.b);
+    if (lanes > 2 && !GRADLET_FITS_FOUR(stride)) GRADLET_PIN(comb.c);
+    if (lanes > 3 && !GRADLET_FITS_TWO(stride)) GRADLET_PIN(comb.d);
+    return comb;
+}
+
+GRADLET_INLINE gradlet_quad gradlet_gather(gradlet_comb comb, int offset, int stride, int lanes) {
+    if (GRADLET_FITS_FOUR(stride)) comb.c = comb.a + 2 * stride;
+    if (GRADLET_FITS_TWO(stride)) comb.b = comb.a + stride, comb.d = comb.c + stride;
+    return gradlet_load_each(comb.a, comb.b, comb.c, comb.d, offset, lanes);
+}
+
+#define GRADLET_COMB gradlet_comb_at
+#define GRADLET_GATHER gradlet_gather
 
 GRADLET_INLINE void gradlet_put(float *p, gradlet_quad q, int lanes) {
     p[0] = q.a;

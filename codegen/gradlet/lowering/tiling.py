@@ -88,14 +88,34 @@ class Tiling:
     def has_remainder(self, tile: Tile) -> bool:
         return any(block.counts[-1] % tile.unroll for block in self.product.blocks)
 
-    def address(self, term: Term) -> tuple[int, int]:
-        """Of a term's `a`: the row whose pointer reaches it, and the offset from that."""
-        offset = term.step * self.product.levels[-1].a + term.quad * LANES
-        return (0, offset + term.row * self.product.row.a) if self.product.is_even else (term.row, offset)
+    @property
+    def rows_per_pointer(self) -> int:
+        """As many as the offset in a load can reach, less room for the steps and quads."""
+        return (self._reach - 32) // max(abs(self.product.row.a), 1) + 1 if self.product.is_even else 1
 
-    def is_doubleword(self, terms: tuple[Term, ...]) -> bool:
-        pointer, offset = self.address(terms[0])
-        return [self.address(term) for term in terms[1:]] == [(pointer, offset + 1)]
+    @property
+    def _reach(self) -> int:
+        return reach(self.helium and self.product.kind != "matrix")
+
+    def hops(self, tile: Tile) -> tuple[bool, bool]:
+        """For `a` and `b`: whether steps lie too far apart for offsets, so that the pointers move before each."""
+        level, rows = self.product.levels[-1], min(tile.height, self.rows_per_pointer)
+        a = abs(level.a) * (tile.unroll - 1) + abs(self.product.row.a) * (rows - 1)
+        a += tile.width * (self.product.kind != "matrix")
+        b = abs(level.b) * (tile.unroll - 1)
+        return a > self._reach, b > 15 if self.gathers else b + tile.width > reach(self.helium)
+
+    def address(self, tile: Tile, term: Term) -> tuple[int, int]:
+        """Of a term's `a`: the row whose pointer reaches it, and the offset from that."""
+        further = term.row % self.rows_per_pointer
+        step = 0 if self.hops(tile)[0] else term.step * self.product.levels[-1].a
+        return term.row - further, further * self.product.row.a + step + term.quad * LANES
+
+    def is_doubleword(self, tile: Tile, terms: tuple[Term, ...]) -> bool:
+        pointer, offset = self.address(tile, terms[0])
+        return [self.address(tile, term) for term in terms[1:]] == [(pointer, offset + 1)] and not (
+            self.hops(tile)[0] and terms[0].step != terms[1].step
+        )
 
     def batches(self, tile: Tile, steps: int) -> list[Batch]:
         is_matrix = self.product.kind == "matrix"
@@ -129,16 +149,11 @@ class Tiling:
             return 2 if quads <= 5 else 1
         return 2 if tile.height * quads <= 4 else 1
 
-    def pointers(self, tile: Tile) -> int:
-        """How many move on with each trip of the inner loop."""
-        product = self.product
-        rows = (
-            min(tile.height, abs(product.row.a) * (tile.height - 1) // reach(False) + 1)
-            if product.is_even
-            else tile.height
-        )
-        columns = min(tile.width, product.column.b * (tile.width - 1) // reach(False) + 1)
-        return rows + (1 if self.helium else columns)
+    def pointers(self, tile: Tile) -> tuple[int, int]:
+        """Into `a`, and into `b`."""
+        stride = self.product.column.b if self.gathers and not self.helium else 1
+        lanes_per_pointer = tile.width if stride < 80 else 2 if stride < 240 else 1
+        return -(-tile.height // self.rows_per_pointer), -(-tile.width // lanes_per_pointer)
 
     def step_cost(self, tile: Tile) -> float:
         """Of one term for the whole tile: Cortex-M4 cycles, or Helium instructions."""
@@ -155,12 +170,11 @@ class Tiling:
         return work + stalls + math.ceil(tile.height * quads / self._batch_size(tile))
 
     def tile_cost(self, tile: Tile, counts: tuple[int, ...], density: float) -> float:
-        pointers, level = self.pointers(tile), self.product.levels[-1]
+        pointers = sum(self.pointers(tile))
+        hopping = sum(count * hops for count, hops in zip(self.pointers(tile), self.hops(tile), strict=True))
         trips, rest = divmod(counts[-1], tile.unroll)
         branch = 2 if self.helium else 4
-        step = self.step_cost(tile)
-        if max(abs(level.a), abs(level.b)) * (tile.unroll - 1) > reach(self.helium):
-            step += pointers - 1 if abs(level.a) > abs(level.b) else 1
+        step = self.step_cost(tile) + hopping * (1 - 1 / tile.unroll)
         if tile.skips:
             step = density * (step + 2) + branch
         cost = counts[-1] * step + (trips + rest) * (pointers + branch)

@@ -12,7 +12,7 @@ from gradlet.lowering.product import Product
 from gradlet.lowering.quads import LANES, reach
 from gradlet.targets import Target
 
-_LONGEST_BODY = 200
+_LONGEST_BODY = 220
 """Instructions in an inner loop, so that it fits a flash cache of 1 KB."""
 
 
@@ -85,8 +85,13 @@ class Tiling:
     def gathers(self) -> bool:
         return self.product.kind == "matrix" and self.product.column.b != 1 and self.product.columns > 1
 
+    def certain_steps(self, tile: Tile) -> int:
+        """Where one trip covers the longest inner loop, it leaves early for shorter ones: after this many or more."""
+        counts = [block.counts[-1] for block in self.product.blocks]
+        return min(counts) if tile.unroll == max(counts) > 1 else tile.unroll
+
     def has_remainder(self, tile: Tile) -> bool:
-        return any(block.counts[-1] % tile.unroll for block in self.product.blocks)
+        return self.certain_steps(tile) == tile.unroll and any(block.counts[-1] % tile.unroll for block in self.product.blocks)
 
     @property
     def rows_per_pointer(self) -> int:
@@ -120,10 +125,10 @@ class Tiling:
     def batches(self, tile: Tile, steps: int) -> list[Batch]:
         is_matrix = self.product.kind == "matrix"
         terms = [Term(*each) for each in itertools.product(range(steps), range(tile.height), range(len(tile.lanes)))]
+        size, certain = self._batch_size(tile), self.certain_steps(tile)
         if self.helium and is_matrix and self.product.levels[-1].a == 1 and tile.width <= LANES:
             # Neighbours along the sum come in one doubleword load.
-            terms.sort(key=lambda term: (term.step // 2, term.row))
-        size = self._batch_size(tile)
+            terms.sort(key=lambda term: (term.step // 2 * 2 if term.step < certain else term.step, term.row))
         batches = []
         loaded: set[tuple[str, Term]] = set()
 
@@ -132,8 +137,8 @@ class Tiling:
             loaded.update((operand, term) for term in new)
             return new
 
-        for start in range(0, len(terms), size):
-            some = tuple(terms[start : start + size])
+        runs = [tuple(run) for _, run in itertools.groupby(terms, lambda term: max(term.step, certain - 1))]
+        for some in (run[start : start + size] for run in runs for start in range(0, len(run), size)):
             b = fresh("b", (Term(term.step, 0, term.quad) for term in some if self.product.kind != "sum"))
             batches.append(Batch(b, fresh("a", (Term(t.step, t.row, 0 if is_matrix else t.quad) for t in some)), some))
         return batches
@@ -176,8 +181,11 @@ class Tiling:
         branch = 2 if self.helium else 4
         step = self.step_cost(tile) + hopping * (1 - 1 / tile.unroll)
         if tile.skips:
-            step = density * (step + 2) + branch
+            step = density * (step + 2) + branch + 1
         cost = counts[-1] * step + (trips + rest) * (pointers + branch)
+        if self.certain_steps(tile) < tile.unroll:
+            cost = counts[-1] * (step + 2)
+        cost += 2 * branch * self.has_remainder(tile)
         for count in reversed(counts[:-1]):
             cost = count * (cost + pointers + 2 * branch)
         return cost + 10 + 3 * pointers + tile.height * (6 * len(tile.lanes) if self.helium else 6 * tile.width)

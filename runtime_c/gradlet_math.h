@@ -54,11 +54,18 @@ GRADLET_INLINE uint32_t gradlet_below(float x, float high) {
 
 GRADLET_INLINE float gradlet_kept(float x, uint32_t keep) { return gradlet_from_bits(keep ? gradlet_bits(x) : 0u); }
 
-/* These pass a NaN in x on, so that the loss shows it. */
-GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? low : x; }
-GRADLET_INLINE float gradlet_at_most(float x, float high) { return x > high ? high : x; }
-GRADLET_INLINE float gradlet_clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
+/* Under -ffast-math, clang turns a choice between two compared soft floats into a call to libm, unless one is hidden. */
+GRADLET_INLINE float gradlet_chosen(float x) {
+#if defined(__clang__) && defined(__arm__) && !defined(__ARM_FP)
+    __asm__("" : "+r"(x));
+#endif
+    return x;
+}
 
+/* These pass a NaN in x on, so that the loss shows it. */
+GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? gradlet_chosen(low) : x; }
+GRADLET_INLINE float gradlet_at_most(float x, float high) { return x > high ? gradlet_chosen(high) : x; }
+GRADLET_INLINE float gradlet_clamp(float x, float low, float high) { return x < low ? gradlet_chosen(low) : gradlet_at_most(x, high); }
 GRADLET_INLINE float gradlet_sign(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
 
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
@@ -95,6 +102,23 @@ GRADLET_HELPER float gradlet_sqrt(float x) {
     return gradlet_from_bits(((root + 1) >> 1) + ((uint32_t)((exponent + 127) / 2 - 1) << 23));
 }
 #endif
+
+/* x * y to the same bits, for Cortex-M0, where GCC's routine spends much of its time on cases that are rare. */
+GRADLET_HELPER float gradlet_soft_product(float x, float y) {
+    const uint32_t a = gradlet_bits(x), b = gradlet_bits(y), a_twos = (a << 1 >> 24) - 1, b_twos = (b << 1 >> 24) - 1;
+    if (a_twos > 253 || b_twos > 253 || a_twos + b_twos - 126 > 252) return x * y;
+    /* The sign and exponent, less the one that the leading bit will add. */
+    uint32_t bits = ((a >> 23) + (b >> 23) - 128) << 23;
+    const uint32_t p = (a << 8 | 0x80000000u) >> 8, q = (b << 8 | 0x80000000u) >> 8;
+    /* The top 32 of the 48 bits, roughly: never too large, and short of at most one carry into the top 16. */
+    const uint32_t rough = (p >> 8) * (q >> 8) + (uint8_t)p * (q >> 16) + (uint8_t)q * (p >> 16);
+    uint32_t low = p * q, high = rough >> 16;
+    if (low < rough << 16) high++;
+    if (high >> 15) bits += ((high + 0x8000u) << 8) + (low >> 24), low <<= 8;
+    else bits += (high << 9) + (low >> 23), low <<= 9;
+    /* Halves go to the even neighbour. */
+    return gradlet_from_bits(low >> 31 && (low << 1 || bits & 1u) ? bits + 1 : bits);
+}
 
 /* To the nearest whole number, halves away from zero. |x| must be below 2^31. */
 GRADLET_INLINE int32_t gradlet_nearest(float x) { return (int32_t)(x + (x < 0.0f ? -0.49999997f : 0.49999997f)); }

@@ -34,7 +34,11 @@ GRADLET_INLINE float gradlet_peeked(uint32_t bits) {
 #else
 GRADLET_INLINE float gradlet_peeked(uint32_t bits) { return gradlet_from_bits(bits); }
 GRADLET_INLINE float gradlet_read(const float *p) { return *p; }
+#if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1
+GRADLET_INLINE float gradlet_times(float x, float y) { return gradlet_soft_product(x, y); }
+#else
 GRADLET_INLINE float gradlet_times(float x, float y) { return x * y; }
+#endif
 GRADLET_INLINE float gradlet_plus(float x, float y) { return x + y; }
 #endif
 
@@ -176,10 +180,10 @@ GRADLET_INLINE gradlet_winners gradlet_all_won_by(uint32_t number) {
 
 /* The larger of each lane. Where that is the candidate's alone, its number goes into `winners`. */
 GRADLET_INLINE gradlet_quad gradlet_contest(gradlet_quad best, gradlet_winners *winners, gradlet_quad candidate, uint32_t number) {
-    if (candidate.a > best.a) best.a = candidate.a, winners->a = number;
-    if (candidate.b > best.b) best.b = candidate.b, winners->b = number;
-    if (candidate.c > best.c) best.c = candidate.c, winners->c = number;
-    if (candidate.d > best.d) best.d = candidate.d, winners->d = number;
+    if (candidate.a > best.a) best.a = gradlet_chosen(candidate.a), winners->a = number;
+    if (candidate.b > best.b) best.b = gradlet_chosen(candidate.b), winners->b = number;
+    if (candidate.c > best.c) best.c = gradlet_chosen(candidate.c), winners->c = number;
+    if (candidate.d > best.d) best.d = gradlet_chosen(candidate.d), winners->d = number;
     return best;
 }
 

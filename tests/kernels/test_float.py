@@ -31,6 +31,8 @@ def draw(node, seed, is_sparse=False):
             values = rng.normal(0, 2, tensor.shape).astype(np.float32)
             # Zeros make ties in pools, values on a gate's bound, and terms to skip.
             feed[tensor] = np.where(rng.random(tensor.shape) < 0.5, 0, values) if is_sparse else values
+        elif tensor.name == "x":
+            feed[tensor] = rng.integers(-9, 9, tensor.shape, tensor.dtype)
         else:
             feed[tensor] = rng.integers(0, 2 if tensor.dtype == "bits" else node.op.window.taps, tensor.shape)
             feed[tensor] = feed[tensor].astype(tensor.dtype.replace("bits", "bool"))

@@ -49,8 +49,8 @@ class Axis:
 
     @property
     def place_step(self) -> int:
-        """Between the places from which they do."""
-        return -self.tap_step * self.dilation // self.stride
+        """Between the places from which they do. A later place has an earlier tap."""
+        return self.tap_step * self.dilation // self.stride
 
     def pixel(self, place: int, tap: int) -> int:
         return place * self.stride + tap * self.dilation - self.padding
@@ -78,15 +78,15 @@ def by_place(axis: Axis) -> tuple[Span, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def by_pixel(axis: Axis) -> tuple[Span, ...]:
-    """The input gradient: each pixel sums over the taps that meet it. The pixels of a span lie a stride apart."""
+    """The input gradient: each pixel sums over the places that meet it. The pixels of a span lie a stride apart."""
     first_taps = {axis.pixel(0, tap) % axis.stride: tap for tap in range(min(axis.tap_step, axis.taps))}
 
     def meeting(pixel: int) -> range:
         first = first_taps.get(pixel % axis.stride, axis.taps)
         taps = range(first, axis.taps, axis.tap_step)
         from_end = axis.places - 1 - (pixel - axis.pixel(0, first)) // axis.stride
-        valid = _within(from_end, -axis.place_step, len(taps), axis.places)
-        return taps[valid.start : max(valid.stop, 0)]
+        valid = _within(from_end, axis.place_step, len(taps), axis.places)
+        return taps[valid.start : max(valid.stop, 0)][::-1]
 
     return tuple(
         Span(count, len(taps), pixel, (pixel - axis.pixel(0, taps.start)) // axis.stride, taps.start)

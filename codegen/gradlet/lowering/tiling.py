@@ -91,7 +91,9 @@ class Tiling:
         return min(counts) if tile.unroll == max(counts) > 1 else tile.unroll
 
     def has_remainder(self, tile: Tile) -> bool:
-        return self.certain_steps(tile) == tile.unroll and any(block.counts[-1] % tile.unroll for block in self.product.blocks)
+        return self.certain_steps(tile) == tile.unroll and any(
+            block.counts[-1] % tile.unroll for block in self.product.blocks
+        )
 
     @property
     def rows_per_pointer(self) -> int:
@@ -107,7 +109,8 @@ class Tiling:
         level, rows = self.product.levels[-1], min(tile.height, self.rows_per_pointer)
         a = abs(level.a) * (tile.unroll - 1) + abs(self.product.row.a) * (rows - 1)
         a += tile.width * (self.product.kind != "matrix")
-        b = abs(level.b) * (tile.unroll - 1)
+        # GCC reaches only a quarter as far backwards.
+        b = max(level.b, -4 * level.b) * (tile.unroll - 1)
         return a > self._reach, b > 15 if self.gathers else b + tile.width > reach(self.helium)
 
     def address(self, tile: Tile, term: Term) -> tuple[int, int]:

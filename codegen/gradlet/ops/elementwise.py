@@ -36,6 +36,7 @@ def sigmoid(a: Array) -> Array:
 
 
 def _divide(a: Array, b: Array) -> Array:
+    """Integers round towards zero, and give zero for a divisor of zero."""
     return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
 
 

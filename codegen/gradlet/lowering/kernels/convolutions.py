@@ -114,7 +114,7 @@ def _input_grad(layer: _Layer, density: float = 1.0) -> Product:
         dx, dy, w = layer.offsets(down, along)
         blocks.append(_block(Strides(dy, w, dx), down.count, along.count, (down.terms, along.terms, layer.per_group)))
     taps = [
-        Strides(axis.place_step * layer.place[n], axis.tap_step * layer.tap[n]) for n, axis in enumerate(layer.axes)
+        Strides(axis.place_step * layer.place[n], -axis.tap_step * layer.tap[n]) for n, axis in enumerate(layer.axes)
     ]
     line, row = (Strides(layer.place[n], 0, axis.stride * layer.pixel[n]) for n, axis in enumerate(layer.axes))
     repeats, levels = layer.repeats("y", "a", "b", layer.image[0]), (*taps, Strides(1, layer.filter))

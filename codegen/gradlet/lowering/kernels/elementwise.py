@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gradlet.ir import Node, Op, Tensor
 from gradlet.lowering.kernel import Kernel, kernel_for
 from gradlet.lowering.loops import nest, strides_in
+from gradlet.lowering.quads import finish_cycles
 from gradlet.ops.effects import Zeros
 from gradlet.ops.elementwise import Cast, Clip, Convert, Gate, Inside, Map
 from gradlet.ops.reduce import Broadcast
 from gradlet.targets import Target
 
-_CHEAP = {"copy", "zero", "add", "sub", "mul", "neg", "abs", "square", "clip", "gate", "cast"}
-_SLOW = {"pow", "base_grad", "gelu", "gelu_grad", "erf", "softplus", "sin", "cos", "sin_grad", "cos_grad"}
-_INTEGER_FUNCTIONS = {"copy", "cast", "add", "sub", "mul", "maximum", "minimum", "where", "neg", "abs"}
+_CYCLES = {
+    function: cycles
+    for cycles, functions in {
+        36: "div sqrt rsqrt floor ceil round divisor_grad sqrt_grad cast",
+        130: "exp log sin cos sigmoid tanh elu gelu_tanh exponent_grad",
+        140: "sin_grad cos_grad erf_grad softplus_grad elu_grad gelu_tanh_grad",
+        180: "erf softplus gelu",
+        320: "pow base_grad gelu_grad",
+    }.items()
+    for function in functions.split()
+}
+"""Bounds for the functions that are more than a few sums, products and comparisons."""
+_INTEGER_FUNCTIONS = {"copy", "cast", "add", "sub", "mul", "div", "maximum", "minimum", "where", "neg", "abs"}
 _INTEGER_FUNCTIONS |= {"equal", "less", "less_equal", "and", "or", "not", "where_set", "where_clear"}
 
 
@@ -56,7 +69,9 @@ def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
     }
     aligned = (*node.inputs, *filter(None, [node.epilogue.gate]))
     in_place = tuple(x for x in aligned if x.size == y.size and x.dtype == y.dtype)
-    cycles = (40 if function in _CHEAP else 400 if function in _SLOW else 150) + 40 * bool(y.quant)
+    cycles = _CYCLES.get(function, 18) + finish_cycles(node) + 40 * bool(y.quant)
+    cycles += sum(8 for x in node.reads if x.dtype != "float32")
+    cycles += 300 * (function in ("div", "cast") and any(x.dtype.endswith("64") for x in (*node.inputs, y)))
     label = "add" if function == "copy" and node.epilogue.onto else function
     return Kernel(
         "elementwise",
@@ -65,7 +80,8 @@ def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
         params,
         in_place=in_place,
         units=loops.extents[0],
-        cycles=cycles * loops.inner_size,
+        cycles=cycles * loops.inner_size
+        + 12 * sum(math.prod(loops.extents[1:n]) for n in range(1, len(loops.extents))),
         label=label,
     )
 
@@ -74,4 +90,6 @@ def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
 def mask(node: Node, op: Inside, target: Target) -> Kernel:
     (x,) = node.inputs
     params = {"size": x.size, "bounds": op.bounds, "encoding": _encoding(x)}
-    return Kernel("mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * 30)
+    return Kernel(
+        "mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * (30 if x.quant else 24)
+    )

@@ -12,17 +12,17 @@ from gradlet.targets import Target
 
 
 @kernel_for(Reduce, epilogue=True)
-def reduce(node: Node, op: Reduce, target: Target) -> Kernel | None:
+def reduce(node: Node, op: Reduce, target: Target) -> Kernel:
     (x,), y = node.inputs, node.output
-    if x.dtype != "float32":
-        return None
     strides = strides_in(x.shape)
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     outputs = nest(y.shape if not op.keep else [x.shape[axis] for axis in kept], {"x": [strides[a] for a in kept]})
     terms = nest([x.shape[axis] for axis in op.axes], {"x": [strides[axis] for axis in op.axes]})
     count = x.size // y.size
     params = {"kind": op.kind, "outputs": outputs, "terms": terms, "count": count}
-    return Kernel("reduce", {"x": x}, {"y": y}, params, units=y.size, cycles=100 + 20 * count, label=op.kind)
+    template, per_term = ("reduce", 12 + 4 * len(terms.extents)) if x.dtype == "float32" else ("reduce_integers", 30)
+    cycles = 40 + 20 * len(outputs.extents) + per_term * count + 300 * (x.dtype != "float32")
+    return Kernel(template, {"x": x}, {"y": y}, params, units=y.size, cycles=cycles, label=op.kind)
 
 
 @kernel_for(ArgMax)

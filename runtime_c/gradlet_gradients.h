@@ -95,28 +95,31 @@ GRADLET_SHARED void gradlet_narrow_live(int16_t *row, const float *dy, const flo
 #undef GRADLET_TERM
 }
 
-/* Two neighbouring terms of each of a panel's 4 columns, from two rows of weights that are aligned to words. */
-GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const int8_t *second) {
+/* Two neighbouring terms of each of a panel's 4 columns, from 4 bytes each. */
+GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const int8_t *second, int zero_point) {
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
     gradlet_word *const words = (gradlet_word *)(void *)to;
-    uint32_t a = *(const gradlet_word *)(const void *)first, b = *(const gradlet_word *)(const void *)second, c, d;
+    uint32_t a, b, c, d;
+    __builtin_memcpy(&a, first, 4);
+    __builtin_memcpy(&b, second, 4);
     __asm__ volatile("pkhtb %2, %1, %0, asr #16\n pkhbt %0, %0, %1, lsl #16\n"
-                     "sxtb16 %1, %0, ror #8\n sxtb16 %0, %0\n sxtb16 %3, %2, ror #8\n sxtb16 %2, %2"
-                     : "+r"(a), "+r"(b), "=&r"(c), "=&r"(d));
+                     "sxtab16 %1, %4, %0, ror #8\n sxtab16 %0, %4, %0\n sxtab16 %3, %4, %2, ror #8\n sxtab16 %2, %4, %2"
+                     : "+&r"(a), "+&r"(b), "=&r"(c), "=&r"(d) : "r"(((uint32_t)-zero_point & 0xFFFFu) * 0x10001u));
     words[0] = a, words[4] = b, words[8] = c, words[12] = d;
 #else
-    to[0] = first[0], to[8] = first[1], to[16] = first[2], to[24] = first[3];
-    to[1] = second[0], to[9] = second[1], to[17] = second[2], to[25] = second[3];
+#define GRADLET_WIDEN(n) to[8 * n] = (int16_t)(first[n] - zero_point), to[8 * n + 1] = (int16_t)(second[n] - zero_point)
+    GRADLET_WIDEN(0), GRADLET_WIDEN(1), GRADLET_WIDEN(2), GRADLET_WIDEN(3);
+#undef GRADLET_WIDEN
 #endif
 }
 
 /* The panel for the listed rows of weights, which lie `pitch` apart. */
 GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t pitch, const uint32_t *live, int count) {
     for (; count > 0; count -= 8, live += 8, panel += 32) {
-        gradlet_widen_pair(panel, w + live[0] * pitch, w + live[1] * pitch);
-        gradlet_widen_pair(panel + 2, w + live[2] * pitch, w + live[3] * pitch);
-        gradlet_widen_pair(panel + 4, w + live[4] * pitch, w + live[5] * pitch);
-        gradlet_widen_pair(panel + 6, w + live[6] * pitch, w + live[7] * pitch);
+        gradlet_widen_pair(panel, w + live[0] * pitch, w + live[1] * pitch, 0);
+        gradlet_widen_pair(panel + 2, w + live[2] * pitch, w + live[3] * pitch, 0);
+        gradlet_widen_pair(panel + 4, w + live[4] * pitch, w + live[5] * pitch, 0);
+        gradlet_widen_pair(panel + 6, w + live[6] * pitch, w + live[7] * pitch, 0);
     }
 }
 

@@ -1,9 +1,11 @@
-/* Stochastic rounding: a step of any size moves a stored integer by just that much on average. */
+/* Training quantised tensors: saturation masks, and rounding that moves an integer by any step on average. */
 #ifndef GRADLET_ROUNDING_H
 #define GRADLET_ROUNDING_H
 
 #include "gradlet_math.h"
 
+/* Magnitudes, as below, of 256 and of infinity. */
+#define GRADLET_SMALL_STEPS 0x43800000u
 #define GRADLET_INFINITE 0x7F800000u
 
 /* The bits of |x|, which order as the values do, with NaN last. Hidden from -ffast-math, which assumes there is none. */
@@ -45,8 +47,6 @@ GRADLET_INLINE uint32_t gradlet_shift_in(uint32_t bits, uint32_t offset, uint32_
 GRADLET_INLINE int32_t gradlet_dither(float steps, uint32_t random) {
     return ((int32_t)(steps * 4194304.0f) + (int32_t)(random >> 10)) >> 22;
 }
-
-GRADLET_INLINE int gradlet_is_small(float steps) { return gradlet_magnitude(steps) < 0x43800000u; }
 
 /* `old`, moved by any finite number of steps, but not beyond a limit, nor further beyond one than it is. */
 GRADLET_HELPER int32_t gradlet_moved(int32_t old, float steps, uint32_t random, int32_t low, int32_t high) {

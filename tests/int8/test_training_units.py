@@ -17,7 +17,7 @@ from support import needs
 from support.kernel_runs import Run, play
 
 LAYERS = {  # input, output channels, window, groups or None for depthwise
-    "pointwise": ((1, 5, 4, 12), 40, Window((1, 1)), 1),
+    "pointwise": ((1, 7, 3, 12), 40, Window((1, 1)), 1),
     "ragged": ((1, 3, 1, 7), 300, Window((1, 1)), 1),
     "vector": ((1, 1, 1, 200), 6, Window((1, 1)), 1),
     "strided": ((2, 9, 7, 4), 6, Window((3, 3), (2, 2)).same((9, 7)), 1),

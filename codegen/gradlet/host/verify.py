@@ -17,9 +17,11 @@ from gradlet.host.library import Status
 from gradlet.host.reference import Reference
 from gradlet.host.samples import draw_sample
 from gradlet.host.script import TRACE_KINDS, Player, Reply, Script
+from gradlet.integer import exact
 from gradlet.ir import Array, Tensor
+from gradlet.ops.effects import Store
 from gradlet.ops.optimizers import rate_at
-from gradlet.ops.rounding import RoundedUpdate, Rounding
+from gradlet.ops.rounding import Narrow, RoundedUpdate, Rounding
 from gradlet.training.design import Design
 from gradlet.training.updates import averages_over_batch
 
@@ -70,16 +72,26 @@ def verify(folder: Folder, play: Player) -> Verdict:
     """
     model, recipe = pipeline.read(folder.model, folder.recipe, {})
     design = pipeline.design(model, replace(recipe, gradients="exposed"))
-    doubtful = ("gradients", "updates", *["outputs", "losses"] * _is_quantized(design))
     for attempt in range(_ATTEMPTS):
         verdict = _Trial(folder, design, np.random.default_rng(attempt)).run(play)
-        if not verdict.failures or any(each.what not in doubtful for each in verdict.failures):
+        wrong = {each.what for each in verdict.failures}
+        if not wrong or wrong & {"status", "weights"} or (wrong & {"outputs", "losses"} and not _rounds_floats(design)):
             break
     return verdict
 
 
-def _is_quantized(design: Design) -> bool:
-    return any(tensor.quant for node in design.network.nodes for tensor in node.outputs)
+def _rounds_floats(design: Design) -> bool:
+    """Whether a quantised value depends on float arithmetic, or on a bias too large to be read back exactly."""
+    graph = design.programs.get("train", design.programs["predict"]).graph
+    for node in graph.nodes:
+        if node.phase == "forward" and any(tensor.quant for tensor in node.outputs):
+            if node.op.moves_data or isinstance(node.op, Narrow | Store):
+                continue
+            reads = [np.zeros(x.shape, x.dtype) if x.data is None else x.data for x in node.reads]
+            if any(x.dtype == "float32" and x not in graph.inputs for x in node.inputs) or not exact(node, reads):
+                return True
+    initial = (slots.variable.initial for slots in design.state.slots)
+    return any(array.dtype == np.int32 and _largest(array.astype(float)) * _FLOAT_STEP > 0.25 for array in initial)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradlet.ir import Node, Op, Shape, Tensor, constant
-from gradlet.ops.rounding import is_bytes
+from gradlet.ops.rounding import is_byte_weight
 from gradlet.ops.window import Window
 
 HEADERS = ("gradlet_rounding.h", "gradlet_gradients.h")
@@ -84,7 +84,7 @@ def weight_operands(weight: Tensor) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return {"w": weight, "scales": constant(weight.quant.scales, "scales")}, params
 
 
-def takes_input_grad(node: Node, axis: int) -> bool:
+def takes_input_grad(node: Node, depthwise: bool) -> bool:
     dy, weight = node.inputs
     is_plain = not (dy.quant or node.output.quant or node.epilogue.factor or node.epilogue.clamp)
-    return is_plain and is_bytes(weight, axis)
+    return is_plain and is_byte_weight(weight, depthwise)

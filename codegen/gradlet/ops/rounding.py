@@ -13,11 +13,12 @@ from gradlet.ops.optimizers import Update
 from gradlet.ops.random import mix
 
 
-def is_bytes(tensor: Tensor, axis: int | None = None) -> bool:
-    """Whether it is quantised to 8 bits, with one zero point, and one scale in all or one per index of `axis`."""
-    quant = tensor.quant
-    has_bytes = tensor.dtype in ("int8", "uint8")
-    return bool(quant and has_bytes and quant.axis in (None, axis) and len(set(quant.zero_points)) == 1)
+def is_byte_weight(weight: Tensor, depthwise: bool) -> bool:
+    """Whether it is quantised to 8 bits, with one zero point, and one scale in all or one per output channel."""
+    quant, has_bytes = weight.quant, weight.dtype in ("int8", "uint8")
+    return bool(
+        quant and has_bytes and quant.axis in (None, 3 if depthwise else 0) and len(set(quant.zero_points)) == 1
+    )
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gradlet.integer.forms import is_bytes
 from gradlet.ir import Builder, Node, Tensor, constant
 from gradlet.ops.conv import Conv, ConvWeightGrad, Depthwise, DepthwiseWeightGrad
 from gradlet.ops.effects import Check, Count, Trace, Zeros
 from gradlet.ops.linear import Dense, DenseWeightGrad
 from gradlet.ops.optimizers import Coefficients, Condition, NormFactor, Share, Update
 from gradlet.ops.random import RandomKey, mix
-from gradlet.ops.rounding import RoundedDescent, RoundedUpdate, Rounding, is_bytes
+from gradlet.ops.rounding import RoundedDescent, RoundedUpdate, Rounding, is_byte_weight
 from gradlet.recipe import Optimizer, Recipe
 from gradlet.training.backward import accumulate
 from gradlet.training.state import Slots, State
@@ -43,15 +44,15 @@ def learn(
     ready = _ready_positions(backward)
     after: defaultdict[int, list[Node]] = defaultdict(list)
     waiting = {}
-    slopes, absorbed = _quantized_slopes(backward, gradients), set()
+    slopes, absorbed = _fusible_slopes(backward, gradients), set()
     for number, slots in enumerate(state.trained):
         builder, weight = updater.builder_for(slots), slots.variable.tensor
         gradient = gradients.get(weight) or builder.add(Zeros(weight.shape))
         if slots.accumulator:
             builder.add_many(Trace(number, "sum"), accumulate(builder, slots.accumulator, gradient))
-        elif is_fused(slots, recipe) and weight.quant and gradient in slopes:
-            absorbed.add(slopes[gradient])
-            updater.descend_rounding(builder, slots, slopes[gradient])
+        elif is_fused(slots, recipe) and weight in slopes:
+            absorbed.add(slopes[weight])
+            updater.descend_rounding(builder, slots, slopes[weight])
         elif is_fused(slots, recipe) and not weight.quant:
             builder.add_many(Trace(number, "weights"), updater.descend(builder, slots, gradient))
         else:
@@ -86,16 +87,21 @@ def _ready_positions(backward: Sequence[Node]) -> dict[Tensor, int]:
     return last_reads | {tensor: position for position, node in enumerate(backward) for tensor in node.outputs}
 
 
-def _quantized_slopes(backward: Sequence[Node], gradients: Mapping[Tensor, Tensor]) -> dict[Tensor, Node]:
-    """The weight gradients that one kernel makes whole from quantised activations, for one weight alone."""
+def _fusible_slopes(backward: Sequence[Node], gradients: Mapping[Tensor, Tensor]) -> dict[Tensor, Node]:
+    """The quantised weights whose gradient one kernel makes whole from quantised activations, for them alone."""
     uses = Counter([*gradients.values(), *(tensor for node in backward for tensor in node.reads)])
-    return {
+    slopes = {
         node.output: node
         for node in backward
         if isinstance(node.op, DenseWeightGrad | ConvWeightGrad | DepthwiseWeightGrad)
         and is_bytes(node.inputs[0])
         and not node.inputs[1].quant
         and uses[node.output] == 1
+    }
+    return {
+        weight: slopes[gradient]
+        for weight, gradient in gradients.items()
+        if gradient in slopes and is_byte_weight(weight, isinstance(slopes[gradient].op, DepthwiseWeightGrad))
     }
 
 

@@ -36,7 +36,7 @@ def _fits_quads(layer: Layer, coded: Tensor, target: Target) -> bool:
 @kernel_for(DepthwiseInputGrad, priority=5, epilogue=True, quantized=True)
 def depthwise_input_grad(node: Node, op: DepthwiseInputGrad, target: Target) -> Kernel | None:
     """Clears the plane, spreads each gradient over it, and copies it out, even over `dy`."""
-    if not takes_input_grad(node, 3):
+    if not takes_input_grad(node, depthwise=True):
         return None
     (dy, weight), y = node.inputs, node.output
     layer, (reads, params) = Layer(op.window, y.shape, dy.shape), weight_operands(weight)

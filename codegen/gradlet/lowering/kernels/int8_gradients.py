@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gradlet.integer.forms import is_bytes
 from gradlet.ir import Node, Op, Tensor
 from gradlet.lowering.int8_backward import (
     HEADERS,
@@ -24,7 +25,7 @@ from gradlet.lowering.kernels.int8_depthwise_gradients import depthwise_weight_g
 from gradlet.lowering.kernels.int8_updates import rounding_constants, rounding_params
 from gradlet.ops.conv import ConvTranspose, ConvWeightGrad, DepthwiseWeightGrad
 from gradlet.ops.linear import DenseInputGrad, DenseWeightGrad
-from gradlet.ops.rounding import RoundedDescent, is_bytes
+from gradlet.ops.rounding import RoundedDescent
 from gradlet.targets import Target
 
 _BLOCK_ROWS = 16
@@ -58,7 +59,7 @@ def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
 
     Overlapping windows add into the output, so there its rows are cleared first and gated last.
     """
-    if not takes_input_grad(node, 0):
+    if not takes_input_grad(node, depthwise=False):
         return None
     (dy, weight), y = node.inputs, node.output
     layer, (reads, params) = Layer.of(op, y.shape, dy.shape), weight_operands(weight)

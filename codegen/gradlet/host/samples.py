@@ -15,16 +15,19 @@ def draw_sample(reference: Reference, rng: np.random.Generator) -> list[Array]:
     programs = reference.design.programs
     name = "evaluate" if "evaluate" in programs else "predict"
     graph, arguments = programs[name].graph, programs[name].arguments
-    limits = [node.op.allowed.stop for node in graph.nodes if isinstance(node.op, Check) and node.op.allowed]
+    checks = [node.op for node in graph.nodes if isinstance(node.op, Check)]
+    limits = [check.allowed.stop for check in checks if check.allowed and check.status != "BAD_LABEL"]
     targets = [np.zeros(tensor.shape, tensor.dtype) for tensor in arguments.targets]
     for positive in (False, True):
         inputs = [_draw_input(tensor, rng, positive, min(limits, default=2)) for tensor in arguments.inputs]
         if all(np.isfinite(array).all() for array in reference.run(name, inputs + targets)):
             break
     losses = [(node, node.op.kind) for node in graph.nodes if isinstance(node.op, Loss)]
+    lives = [term.live for term in reference.design.choice.terms if term.target]
     for number, (node, kind) in enumerate(losses):
         z, shape = reference.intermediates[node.inputs[0]], targets[number].shape
         if kind == "cross_entropy":
+            z = z[..., : lives[number]]
             # The predicted class would give a gradient that is mostly rounding error.
             drawn = (z.argmax(-1) + rng.integers(1, z.shape[-1], z.shape[:-1])) % z.shape[-1]
         elif kind == "soft_cross_entropy":

@@ -23,6 +23,7 @@ from gradlet.ops.effects import Store
 from gradlet.ops.optimizers import rate_at
 from gradlet.ops.rounding import Narrow, RoundedUpdate, Rounding
 from gradlet.training.design import Design
+from gradlet.training.spares import SILENT
 from gradlet.training.updates import averages_over_batch
 
 TRACING = ("-DGRADLET_TRACING",)
@@ -259,7 +260,9 @@ class _Trial:
     def compare_results(self, program: str, reply: Reply, expected: Sequence[Array]) -> None:
         self.verdict.findings.append(Finding("status", f"{program}: {reply.status.name}", reply.status != Status.OK, 0))
         for port, found, array in zip(self.folder.outputs, reply.arrays, expected, strict=False):
-            allowed = OUTPUT_TOLERANCE * _largest(array) + 1e-7 if port.dtype == "float32" else 0
+            # The score of a spare class must not widen the allowance.
+            audible = np.where(array == SILENT, 0, array)
+            allowed = OUTPUT_TOLERANCE * _largest(audible) + 1e-7 if port.dtype == "float32" else 0
             self.verdict.compare("outputs", port.name, found, array.astype(np.float64), allowed)
         if program != "predict":
             for loss, found, value in zip(self.folder.manifest["losses"], reply.arrays[-1], expected[-1], strict=True):

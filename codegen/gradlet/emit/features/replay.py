@@ -13,6 +13,7 @@ from gradlet.emit.sample_layout import replay_classes, replay_layout
 from gradlet.emit.seeds import Seeds, make_seeds
 from gradlet.emit.unit import Unit
 from gradlet.folder import SOURCE
+from gradlet.ir import constant
 from gradlet.recipe.settings import SEEDS_FILE
 from gradlet.training.design import Design
 
@@ -35,7 +36,10 @@ class Replay(Feature):
         return _FRAME_BYTES + 8 * len(design.programs["train"].arguments.all)
 
     def values(self, unit: Unit) -> Mapping[str, Any]:
-        return {"memory": replay_layout(unit.design), "seeds": _seeds(unit.design)}
+        seeds = _seeds(unit.design)
+        tables = [constant(seeds.starts, "seed starts"), constant(seeds.packed, "replay seeds")] if seeds else []
+        symbols = [unit.symbols.constant(table) for table in tables]
+        return {"memory": replay_layout(unit.design), "seeds": seeds, "seed_symbols": symbols}
 
     def files(self, unit: Unit) -> Mapping[str, bytes]:
         seeds = _seeds(unit.design)

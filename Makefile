@@ -38,7 +38,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gradlet needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-# One stamp for each extra of pyproject.toml. Compiling bytecode that is mostly never imported would slow each install.
+# One stamp for each extra of pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -e '.[$*]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[$*]'
 	@touch $@

@@ -9,6 +9,8 @@ import pytest
 import gradlet
 from gradlet.emit.text import initializer
 from gradlet.folder import open_folder
+from gradlet.host.script import host_player
+from gradlet.host.verify import TRACING, verify
 from support import needs, onnx_files
 from support.compiled import design_of, failures_of, run, trainer_for
 from support.firmware import run_on_qemu
@@ -149,6 +151,11 @@ def test_what_follows_the_layer_is_folded_into_the_kept_rows(tmp_path):
     (expected,) = onnx_files.run_onnxruntime(model, [x])
     np.testing.assert_allclose(trainer.predict(x)[0], [*expected[0], -1e9], rtol=1e-5)
     assert trainer.add_class(x) == trainer.predict(x).argmax() == 3
+
+    folder = open_folder(tmp_path / "c")
+    with host_player(folder, TRACING) as play:
+        verdict = verify(folder, play)
+    assert not verdict.failures and max(each.allowed for each in verdict.findings if each.what == "outputs") < 0.01
 
 
 def test_scores_behind_an_activation_cannot_be_kept(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 import gradlet
 from gradlet.emit.text import runtime_file
 from gradlet.folder import open_folder
+from gradlet.memory.plan import TooLittleRam
 from support import needs
 from support.compiled import design_of, images, small_cnn, trainer_for
 from support.firmware import cnn, lstm, run, run_on_qemu
@@ -146,3 +147,19 @@ def test_a_cached_step_of_the_keyword_spotter_costs_under_a_hundredth(tmp_path, 
     plain, cached = (sum(int(row.split()[2]) for row in region.splitlines()) for region in regions)
     print(f"{model}: {cached:,} of {plain:,} modelled cycles, {cached / plain:.2%}")
     assert 0 < cached < plain / 100
+
+
+def test_a_ram_limit_covers_every_call_and_changes_no_bit(tmp_path):
+    model, (x, y) = small_cnn(tmp_path / "net.tflite"), images(6)
+    recipe = {"train": "last:3", "spare_classes": 1, "keep_if_better": "loss", "replay": {"capacity": 6}, **SGD}
+    with pytest.raises(TooLittleRam) as refusal:
+        gradlet.compile(model, tmp_path / "c", recipe, ram=1)
+    arenas, runs = [], []
+    for ram in (None, refusal.value.smallest):
+        trainer = trainer_for(model, tmp_path / "c", recipe, ram=ram)
+        trainer.add_class(x[:2])
+        trainer.replay.add(x, [4, 4, *y[2:]])
+        runs.append((trainer.replay.train(2), trainer.predict(trainer.extract(x)).tobytes()))
+        arenas.append(trainer.manifest["memory"]["arena_bytes"])
+    assert runs[0] == runs[1] and arenas[1] < arenas[0]
+    assert sum(trainer.manifest["memory"][f"{part}_bytes"] for part in ("state", "arena", "stack")) <= ram

@@ -261,8 +261,10 @@ class _Trial:
         self.verdict.findings.append(Finding("status", f"{program}: {reply.status.name}", reply.status != Status.OK, 0))
         for port, found, array in zip(self.folder.outputs, reply.arrays, expected, strict=False):
             # The score of a spare class must not widen the allowance.
-            audible = np.where(array == SILENT, 0, array)
-            allowed = OUTPUT_TOLERANCE * _largest(audible) + 1e-7 if port.dtype == "float32" else 0
+            if self.design.recipe.spare_classes and port.dtype == "float32":
+                is_silent = (array < SILENT / 2) & (found.reshape(array.shape) < SILENT / 2)
+                found, array = (np.where(is_silent, 0, each.reshape(array.shape)) for each in (found, array))
+            allowed = OUTPUT_TOLERANCE * _largest(array) + 1e-7 if port.dtype == "float32" else 0
             self.verdict.compare("outputs", port.name, found, array.astype(np.float64), allowed)
         if program != "predict":
             for loss, found, value in zip(self.folder.manifest["losses"], reply.arrays[-1], expected[-1], strict=True):

@@ -42,7 +42,7 @@ def depthwise(node: Node, op: Depthwise, target: Target) -> Kernel | None:
     tile = 8 if target.helium and inputs == outputs >= 8 else 4
     rescaling, tables = rescaling_of(node, form, target.dsp and tile == 4)
     is_unrolled, has_short_rows = window.taps <= _MOST_UNROLLED_TAPS, window.size[1] <= _MOST_UNROLLED_TAPS
-    tap_cycles = 12 + 3 * (inputs < outputs) + 8 * (not has_short_rows)
+    tap_cycles = 12 + 5 * (inputs < outputs) + 8 * (not has_short_rows)
     tile_cycles = 35 + tile * rescaling.cycles + window.taps * tap_cycles + 14 * window.size[0]
     params = geometry(window, x.shape) | blocks(outputs, tile, tile_cycles, MOST_VECTOR_SUMS if tile == 8 else None)
     params |= {"rescaling": rescaling, "is_unrolled": is_unrolled, "has_short_rows": has_short_rows}

@@ -23,6 +23,7 @@ from gradlet.ops.linear import Dense
 from gradlet.ops.window import Window
 from gradlet.targets import Target
 
+_LARGEST_OFFSET = 4000
 _POINT = Window((1, 1))
 
 
@@ -30,6 +31,11 @@ def _unroll(depth: int, most: int) -> int:
     """Steps of four terms in a trip: as many as leave few over, since those are written out too."""
     steps = depth // 4
     return max(steps, 1) if steps <= most else min(range(most, 2, -1), key=lambda unroll: steps % unroll)
+
+
+def _far(offset: int) -> int:
+    """The cycles that a step loses when its loads lie further apart than an instruction can say."""
+    return 8 * (offset > _LARGEST_OFFSET)
 
 
 def _uncentered(form: Layer, weight: Tensor) -> dict[str, Tensor]:
@@ -68,7 +74,7 @@ def product(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, t
 def _by_rows(node: Node, form: Layer, weight: Tensor, x: Shape, y: Shape, target: Target) -> Kernel:
     rescaling, tables = rescaling_of(node, form, target.dsp)
     depth, tile = x[3], 4 if y[3] >= 4 else min(y[3], 2)
-    tile_cycles = 40 + tile * rescaling.cycles + depth // 4 * (10 + 5 * max(tile, 2)) + depth % 4 * 24
+    tile_cycles = 40 + tile * rescaling.cycles + depth // 4 * (10 + 5 * max(tile, 2) + _far(3 * depth)) + depth % 4 * 24
     params = blocks(y[3], tile, tile_cycles)
     params |= {"depth": depth, "unroll": _unroll(depth, 4), "rescaling": rescaling}
     starts = _uncentered(form, weight) if target.helium else {"bias": bias_of(form)}
@@ -93,8 +99,8 @@ def _conv(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, y: 
             pitch,
         )
     is_direct = window == _POINT and x[3] % 4 == 0
-    tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * 23 + depth % 4 * 20
-    patch_cycles = 30 + 3 * depth + (0 if is_direct else 100 + 45 * window.taps + 3 * depth * (x[3] % 4 > 0))
+    tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * (23 + _far(2 * depth)) + depth % 4 * 20
+    patch_cycles = 30 + 3 * depth + (0 if is_direct else 100 + 60 * window.taps + 3 * depth * (x[3] % 4 > 0))
     params = geometry(window, x) | blocks(y[3], 2, tile_cycles)
     params |= {
         "rescaling": rescaling,

@@ -37,7 +37,7 @@ class Rescaling:
 
     @property
     def cycles(self) -> int:
-        return (6 if self.is_quick else 36) + (0 if self.saturates else 8)
+        return (6 if self.is_quick else 36) + (0 if self.saturates else 10)
 
 
 def tuned_headers(target: Target) -> tuple[str, ...]:

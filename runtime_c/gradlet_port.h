@@ -39,8 +39,11 @@ typedef uint32_t gradlet_word;
 typedef int64_t gradlet_long;
 #endif
 
-/* `gradlet profile` defines this to learn which op the calls that follow belong to. */
-#ifndef GRADLET_MARK
+/* `gradlet profile` defines this to learn which op the calls that follow belong to. Otherwise it makes the compiler
+ * forget the addresses that it has worked out, which it would keep on the stack from one pass to the next. */
+#if !defined(GRADLET_MARK) && defined(__GNUC__)
+#define GRADLET_MARK(op, phase) __asm__ volatile("" : "+r"(state), "+r"(arena))
+#elif !defined(GRADLET_MARK)
 #define GRADLET_MARK(op, phase) ((void)0)
 #endif
 

@@ -20,8 +20,12 @@ GRADLET_INLINE float gradlet_plus(float x, float y) {
 
 /* Loads in a row overlap, so this keeps each from being put off until its value is needed. */
 GRADLET_INLINE float gradlet_read(const float *p) {
-    float x = *p;
-    __asm__ volatile("" : "+t"(x));
+    float x;
+#ifdef __clang__ /* which gives a memory operand no offset */
+    __asm__ volatile("" : "=t"(x) : "0"(*p));
+#else
+    __asm__ volatile("vldr %0, %1" : "=t"(x) : "Uv"(*p));
+#endif
     return x;
 }
 

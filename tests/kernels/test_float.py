@@ -8,8 +8,9 @@ import pytest
 from gradlet.ir import Graph
 from gradlet.ir.execute import execute
 from gradlet.ops.linear import LayerGrad
+from gradlet.ops.window import Window
 from support import needs
-from support.float_cases import CASES
+from support.float_cases import CASES, RELU, convolution, same, update
 from support.kernel_runs import Run, call_of, play
 
 KERNEL_STACK = 320
@@ -20,6 +21,7 @@ BUILDS = {
     "pc": ("cortex-m4", False, ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
     "m4": ("cortex-m4", True, []),
     "m55": ("cortex-m55", True, []),
+    "m55-clang": ("cortex-m55", "clang", ["-Ofast"]),
     "m0plus": ("cortex-m0plus", True, []),
 }
 
@@ -51,6 +53,8 @@ def runs_of(node, target):
 def played(request, tmp_path_factory):
     target, on_qemu, flags = BUILDS[request.param]
     needs.qemu() if on_qemu else needs.tool("gcc")
+    if on_qemu == "clang":
+        needs.tool("clang")
     runs = {name: runs_of(node, target) for name, node in CASES.items()}
     everything = [run for some in runs.values() for run in some]
     return runs, play(everything, target, tmp_path_factory.mktemp(request.param), on_qemu, flags)
@@ -94,3 +98,33 @@ def test_gradients_pass_over_zeros_only_where_they_expect_them():
         if tiling and tiling.skips:
             assert isinstance(node.op, LayerGrad) and node.op.density < 1
     assert call_of(CASES["pointwise-dw"], "cortex-m4").kernel.params["tiling"].skips
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_a_strip_of_rows_has_the_bits_of_the_whole_image(target, tmp_path):
+    needs.qemu()
+    runs, whole, strip = [], same((7, 6), (3, 3)), Window((3, 3), padding=((0, 0), (1, 1)))
+    for groups in (1, None):
+        nodes = [
+            convolution((1, rows, 6, 9), 9, window, groups, clamp=RELU)[""] for rows, window in ((7, whole), (3, strip))
+        ]
+        x, *constants = draw(nodes[0], 0).values()
+        padded = np.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0)))
+        for each, image in [(nodes[0], x), *((nodes[1], padded[:, top : top + 3]) for top in range(7))]:
+            runs.append(Run(each, dict(zip(each.inputs, (image, *constants), strict=True))))
+    play(runs, target, tmp_path, on_qemu=True)
+    for first, *rows in (runs[:8], runs[8:]):
+        assert first.outputs[0].tobytes() == b"".join(run.outputs[0].tobytes() for run in rows)
+
+
+@pytest.mark.parametrize(("target", "on_qemu"), [("portable", False), ("cortex-m55", True)])
+def test_adam_is_accurate_at_every_size_of_gradient(target, on_qemu, tmp_path):
+    """Helium takes its roots and quotients by Newton's steps."""
+    needs.qemu() if on_qemu else needs.tool("gcc")
+    gradients = np.float32([0, *np.geomspace(1e-30, 1e18, 400)])
+    adam = update(gradients.size, False, kind="adam")
+    zeros = np.zeros_like(gradients)
+    values = zeros, zeros, zeros, gradients, np.float32([1]), np.float32([-1, 0.1, 0.001])
+    run = Run(adam, dict(zip(adam.inputs, values, strict=True)))
+    play([run], target, tmp_path, on_qemu)
+    np.testing.assert_allclose(run.outputs[0], -gradients / (gradients + 1e-8), rtol=1e-6)

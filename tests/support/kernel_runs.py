@@ -12,6 +12,7 @@ from gradlet.ir import Graph
 from gradlet.lowering.legalize import legalize
 from gradlet.lowering.lower import lower
 from gradlet.targets import TARGETS
+from support.firmware import cross_compiler
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wvla", "-Werror"]
 DRIVER = """
@@ -106,7 +107,7 @@ def _buffers(call, run):
 
 
 def play(runs, target, folder, on_qemu, flags=()):
-    """Fills in the runs. Cycles and stack are measured on the emulated Cortex-M4."""
+    """Fills in the runs. `on_qemu` may be "clang". Cycles and stack are measured on the emulated Cortex-M4."""
     calls = {node: call_of(node, target) for node in dict.fromkeys(run.node for run in runs)}
     numbers, request = {node: number for number, node in enumerate(calls)}, bytearray()
     for run in runs:
@@ -121,7 +122,7 @@ def play(runs, target, folder, on_qemu, flags=()):
     (folder / "main.c").write_text(DRIVER)
     source, flags = write_kernels(calls.values(), target, folder), [*TARGETS[target].cflags, *flags]
     if on_qemu:
-        _on_qemu(runs, target, source, flags)
+        _on_qemu(runs, target, source, flags, "clang" if on_qemu == "clang" else "gcc")
     else:
         run_tool(["gcc", *flags, *WARNINGS, "-c", source], folder)
         run_tool(["gcc", *flags, "main.c", "kernels.o", "-o", "main"], folder)
@@ -141,9 +142,9 @@ def _decoded(tensor, content):
     return np.frombuffer(content, tensor.dtype).reshape(tensor.shape)
 
 
-def _on_qemu(runs, target, source, flags):
+def _on_qemu(runs, target, source, flags, compiler):
     board, folder = BOARDS[target], source.parent
-    run_tool(["arm-none-eabi-gcc", *board.flags, *flags, *WARNINGS, "-c", source], folder)
+    run_tool([*cross_compiler(compiler, target), *flags, *WARNINGS, "-c", source], folder)
     sources = [folder / "main.c", folder / "kernels.o"]
     if target != "cortex-m4":
         emulate(board, cross_compile(board, ["-O2", *sources], folder))

@@ -78,10 +78,6 @@ class Tiling:
         return sum(sum(self.strips(block.rows)) for block in self.product.blocks)
 
     @property
-    def units(self) -> int:
-        return math.prod(self.product.repeats.extents) * self.down * self.across
-
-    @property
     def gathers(self) -> bool:
         return self.product.kind == "matrix" and self.product.column.b != 1 and self.product.columns > 1
 

@@ -17,11 +17,14 @@ from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
 from gradlet.ops.reduce import Reduce
 from gradlet.targets import Target
 
+_LARGEST_STRIP = 20_000
+"""Cycles."""
+
 
 def product_kernel(
     node: Node, product: Product, reads: Mapping[str, Tensor], target: Target, label: str, scale: float = 1.0
 ) -> Kernel:
-    """`reads` are a, then b and bias if there are any. A unit is a tile."""
+    """`reads` are a, then b and bias if there are any. A unit is a strip of tiles, or one tile of a long strip."""
     tiling = choose_tiling(simplified(product), target)
     product = tiling.product
     starts = [
@@ -31,12 +34,16 @@ def product_kernel(
         *(b.start.y for b in product.blocks),
     ]
     splits_nibbles = has_gate_of_bits(node) and any(start % LANES for start in starts)
+    by_lane = bool(splits_nibbles or (product.column.y != 1 and product.columns > 1))
+    start, tiles = _cycles(node, replace(tiling, helium=False), by_lane)
+    by_strip = len(tiles) == 1 or sum(tiles) <= _LARGEST_STRIP
     params = {
         "tiling": tiling,
+        "by_strip": by_strip,
         "table": _table(tiling),
         "bias": "bias" in reads,
         "scale": scale,
-        "by_lane": bool(splits_nibbles or (product.column.y != 1 and product.columns > 1)),
+        "by_lane": by_lane,
     }
     return Kernel(
         "float/product",
@@ -44,8 +51,8 @@ def product_kernel(
         {"y": node.output},
         params,
         in_place=over_gate(node),
-        units=tiling.units,
-        cycles=_cycles(node, replace(tiling, helium=False), bool(params["by_lane"])),
+        units=math.prod(product.repeats.extents) * tiling.down * (1 if by_strip else len(tiles)),
+        cycles=start + (sum(tiles) if by_strip else max(tiles)),
         label=label,
         headers=QUAD_HEADERS,
     )
@@ -66,13 +73,15 @@ def _table(tiling: Tiling) -> dict[str, tuple[int, ...]]:
     return table | {f"count{n}": counts for n, counts in enumerate(zip(*(b.counts for b in blocks), strict=True))}
 
 
-def _cycles(node: Node, tiling: Tiling, by_lane: bool) -> int:
-    product, tile = tiling.product, tiling.tile(tiling.heights[0], tiling.widths[0])
-    tiles = [tiling.tile(tile.height, width) for width in tiling.widths]
-    sums = max(tiling.tile_cost(each, block.counts, 1.0) for block in product.blocks for each in tiles)
-    finish = tile.height * tile.width * (finish_cycles(node) + 10 * by_lane)
-    search = 8 * len(product.blocks) + 20 * len(product.repeats.extents)
-    return math.ceil(1.1 * sums) + finish + search + 20 * tile.height + 40
+def _cycles(node: Node, tiling: Tiling, by_lane: bool) -> tuple[int, list[int]]:
+    """Bounds on finding the costliest strip, and on each of its tiles."""
+    product, height = tiling.product, tiling.heights[0]
+    tiles = []
+    for width, count in zip(tiling.widths, (product.columns // tiling.widths[0], 1), strict=False):
+        sums = max(tiling.tile_cost(tiling.tile(height, width), block.counts, 1.0) for block in product.blocks)
+        # The estimate has a plain store for each result already.
+        tiles += [math.ceil(1.08 * sums) + height * width * (finish_cycles(node) - 5 + 12 * by_lane) + 15] * count
+    return 8 * len(product.blocks) + 20 * len(product.repeats.extents) + 20 * height + 40, tiles
 
 
 def _matrices(

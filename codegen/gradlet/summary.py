@@ -54,6 +54,13 @@ def summarize(design: Design, plan: Plan) -> list[OpSummary]:
     return list(map(_Summarizer(design, plan).op, design.choice.model.ops))
 
 
+def repeated_macs(design: Design, plan: Plan) -> int:
+    """What `--ram` adds to a training step, or with nothing trained to a prediction."""
+    name = "train" if "train" in design.programs else "predict"
+    planned = sum(call.node.op.macs(call.node) * times for call, times in calls(plan.routines[name].steps))
+    return max(planned - sum(node.op.macs(node) for node in design.programs[name].graph.nodes), 0)
+
+
 class _Summarizer:
     def __init__(self, design: Design, plan: Plan) -> None:
         choice = self.choice = design.choice

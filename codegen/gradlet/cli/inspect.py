@@ -15,7 +15,7 @@ from gradlet.emit.manifest import interface_of, memory_of
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
 from gradlet.recipe import Recipe
-from gradlet.summary import OpSummary, summarize
+from gradlet.summary import OpSummary, repeated_macs, summarize
 from gradlet.training.objective import with_assumed_losses
 from gradlet.training.parameters import find_parameters
 
@@ -40,7 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
         **interface_of(design),
         "ops": list(map(asdict, ops)),
         "trained_parameters": sum(slots.variable.tensor.size for slots in design.state.trained),
-        "macs": {"forward": sum(op.forward_macs for op in ops), "backward": sum(op.backward_macs for op in ops)},
+        "macs": {
+            "forward": sum(op.forward_macs for op in ops),
+            "backward": sum(op.backward_macs for op in ops),
+            "repeated": repeated_macs(design, plan),
+        },
         "memory": memory_of(plan),
     }
     if arguments.suggest:
@@ -54,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
         for port in found[side]:
             print(f"{side[:-1]:8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
     print(f"trains  {found['trained_parameters']:,} of {total:,} parameters")
-    print(f"MACs    {found['macs']['forward']:,} forward, {found['macs']['backward']:,} backward")
+    print("MACs    " + (", ".join(f"{count:,} {what}" for what, count in found["macs"].items() if count) or "0"))
     parts = f"state {plan.state_bytes:,}, arena {plan.arena_bytes:,}, stack {plan.stack_bytes:,}"
     print(f"RAM     {plan.ram_bytes:,} B: {parts} ({recipe.optimizer.kind}, batch {recipe.batch_size})")
     if arguments.suggest:

@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,9 @@ MODELS = {"int8": "public/mlperf_kws_int8.tflite", "float": "public/mlperf_kws_h
 SEEDS, EPOCHS = (0, 1, 2), 10
 
 
-def accuracy(model, data, optimizer, seed):
+def accuracy(model: Path, data: dict[str, Any], optimizer: str, seed: int) -> float:
     is_test = data["is_test"]
-    recipe = {"classes": 10, "train": "last:5", "seed": seed}
+    recipe: dict[str, Any] = {"classes": 10, "train": "last:5", "seed": seed}
     if optimizer == "sgd":
         rate = {"kind": "polynomial", "start": 0.01, "end": 0.0, "steps": EPOCHS * int((~is_test).sum())}
         recipe |= {"batch_size": 1, "optimizer": {"kind": "sgd", "lr": rate}}
@@ -30,10 +31,12 @@ def accuracy(model, data, optimizer, seed):
         gradlet.compile(model, out, recipe)
         trainer = gradlet.load(out)
         trainer.fit(data["x"][~is_test], data["y"][~is_test], epochs=EPOCHS)
-        return 100 * trainer.evaluate(data["x"][is_test], data["y"][is_test]).accuracy
+        score = trainer.evaluate(data["x"][is_test], data["y"][is_test]).accuracy
+    assert score is not None
+    return 100 * score
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path, help="the folder that holds public/ and data/fsdd_mfcc.npz")
     parser.add_argument("--optimizer", choices=["adam", "sgd"], default="adam", help="sgd: batch 1, 0.01 falling to 0")

@@ -44,15 +44,12 @@ GRADLET_INLINE float gradlet_abs(float x) {
 #define GRADLET_BY_BITS(bound) 0
 #endif
 
-GRADLET_INLINE uint32_t gradlet_above(float x, float low) {
-    return GRADLET_BY_BITS(low) ? (int32_t)gradlet_bits(x) > (int32_t)gradlet_bits(low) : x > low;
+/* Strictly. The largest float as a bound stands for none. */
+GRADLET_INLINE uint32_t gradlet_inside(float x, float low, float high) {
+    if (!GRADLET_BY_BITS(low) || high <= low) return (low <= -GRADLET_FLOAT_MAX || x > low) && (high >= GRADLET_FLOAT_MAX || x < high);
+    if (high >= GRADLET_FLOAT_MAX) return (int32_t)gradlet_bits(x) > (int32_t)gradlet_bits(low);
+    return gradlet_bits(x) - gradlet_bits(low) - 1 < gradlet_bits(high) - gradlet_bits(low) - 1;
 }
-
-GRADLET_INLINE uint32_t gradlet_below(float x, float high) {
-    return GRADLET_BY_BITS(high) && high > 0.0f ? (int32_t)gradlet_bits(x) < (int32_t)gradlet_bits(high) : x < high;
-}
-
-GRADLET_INLINE float gradlet_kept(float x, uint32_t keep) { return gradlet_from_bits(keep ? gradlet_bits(x) : 0u); }
 
 /* Under -ffast-math, clang turns a choice between two compared soft floats into a call to libm, unless one is hidden. */
 GRADLET_INLINE float gradlet_chosen(float x) {

@@ -171,19 +171,21 @@ GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high, int lanes)
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_above(gradlet_quad q, const float *gate, float low, int lanes) {
-    __asm__ volatile("vpt.f32 le, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(GRADLET_LOAD(gate, 0, lanes)), "r"(low) : GRADLET_PREDICATE);
+GRADLET_INLINE gradlet_quad gradlet_keep_inside(gradlet_quad q, const float *gate, float low, float high, int lanes) {
+    const gradlet_quad values = GRADLET_LOAD(gate, 0, lanes);
+    if (low > -GRADLET_FLOAT_MAX) {
+        __asm__ volatile("vpt.f32 le, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(values), "r"(low) : GRADLET_PREDICATE);
+    }
+    if (high < GRADLET_FLOAT_MAX) {
+        __asm__ volatile("vpt.f32 ge, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(values), "r"(high) : GRADLET_PREDICATE);
+    }
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_below(gradlet_quad q, const float *gate, float high, int lanes) {
-    __asm__ volatile("vpt.f32 ge, %q1, %2\n\tvmovt.i32 %q0, #0" : "+w"(q) : "w"(GRADLET_LOAD(gate, 0, lanes)), "r"(high) : GRADLET_PREDICATE);
-    return q;
-}
-
-GRADLET_INLINE gradlet_quad gradlet_keep_set(gradlet_quad q, uint32_t gate) {
+GRADLET_INLINE gradlet_quad gradlet_keep_set(gradlet_quad q, uint32_t gate, int lanes) {
     static const uint16_t cleared_bytes[16] = {0xFFFF, 0xFFF0, 0xFF0F, 0xFF00, 0xF0FF, 0xF0F0, 0xF00F, 0xF000,
                                                0x0FFF, 0x0FF0, 0x0F0F, 0x0F00, 0x00FF, 0x00F0, 0x000F, 0x0000};
+    (void)lanes;
     __asm__ volatile("vmsr p0, %1\n\tvpst\n\tvmovt.i32 %q0, #0" : "+w"(q) : "r"((uint32_t)cleared_bytes[gate & 15u]) : GRADLET_PREDICATE);
     return q;
 }

@@ -219,31 +219,46 @@ GRADLET_INLINE gradlet_quad gradlet_raise(gradlet_quad q, float low, int lanes) 
     return q;
 }
 
+/* Likewise for an upper bound. Only the bits from it up to infinity's are replaced, so a NaN passes. */
+GRADLET_INLINE float gradlet_capped(float x, float high) {
+    if (!GRADLET_BY_BITS(high)) return gradlet_at_most(x, high);
+    const uint32_t limit = gradlet_bits(high);
+    uint32_t bits = gradlet_bits(x) - limit <= 0x7F800000u - limit ? limit : gradlet_bits(x);
+    GRADLET_PIN(bits);
+    return gradlet_from_bits(bits);
+}
+
 GRADLET_INLINE gradlet_quad gradlet_lower(gradlet_quad q, float high, int lanes) {
-    (void)lanes;
-    return gradlet_quad_of(gradlet_at_most(q.a, high), gradlet_at_most(q.b, high), gradlet_at_most(q.c, high), gradlet_at_most(q.d, high));
-}
-
-/* The lanes of q where `gate` is above `low`, below `high`, or has a set bit; the others become zero. */
-GRADLET_INLINE gradlet_quad gradlet_keep_above(gradlet_quad q, const float *gate, float low, int lanes) {
-    q.a = gradlet_kept(q.a, gradlet_above(gate[0], low));
-    if (lanes > 1) q.b = gradlet_kept(q.b, gradlet_above(gate[1], low));
-    if (lanes > 2) q.c = gradlet_kept(q.c, gradlet_above(gate[2], low));
-    if (lanes > 3) q.d = gradlet_kept(q.d, gradlet_above(gate[3], low));
+    q.a = gradlet_capped(q.a, high);
+    if (lanes > 1) q.b = gradlet_capped(q.b, high);
+    if (lanes > 2) q.c = gradlet_capped(q.c, high);
+    if (lanes > 3) q.d = gradlet_capped(q.d, high);
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_below(gradlet_quad q, const float *gate, float high, int lanes) {
-    q.a = gradlet_kept(q.a, gradlet_below(gate[0], high));
-    if (lanes > 1) q.b = gradlet_kept(q.b, gradlet_below(gate[1], high));
-    if (lanes > 2) q.c = gradlet_kept(q.c, gradlet_below(gate[2], high));
-    if (lanes > 3) q.d = gradlet_kept(q.d, gradlet_below(gate[3], high));
+GRADLET_INLINE float gradlet_kept(float x, uint32_t keep) { return gradlet_from_bits(keep ? gradlet_bits(x) : 0u); }
+
+/* The lanes of q where the gate is inside its bounds, or has a set bit; the others become zero. */
+GRADLET_INLINE gradlet_quad gradlet_keep_inside(gradlet_quad q, const float *gate, float low, float high, int lanes) {
+    q.a = gradlet_kept(q.a, gradlet_inside(gate[0], low, high));
+    if (lanes > 1) q.b = gradlet_kept(q.b, gradlet_inside(gate[1], low, high));
+    if (lanes > 2) q.c = gradlet_kept(q.c, gradlet_inside(gate[2], low, high));
+    if (lanes > 3) q.d = gradlet_kept(q.d, gradlet_inside(gate[3], low, high));
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_keep_set(gradlet_quad q, uint32_t gate) {
-    return gradlet_quad_of(gradlet_kept(q.a, gate & 1u), gradlet_kept(q.b, gate >> 1 & 1u),
-                           gradlet_kept(q.c, gate >> 2 & 1u), gradlet_kept(q.d, gate >> 3 & 1u));
+GRADLET_INLINE float gradlet_kept_by_bit(float x, uint32_t gate, int bit) {
+    uint32_t bits = gradlet_bits(x) & (0u - (gate >> bit & 1u));
+    GRADLET_PIN(bits);
+    return gradlet_from_bits(bits);
+}
+
+GRADLET_INLINE gradlet_quad gradlet_keep_set(gradlet_quad q, uint32_t gate, int lanes) {
+    q.a = gradlet_kept_by_bit(q.a, gate, 0);
+    if (lanes > 1) q.b = gradlet_kept_by_bit(q.b, gate, 1);
+    if (lanes > 2) q.c = gradlet_kept_by_bit(q.c, gate, 2);
+    if (lanes > 3) q.d = gradlet_kept_by_bit(q.d, gate, 3);
+    return q;
 }
 
 #endif

@@ -131,5 +131,6 @@ CASES = {name + direction: each for name, layer in LAYERS.items() for direction,
     "nesterov": update(9, False, kind="sgd", momentum=0.9, nesterov=True, weight_decay=0.1),
     "adam": update(43, True, kind="adam", weight_decay=0.1),
     "adamw": update(10, False, kind="adamw", weight_decay=0.1),
-    "lamb": update(10, True, kind="lamb", weight_decay=0.1),
+    "lamb": update(50, True, kind="lamb", weight_decay=0.1),
+    "lamb-undecayed": update(10, False, kind="lamb"),
 }

@@ -29,5 +29,6 @@ def has_gate_of_bits(node: Node) -> bool:
 def finish_cycles(node: Node) -> int:
     """A bound on starting, finishing and storing one result."""
     epilogue = node.epilogue
-    bounds = sum(map(math.isfinite, (*(epilogue.clamp or ()), *(epilogue.gate_bounds or ()))))
-    return 5 + 6 * bool(epilogue.onto) + 3 * bool(epilogue.gate) + 6 * bounds
+    clamps = sum(2 if bound == 0 else 5 for bound in epilogue.clamp or () if math.isfinite(bound))
+    gate = 0 if not epilogue.gate_bounds else 9 if epilogue.gate_bounds[0] >= 0 else 15
+    return 5 + 6 * bool(epilogue.onto) + clamps + gate

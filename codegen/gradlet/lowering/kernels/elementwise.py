@@ -91,5 +91,5 @@ def mask(node: Node, op: Inside, target: Target) -> Kernel:
     (x,) = node.inputs
     params = {"size": x.size, "bounds": op.bounds, "encoding": _encoding(x)}
     return Kernel(
-        "mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * (30 if x.quant else 24)
+        "mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * (30 if x.quant else 14)
     )

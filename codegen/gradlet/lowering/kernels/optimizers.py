@@ -59,6 +59,6 @@ def update(node: Node, op: Update, target: Target) -> Kernel:
     params = {"o": optimizer, "clears": op.clears}
     if optimizer.kind == "lamb":
         params |= {"size": size, "largest_ratio": LARGEST_TRUST_RATIO}
-        return Kernel("lamb", reads, writes, params, {"norms": Tensor("norms", (3,))}, units=2 * size, cycles=110)
+        return Kernel("lamb", reads, writes, params, {"norms": Tensor("norms", (3,))}, units=2 * size, cycles=95)
     template, cycles = ("sgd", 18 + 8 * optimizer.moments) if optimizer.kind == "sgd" else ("adam", 70)
     return Kernel(template, reads, writes, params, units=size, cycles=cycles, headers=QUAD_HEADERS)

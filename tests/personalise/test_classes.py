@@ -13,7 +13,7 @@ from gradlet.host.script import host_player
 from gradlet.host.verify import TRACING, verify
 from support import needs, onnx_files
 from support.compiled import design_of, failures_of, run, trainer_for
-from support.firmware import run_on_qemu
+from support.firmware import run_on_pc, run_on_qemu
 from support.tflite_files import Net, run_litert
 
 CENTRES = np.random.default_rng(0).normal(size=(5, 12))
@@ -153,6 +153,8 @@ def test_what_follows_the_layer_is_folded_into_the_kept_rows(tmp_path):
     assert trainer.add_class(x) == trainer.predict(x).argmax() == 3
 
     folder = open_folder(tmp_path / "c")
+    call = "net_self_test(&net_a, &net_scratch, net_SAMPLE, net_OUTPUTS(r))"
+    run_on_pc([folder], f"static net_results r; int main(void) {{ return {call}; }}", tmp_path, ["-O0"])
     with host_player(folder, TRACING) as play:
         verdict = verify(folder, play)
     assert not verdict.failures and max(each.allowed for each in verdict.findings if each.what == "outputs") < 0.01

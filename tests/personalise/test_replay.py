@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gradlet
+from support import needs
 from support.compiled import trainer_for
 from support.tflite_files import Net
 
@@ -120,6 +121,26 @@ def test_seeds_are_the_samples_in_8_bits_and_the_folder_keeps_them(tmp_path):
     exact = trainer.evaluate(np.concatenate([kept["x"][:, 0], x[:4]]), [*kept["y"][:, 0], 1, 2, 2, 2]).loss
     (loss,) = trainer.replay.train()
     assert loss == pytest.approx(exact, rel=3e-3) and loss != pytest.approx(exact, rel=1e-6) and trainer.step == 3
+
+
+def test_a_detector_with_two_inputs_takes_seeds(tmp_path):
+    net, rng = Net(), np.random.default_rng(0)
+    a, b = net.input((1, 4), name="a/0"), net.input((1, 3), name="b")
+    model = net.save(tmp_path / "net.tflite", net.logistic(net.dense(net.add(net.dense(a, 3), b), 1)))
+    x, y = {"a/0": rng.normal(size=(4, 4)), "b": rng.normal(size=(4, 3))}, np.array([0.0, 1, 1, 0])
+    np.savez(tmp_path / "seeds.npz", **x, target=y)
+    recipe = {"train": "last:1", "replay": {"capacity": 1, "seeds": tmp_path / "seeds.npz"}}
+    gradlet.compile(model, tmp_path / "first", recipe)
+    trainer = trainer_for(model, tmp_path / "c", tmp_path / "first/source/recipe.toml")
+    assert trainer.evaluate(x, y).loss == pytest.approx(trainer.replay.train()[0], rel=1e-5)
+    with pytest.raises(gradlet.GradletError, match="0 and 1 only"):
+        trainer.replay.add(x, y / 2)
+
+
+def test_memories_saved_by_format_1_keep_their_identity(tmp_path):
+    model = needs.ROOT / "tests/checkpoint/format_1/float.onnx"
+    manifest = gradlet.compile(model, tmp_path, train="none", classes=3, replay={"capacity": 2, "bits": 8})
+    assert manifest["replay"]["identity"] == "d33aed0bd48ba445dc9dc6f93652c014"
 
 
 @pytest.mark.parametrize(("rate", "shift", "kept"), [(1e5, 0, True), (1e5, 1, False), (0, 0, True)])

@@ -146,10 +146,10 @@ def test_what_follows_the_layer_is_folded_into_the_kept_rows(tmp_path):
         **{name: rng.uniform(0.2, 1, shape).astype(np.float32) for name, shape in shapes.items()},
     )
     onnx.save(model, tmp_path / "net.onnx")
-    trainer = trainer_for(tmp_path / "net.onnx", tmp_path / "c", train="none", spare_classes=1, self_test=True)
+    trainer = trainer_for(tmp_path / "net.onnx", tmp_path / "c", train="none", spare_classes=9, self_test=True)
     x = rng.normal(size=(1, 4, 2, 2)).astype(np.float32)
     (expected,) = onnx_files.run_onnxruntime(model, [x])
-    np.testing.assert_allclose(trainer.predict(x)[0], [*expected[0], -1e9], rtol=1e-5)
+    np.testing.assert_allclose(trainer.predict(x)[0], [*expected[0], *[-1e9] * 9], rtol=1e-5)
     assert trainer.add_class(x) == trainer.predict(x).argmax() == 3
 
     folder = open_folder(tmp_path / "c")

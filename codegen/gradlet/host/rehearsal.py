@@ -109,9 +109,10 @@ def _noises(design: Design, positive: bool) -> Iterator[Noise]:
         else:
             yield Noise(tensor, 2 if tensor.dtype == "bool" else min(rows, np.iinfo(tensor.dtype).max))
     losses = [(node.op.kind, node.inputs[0].shape[-1]) for node in graph.nodes if isinstance(node.op, Loss)]
-    for tensor, (kind, width) in zip(program.arguments.targets, losses, strict=False):
+    lives = [term.live for term in design.choice.terms if term.target]
+    for tensor, (kind, width), live in zip(program.arguments.targets, losses, lives, strict=False):
         top = 2 / width if kind == "soft_cross_entropy" else 1
-        yield Noise(tensor, width) if kind == "cross_entropy" else Noise(tensor, _LEVELS, 0, top / _LEVELS)
+        yield Noise(tensor, live or width) if kind == "cross_entropy" else Noise(tensor, _LEVELS, 0, top / _LEVELS)
 
 
 def _is_finite(arrays: Sequence[Array]) -> bool:

@@ -226,3 +226,12 @@ def test_a_recurrent_layers_code_does_not_grow_with_its_length(tmp_path):
         gradlet.compile(onnx_model(tmp_path, graph, w=(1, 16, 3), r=(1, 16, 4)), tmp_path / "out", loss="mse")
         lines.append(sum(len((tmp_path / "out" / name).read_text().splitlines()) for name in ("m.c", "m_kernels.h")))
     assert lines[1] <= 1.05 * lines[0]
+
+
+def test_selecting_a_files_own_dropout_sets_its_rate(tmp_path):
+    graph = "(float[1,50] x) => (float[1,1] y) { d = Dropout(x, rate, active) y = MatMul(d, w) }"
+    model, x = onnx_model(tmp_path, graph, rate=0.5, active=True, w=(50, 1)), np.ones((1, 50))
+    for dropout, values in (({}, {0, 2}), ({"0": 0}, {1}), ({"0": 0.75}, {0, 4})):
+        trainer = trainer_for(model, tmp_path / "out", {"dropout": dropout}, loss="mae", gradients="exposed")
+        trainer.train(x, [-1e3])
+        assert set(trainer.gradients()["w"].flat) == values

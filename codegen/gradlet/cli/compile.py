@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gradlet.api import compile_unit
 from gradlet.cli.options import add_model_arguments, options_of
+from gradlet.folder import open_folder
 from gradlet.training.selection import spell_ops
 
 
@@ -27,5 +28,10 @@ def run(arguments: argparse.Namespace) -> int:
         print("trains nothing")
     parts = f"state {plan.state_bytes:,}, arena {plan.arena_bytes:,}, stack {plan.stack_bytes:,}"
     print(f"RAM    {plan.ram_bytes:,} B: {parts}")
+    manifest = open_folder(arguments.output).manifest
+    if yours := [
+        f"{unit.name}_{key} {manifest[key]['bytes']:,} B" for key in ("features", "replay") if key in manifest
+    ]:
+        print(f"       and, for each that you declare: {', '.join(yours)}")
     print(f"flash  {unit.symbols.constant_bytes:,} B of constants, plus code (see `gradlet profile`)")
     return 0

@@ -15,8 +15,8 @@ _UNITS = {"": 1, "B": 1, "kB": 1000, "KiB": 1024, "MB": 1000**2, "MiB": 1024**2}
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # NAME.h must not hide a standard header or the runtime's, and CMake reserves some target names.
 _RESERVED = re.compile(
-    r"gradlet(_.*)?|std.*|string|strings|float|limits|math|time|errno|assert|ctype|signal|setjmp|locale|inttypes|features"
-    r"|unistd|newlib|alloca|endian|arm_.*|all|clean|help|install|test|package",
+    r"gradlet(_.*)?|std(align|arg|atomic|bool|def|int|io|lib)|strings?|float|limits|math|time|errno|assert"
+    r"|ctype|signal|setjmp|locale|inttypes|features|unistd|newlib|alloca|endian|arm_(acle|mve)|all|clean|help|install",
     re.IGNORECASE,
 )
 

@@ -1,11 +1,13 @@
 import re
 
+import numpy as np
+import onnx
 import pytest
 
 import gradlet
 from gradlet import GradletError
 from gradlet.folder import open_folder
-from support import needs
+from support import needs, onnx_files
 from support.firmware import cnn, compiled, lstm, meter_slices, mlp, run_on_pc
 
 M4 = {"target": "cortex-m4"}
@@ -44,10 +46,27 @@ def test_no_slice_exceeds_even_the_smallest_limit(tmp_path, build, recipe):
     assert max(region.cycles.total() for region in slices) <= limit
 
 
+def test_slices_resume_inside_nested_loops(tmp_path):
+    shapes = {"W": (1, 4, 3), "R": (1, 4, 4), "scale": (4,), "shift": (4,), "mean": (4,), "variance": (4,)}
+    weights = {name: np.random.default_rng(0).uniform(0.1, 0.5, shape).astype("f") for name, shape in shapes.items()}
+    text = """(float[5,1,3] x) => (float[1,4] y) {
+        all, last = RNN<hidden_size=4>(x, W, R)
+        flat = Flatten(last)
+        y = BatchNormalization(flat, scale, shift, mean, variance)
+    }"""
+    onnx.save(onnx_files.build(text, **weights), tmp_path / "net.onnx")
+    recipe = {"batch_norm": "batch", "batch_size": 3, "loss": [{"kind": "mse"}], "slice_cycles": 2500, **M4}
+    gradlet.compile(tmp_path / "net.onnx", tmp_path / "out", recipe)
+    assert "state->trips / 3u % 5u" in (tmp_path / "out/net.c").read_text()
+    _, slices = meter_slices(open_folder(tmp_path / "out"), tmp_path)
+    assert max(region.cycles.total() for region in slices) <= 2500
+
+
 def test_a_step_under_way_owns_the_state_and_a_refusal_leaves_it_as_it_was(tmp_path):
     code = """
     static net_results r;
     static net_arena other;
+    static gradlet_flash flash;
     static gradlet_status finish(gradlet_status status) {
         while (status == GRADLET_AGAIN) status = net_train_resume(&net_a, &net_scratch);
         return status;
@@ -69,6 +88,7 @@ def test_a_step_under_way_owns_the_state_and_a_refusal_leaves_it_as_it_was(tmp_p
         CHECK(net_flush(&net_a, &other) == GRADLET_BUSY);
         CHECK(net_get_weights(&net_a, 0, 1, r.losses) == GRADLET_BUSY);
         CHECK(net_set_weights(&net_a, 0, 1, r.losses) == GRADLET_BUSY);
+        CHECK(net_save(&net_a, &other, &flash) == GRADLET_BUSY && net_load(&net_a, &other, &flash) == GRADLET_BUSY);
         CHECK(net_train_resume(&net_a, &other) == GRADLET_BAD_ARGUMENT);
         CHECK(net_train(&net_b, &other, net_SAMPLE, NULL, NULL) == GRADLET_OK);
         CHECK(finish(GRADLET_AGAIN) == GRADLET_OK && !memcmp(&net_a, &net_b, sizeof net_a));

@@ -1,7 +1,7 @@
 # gradlet_add_model(NAME MODEL file [RECIPE file] [OPTIONS flag...] [DEPENDS file...])
 #
 # Compiles a model into ${CMAKE_CURRENT_BINARY_DIR}/gradlet/NAME and defines the library target NAME. The next build
-# compiles it again if the model, the recipe, a file in DEPENDS, the options or gradlet's version has changed.
+# compiles it again if the model, the recipe, a file in DEPENDS or the options have changed, or gradlet was upgraded.
 include_guard(GLOBAL)
 
 function(gradlet_add_model name)
@@ -10,10 +10,10 @@ function(gradlet_add_model name)
     message(FATAL_ERROR "usage: gradlet_add_model(NAME MODEL file [RECIPE file] [OPTIONS flag...] [DEPENDS file...])")
   endif()
   find_program(GRADLET_EXECUTABLE gradlet NO_CMAKE_FIND_ROOT_PATH)
-  execute_process(COMMAND "${GRADLET_EXECUTABLE}" --version OUTPUT_VARIABLE inputs RESULT_VARIABLE failed)
-  if(failed)
-    message(FATAL_ERROR "cannot run gradlet; put it on PATH, or set GRADLET_EXECUTABLE")
+  if(NOT EXISTS "${GRADLET_EXECUTABLE}")
+    message(FATAL_ERROR "cannot find gradlet; put it on PATH, or set GRADLET_EXECUTABLE to its full path")
   endif()
+  file(TIMESTAMP "${GRADLET_EXECUTABLE}" inputs UTC)
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/gradlet/${name}")
   set(arguments compile "${arg_MODEL}" -o "${folder}" ${arg_OPTIONS} --name "${name}")
@@ -45,7 +45,7 @@ function(gradlet_add_model name)
       RESULT_VARIABLE failed
       ERROR_VARIABLE problem)
     if(failed)
-      message(FATAL_ERROR "${problem}")
+      message(FATAL_ERROR "gradlet_add_model(${name}) failed (${failed}): ${problem}")
     elseif(problem)
       message(WARNING "${problem}")
     endif()

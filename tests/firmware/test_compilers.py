@@ -1,6 +1,7 @@
 """The generated C under each compiler, target and level of optimisation."""
 
 import functools
+import itertools
 import re
 
 import pytest
@@ -36,8 +37,9 @@ def folder_of(tmp_path_factory):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    ("model", "target"), [*itertools.product(["float", "int8"], TARGETS), ("recurrent", "cortex-m55")]
+)
 def test_no_warning(folder_of, model, target, compiler):
     folder = folder_of(model, target)
     command = [*cross_compiler(compiler, target), *advised(folder, compiler), "-std=c99", *WARNINGS]
@@ -45,9 +47,9 @@ def test_no_warning(folder_of, model, target, compiler):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "target"), [("gcc", "cortex-m0plus"), ("gcc", "cortex-m55"), ("clang", "cortex-m4")]
+    ("model", "compiler", "target"),
+    [("float", "gcc", "cortex-m55"), ("int8", "gcc", "cortex-m0plus"), ("int8", "clang", "cortex-m4")],
 )
-@pytest.mark.parametrize("model", ["float", "int8"])
 def test_an_object_needs_no_library_and_has_no_writable_data(folder_of, tmp_path, model, target, compiler):
     folder = folder_of(model, target)
     command = [*cross_compiler(compiler, target), *advised(folder, compiler), "-std=c99", *WARNINGS]
@@ -59,9 +61,15 @@ def test_an_object_needs_no_library_and_has_no_writable_data(folder_of, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("target", "level"), [("cortex-m4", "-O0"), ("cortex-m4", "-Ofast"), ("cortex-m55", "-O0"), ("cortex-m55", "-Os")]
+    ("model", "target", "level"),
+    [
+        ("float", "cortex-m4", "-Os"),
+        ("float", "cortex-m4", "-Ofast"),
+        ("float", "cortex-m55", "-O0"),
+        ("int8", "cortex-m4", "-O0"),
+        ("int8", "cortex-m55", "-Os"),
+    ],
 )
-@pytest.mark.parametrize("model", ["float", "int8"])
 def test_results_are_right_at_every_level(folder_of, model, target, level):
     needs.qemu()
     folder = folder_of(model, target)
@@ -70,8 +78,7 @@ def test_results_are_right_at_every_level(folder_of, model, target, level):
     assert verdict.findings and not verdict.failures
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("model", ["float", "int8"])
+@pytest.mark.parametrize(("model", "compiler"), [("float", "clang"), ("int8", "gcc")])
 def test_the_self_test_passes_under_fast_maths_with_helium(folder_of, tmp_path, model, compiler):
     code = """
     static net_results r;

@@ -104,18 +104,13 @@ def test_a_model_that_only_predicts_is_tested_too(tmp_path):
 
 
 def test_it_takes_little_flash_and_none_unless_called(sound, tmp_path):
-    def flash(folder, *functions):
-        kept = ",".join(f"-u,net_{function}" for function in ("predict", "train", "flush", *functions))
-        flags = [
-            "-Os",
-            "-ffunction-sections",
-            "-fdata-sections",
-            "-nostartfiles",
-            f"-Wl,--gc-sections,-e,net_init,{kept}",
-        ]
-        run(*cross_compiler("gcc", "cortex-m4"), *flags, *folder.sources, "-o", tmp_path / "image")
+    gcc = [*cross_compiler("gcc", "cortex-m4"), "-Os", "-ffunction-sections", "-fdata-sections"]
+    for name, folder in (("with.o", sound), ("without.o", compiled(tmp_path, mlp))):
+        run(*gcc, "-c", *folder.sources, "-o", name, cwd=tmp_path)
+
+    def flash(name, *functions):
+        kept = [f"-Wl,-u,net_{function}" for function in ("predict", "train", "flush", *functions)]
+        run(*gcc, name, "-nostartfiles", "-Wl,--gc-sections,-e,net_init", *kept, "-o", "image", cwd=tmp_path)
         return int(run("arm-none-eabi-size", tmp_path / "image").splitlines()[1].split()[0])
 
-    without = flash(compiled(tmp_path, mlp))
-    assert flash(sound) <= without
-    assert without < flash(sound, "self_test") < without + 2048
+    assert flash("with.o") <= flash("without.o") < flash("with.o", "self_test") < flash("without.o") + 2048

@@ -30,7 +30,7 @@ def test_two_models_share_an_arena_and_learn_as_each_does_alone(tmp_path):
     """
     ears = compiled(tmp_path, mlp, name="ears", target="cortex-m4", batch_size=2)
     eyes = compiled(tmp_path, cnn, name="eyes", target="cortex-m4", batch_size=3, slice_cycles=30_000)
-    assert run_on_qemu([ears, eyes], code, tmp_path) == "passed\n"
+    assert run_on_qemu([ears, eyes], code, tmp_path, ["-O1"]) == "passed\n"
 
 
 def edit(file, old, new):

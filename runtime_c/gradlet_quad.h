@@ -7,8 +7,9 @@
 
 #include "gradlet_math.h"
 
-#if defined(__GNUC__) && defined(__arm__)
-/* Hides where a value came from, so that the compiler keeps it in a core register and uses it as written. */
+#ifdef __GNUC__
+/* Hides where a value came from, so that the compiler keeps it in a core register and uses it as written. It also keeps
+ * the loop vectoriser off the tiles: GCC 12's gets their sums wrong on x86 with -Ofast -mfma. */
 #define GRADLET_PIN(value) __asm__ volatile("" : "+r"(value))
 #else
 #define GRADLET_PIN(value) ((void)0)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from gradlet.lowering.loops import Nest
@@ -63,6 +64,19 @@ class Product:
     """The share of `a` that is expected not to be zero."""
 
     @property
+    def is_matrix(self) -> bool:
+        return self.kind == "matrix"
+
+    @property
+    def gathers(self) -> bool:
+        """Whether the columns of `b` lie apart."""
+        return self.is_matrix and self.column.b != 1 and self.columns > 1
+
+    @cached_property
+    def inner_counts(self) -> frozenset[int]:
+        return frozenset(block.counts[-1] for block in self.blocks)
+
+    @cached_property
     def is_even(self) -> bool:
         """Whether the rows of each block lie a constant stride apart."""
         return all(block.lines == 1 for block in self.blocks)

@@ -199,7 +199,7 @@ def conv_weight_grad(node: Node, op: ConvWeightGrad | DepthwiseWeightGrad, targe
     x, dy = node.inputs
     layer = _layer(op, op.window, x.shape, dy.shape[3])
     product, reads = _weight_grad(layer, op.density), {"a": dy, "b": x}
-    if product.kind == "matrix" and target.fpu:
+    if product.is_matrix and target.fpu:
         usual, other = (choose_tiling(simplified(each), target) for each in (product, _transposed(product)))
         if other.expected_cost() < 0.9 * usual.expected_cost():
             product, reads = _transposed(product), {"a": x, "b": dy}

@@ -78,7 +78,8 @@ def _cycles(node: Node, tiling: Tiling, by_lane: bool) -> tuple[int, list[int]]:
     product, height = tiling.product, tiling.heights[0]
     tiles = []
     for width, count in zip(tiling.widths, (product.columns // tiling.widths[0], 1), strict=False):
-        sums = max(tiling.tile_cost(tiling.tile(height, width), block.counts, 1.0) for block in product.blocks)
+        tile = tiling.tile(height, width)
+        sums = max(tile.cost(block.counts, 1.0) for block in product.blocks)
         # The estimate has a plain store for each result already.
         tiles += [math.ceil(1.08 * sums) + height * width * (finish_cycles(node) - 5 + 12 * by_lane) + 15] * count
     return 8 * len(product.blocks) + 20 * len(product.repeats.extents) + 20 * height + 40, tiles

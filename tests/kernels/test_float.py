@@ -87,6 +87,8 @@ def test_cycles_and_stack_are_within_the_claims(played):
             faults.append(f"{name}: {one} and {total} cycles for 1 and {kernel.units} units of {kernel.cycles}")
         if kernel.cycles > 1000 and kernel.cycles > 1.6 * one:
             faults.append(f"{name}: claims {kernel.cycles} cycles and takes {one}")
+        if kernel.cycles > 55_000:
+            faults.append(f"{name}: a unit of {kernel.cycles} cycles")
         if whole.stack > KERNEL_STACK + kernel.stack:
             faults.append(f"{name}: {whole.stack} B of stack")
     assert not faults, "\n".join(faults)

@@ -90,6 +90,8 @@ LAYERS = {
     "deep": convolution((1, 3, 4, 130), 6, same((3, 4), (2, 3)), clamp=RELU),
     "wide": convolution((1, 3, 2, 70), 270, Window((1, 1)), density=0.5, onto=True),
     "depthwise-wide": convolution((1, 4, 4, 260), 260, same((4, 4), (3, 3)), groups=None),
+    "long": convolution((1, 1, 2103, 5), 6, same((1, 2103), (1, 2)), clamp=RELU),
+    "large": convolution((1, 35, 33, 26), 2, same((35, 33), (2, 2)), density=0.3),
     "vector": dense(1, 70, 11, density=0.5, clamp=RELU, dw={"factor": True}, gate=RELU),
     "vector-long": dense(1, 301, 6, dw={"onto": True}, onto=True),
     "vector-short": dense(1, 3, 37, clamp=RELU6),

@@ -17,14 +17,14 @@ from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
 from gradlet.ops.reduce import Reduce
 from gradlet.targets import Target
 
-_LARGEST_STRIP = 20_000
-"""Cycles."""
+_LARGEST_STRIP, _LARGEST_TILE = 20_000, 50_000
+"""Cycles, beyond which each is more than one unit."""
 
 
 def product_kernel(
     node: Node, product: Product, reads: Mapping[str, Tensor], target: Target, label: str, scale: float = 1.0
 ) -> Kernel:
-    """`reads` are a, then b and bias if there are any. A unit is a strip of tiles, or one tile of a long strip."""
+    """`reads` are a, then b and bias if there are any. A unit is a strip of tiles, a tile, or part of its sum."""
     tiling = choose_tiling(simplified(product), target)
     product = tiling.product
     starts = [
@@ -35,11 +35,16 @@ def product_kernel(
     ]
     splits_nibbles = has_gate_of_bits(node) and any(start % LANES for start in starts)
     by_lane = bool(splits_nibbles or (product.column.y != 1 and product.columns > 1))
-    start, tiles = _cycles(node, replace(tiling, helium=False), by_lane)
-    by_strip = len(tiles) == 1 or sum(tiles) <= _LARGEST_STRIP
+    longest = max(block.counts[0] for block in product.blocks)
+    share = _share(node, tiling, longest)
+    parts = -(-longest // share) if share < longest else 1
+    start, tiles = _cycles(node, tiling, by_lane, share)
+    by_strip = parts == 1 and (len(tiles) == 1 or sum(tiles) <= _LARGEST_STRIP)
     params = {
         "tiling": tiling,
         "by_strip": by_strip,
+        "parts": parts,
+        "share": share,
         "table": _table(tiling),
         "bias": "bias" in reads,
         "scale": scale,
@@ -50,9 +55,10 @@ def product_kernel(
         reads,
         {"y": node.output},
         params,
+        {"unfinished": Tensor("unfinished", (tiling.heights[0], tiling.widths[0]))} if parts > 1 else {},
         in_place=over_gate(node),
-        units=math.prod(product.repeats.extents) * tiling.down * (1 if by_strip else len(tiles)),
-        cycles=start + (sum(tiles) if by_strip else max(tiles)),
+        units=math.prod(product.repeats.extents) * tiling.down * (1 if by_strip else len(tiles) * parts),
+        cycles=start + 100 * (parts > 1) + (sum(tiles) if by_strip else max(tiles)),
         label=label,
         headers=QUAD_HEADERS,
     )
@@ -73,13 +79,20 @@ def _table(tiling: Tiling) -> dict[str, tuple[int, ...]]:
     return table | {f"count{n}": counts for n, counts in enumerate(zip(*(b.counts for b in blocks), strict=True))}
 
 
-def _cycles(node: Node, tiling: Tiling, by_lane: bool) -> tuple[int, list[int]]:
+def _share(node: Node, tiling: Tiling, longest: int) -> int:
+    """How many trips of the sum's outermost loop go into one unit."""
+    parts = -(-max(_cycles(node, tiling, False, longest)[1]) // _LARGEST_TILE)
+    grain = tiling.unroll if len(tiling.product.levels) == 1 else 1
+    return longest if parts == 1 else -(-longest // (parts * grain)) * grain
+
+
+def _cycles(node: Node, tiling: Tiling, by_lane: bool, share: int) -> tuple[int, list[int]]:
     """Bounds on finding the costliest strip, and on each of its tiles."""
     product, height = tiling.product, tiling.heights[0]
     tiles = []
     for width, count in zip(tiling.widths, (product.columns // tiling.widths[0], 1), strict=False):
-        tile = tiling.tile(height, width)
-        sums = max(tile.cost(block.counts, 1.0) for block in product.blocks)
+        tile = replace(tiling.tile(height, width), helium=False)
+        sums = max(tile.cost((min(block.counts[0], share), *block.counts[1:]), 1.0) for block in product.blocks)
         # The estimate has a plain store for each result already.
         tiles += [math.ceil(1.08 * sums) + height * width * (finish_cycles(node) - 5 + 12 * by_lane) + 15] * count
     return 8 * len(product.blocks) + 20 * len(product.repeats.extents) + 20 * height + 40, tiles

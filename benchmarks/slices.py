@@ -1,53 +1,112 @@
 """Meters one update in time slices on QEMU, and each kernel against the cycle bound that it declares.
 
-    PYTHONPATH=tests python benchmarks/slices.py MODEL LIMIT [KEY=VALUE ...]
+    python benchmarks/slices.py MODEL LIMIT [KEY=VALUE ...]
 
 A LIMIT of 0 asks for the smallest that works. The keys are a recipe's, and `lr`.
 """
+
+from __future__ import annotations
 
 import re
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from gradlet import GradletError
 from gradlet.api import compile_unit
-from gradlet.emit.features.slices import cycles_of
-from gradlet.folder import open_folder
-from support.firmware import meter_slices
+from gradlet.device.boards import BOARDS, cross_compile, emulate
+from gradlet.emit.features.slices import Statement, cycles_of
+from gradlet.emit.text import environment, runtime_file
+from gradlet.emit.unit import Iteration
+from gradlet.folder import Folder, open_folder
+from gradlet.host.tools import run_tool
+
+_RANGES = {"float32": (0, 1), "int8": (-128, 128), "uint8": (0, 256)}
 
 
-def declared(statements, times, bounds):
+@dataclass
+class Region:
+    """One call's cost, by function."""
+
+    instructions: Counter[str] = field(default_factory=Counter)
+    cycles: Counter[str] = field(default_factory=Counter)
+
+
+def driver(folder: Folder, refusal: bool) -> str:
+    rng, batch = np.random.default_rng(0), folder.recipe["batch_size"]
+    rows = batch if folder.takes_batches else 1
+    given = [
+        rng.uniform(*_RANGES.get(port.dtype, (0, 2)), rows * port.size).astype(port.dtype)
+        for port in (*folder.inputs, *folder.targets)
+    ]
+    template = environment().from_string(Path(__file__).with_suffix(".c.j2").read_text())
+    return template.render(
+        name=folder.name,
+        train="train_batch" if folder.takes_batches else "train",
+        given=given,
+        outputs=folder.outputs,
+        rows=rows,
+        calls=batch // rows,
+        refusal=refusal,
+    )
+
+
+def meter_slices(
+    folder: Folder, scratch: Path, refusal: bool = False, flags: Sequence[str] = ()
+) -> tuple[list[Region], list[Region]]:
+    """The plain calls and the slices of one update, which must agree to the bit. `refusal` adds a NaN input."""
+    (scratch / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
+    run_tool(["gcc", "-O1", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"], scratch)
+    (scratch / "main.c").write_text(driver(folder, refusal))
+    board = BOARDS[folder.manifest["target"]]
+    arguments = [*folder.manifest["cflags"], *flags, "-iquote", folder.path, scratch / "main.c", *folder.sources]
+    emulate(board, cross_compile(board, arguments, scratch), ["-plugin", "./plugin.so,out=counts"])
+    plain: list[Region] = []
+    slices: list[Region] = []
+    for rows in (scratch / "counts").read_text().split("--\n")[:-1]:
+        region = Region()
+        for function, instructions, cycles in map(str.split, rows.splitlines()):
+            region.instructions[function] += int(instructions)
+            region.cycles[function] += int(cycles)
+        (slices if f"{folder.name}_train_resume" in region.cycles else plain).append(region)
+    return plain, slices
+
+
+def declared(statements: Sequence[Statement], times: int) -> Counter[str]:
+    bounds: Counter[str] = Counter()
     for statement in statements:
-        if statement.is_loop:
-            declared(statement.statements, times * statement.trips, bounds)
+        if isinstance(statement, Iteration):
+            bounds += declared(statement.statements, times * statement.trips)
         elif statement.function:
             bounds[statement.function] += times * cycles_of(statement)
+    return bounds
 
 
-def main(model, limit, options, scratch):
+def main(model: str, limit: int, options: Mapping[str, Any], scratch: Path) -> int:
     try:
-        unit = compile_unit(model, scratch / "out", None, options | {"slice_cycles": limit or 1})
+        unit = compile_unit(model, scratch / "out", None, {**options, "slice_cycles": limit or 1})
     except GradletError as error:
         if limit or not (least := re.search(r"smallest that works is (\d+)", str(error))):
             raise
-        print(error)
         return main(model, int(least[1]), options, scratch)
     # Merging identical functions would charge one kernel for another.
     plain, slices = meter_slices(open_folder(scratch / "out"), scratch, flags=["-fno-ipa-icf"])
     measure = "cycles" if options["target"] == "cortex-m4" else "instructions"
     costs = [getattr(region, measure).total() for region in slices]
-    spent = sum((getattr(region, measure) for region in plain), Counter())
+    spent: Counter[str] = sum((getattr(region, measure) for region in plain), Counter())
     print(
         f"{len(costs):,} slices of at most {limit:,}; {measure}: longest {max(costs):,}, "
         f"mean {sum(costs) // len(costs):,}, plain {spent.total():,}, in all {sum(costs) / spent.total() - 1:+.2%}"
     )
     if measure != "cycles":
         return 0
-    bounds = Counter()
-    declared(unit.routines["train"], len(plain), bounds)
-    declared(unit.routines.get("apply", ()), 1, bounds)
+    bounds = declared(unit.routines["train"], len(plain)) + declared(unit.routines.get("apply", ()), 1)
     for rank, (function, bound) in enumerate(bounds.most_common()):
         if rank < 5 or spent[function] > bound:
             print(f"  {function:32} declares {bound:>13,}, takes {spent[function] / bound:.2f} of that (helpers apart)")
@@ -56,6 +115,6 @@ def main(model, limit, options, scratch):
 
 if __name__ == "__main__":
     pairs = (argument.split("=", 1) for argument in sys.argv[3:])
-    given = {key: float(value) if key == "lr" else int(value) if value.isdigit() else value for key, value in pairs}
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(main(sys.argv[1], int(sys.argv[2]), {"name": "net", "target": "cortex-m4"} | given, Path(folder)))
+    keys = {key: float(value) if key == "lr" else int(value) if value.isdigit() else value for key, value in pairs}
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(main(sys.argv[1], int(sys.argv[2]), {"name": "net", "target": "cortex-m4", **keys}, Path(temporary)))

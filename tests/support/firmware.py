@@ -3,15 +3,14 @@
 import functools
 import os
 import subprocess
-from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import gradlet
+from benchmarks import slices
 from gradlet.device.boards import BOARDS, COMPILER, cross_compile, emulate
-from gradlet.emit.text import c_type, initializer, runtime_file
+from gradlet.emit.text import c_type, initializer
 from gradlet.folder import open_folder
 from support import needs
 from support.tflite_files import Net
@@ -115,61 +114,14 @@ def run_on_pc(folders, code, scratch, flags=(), compiler="gcc"):
     return run(scratch / "main")
 
 
-def run_on_qemu(folders, code, scratch, flags=(), compiler="gcc", options=()):
+def run_on_qemu(folders, code, scratch, flags=(), compiler="gcc"):
     needs.qemu()
     target = folders[0].manifest["target"]
     arguments = _program(folders, code, scratch, cross_compiler(compiler, target), compiler, flags)
-    return emulate(BOARDS[target], cross_compile(BOARDS[target], arguments, scratch), options, timeout=300)
+    return emulate(BOARDS[target], cross_compile(BOARDS[target], arguments, scratch), timeout=300)
 
 
-_METERED = """
-__attribute__((naked, noinline)) static void cycles_begin(void) { __asm volatile("mov r11, r11\\n bx lr"); }
-__attribute__((naked, noinline)) static void cycles_end(void) { __asm volatile("mov r10, r10\\n bx lr"); }
-static net_results plain, sliced;
-int main(void) {
-    net_init(&net_a), net_init(&net_b);
-    for (int i = 0; i <= SAMPLES; i++) {
-        if (i == SAMPLES && !SPOIL) break;
-        if (i == SAMPLES) memset(net_given0, 0xFF, 4);
-        cycles_begin();
-        const gradlet_status expected = net_train(&net_a, &net_scratch, net_SAMPLE, net_RESULTS(plain));
-        cycles_end();
-        CHECK(expected == (i < SAMPLES ? GRADLET_OK : GRADLET_NOT_FINITE));
-        memset(&net_scratch, 0xFF, sizeof net_scratch);
-        gradlet_status status = net_train_begin(&net_b, &net_scratch, net_SAMPLE, net_RESULTS(sliced));
-        while (status == GRADLET_AGAIN) {
-            cycles_begin();
-            status = net_train_resume(&net_b, &net_scratch);
-            cycles_end();
-        }
-        CHECK(status == expected && !memcmp(&net_a, &net_b, sizeof net_a) && !memcmp(&plain, &sliced, sizeof plain));
-    }
-    CHECK(net_step(&net_b) == 1);
-    return 0;
-}
-"""
-
-
-@dataclass
-class Region:
-    """By function."""
-
-    instructions: Counter
-    cycles: Counter
-
-
-def meter_slices(folder, scratch, refusal=False, flags=()):
-    """The plain calls and the slices of one update on QEMU, which must agree to the bit. `refusal` adds a NaN input."""
-    (scratch / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
-    run("gcc", "-O1", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so", cwd=scratch)
-    samples = 1 if folder.takes_batches else folder.recipe["batch_size"]
-    code = f"#define SAMPLES {samples}\n#define SPOIL {refusal:d}\n{_METERED}"
-    run_on_qemu([folder], code, scratch, flags, options=["-plugin", "./plugin.so,out=counts"])
-    plain, slices = [], []
-    for rows in (scratch / "counts").read_text().split("--\n")[:-1]:
-        region = Region(Counter(), Counter())
-        for function, instructions, cycles in map(str.split, rows.splitlines()):
-            region.instructions[function] += int(instructions)
-            region.cycles[function] += int(cycles)
-        (slices if "net_train_resume" in region.cycles else plain).append(region)
-    return plain, slices
+def meter_slices(folder, scratch, refusal=False):
+    needs.qemu()
+    needs.tool("gcc")
+    return slices.meter_slices(folder, scratch, refusal)

@@ -10,11 +10,11 @@ import numpy as np
 
 from gradlet.ir import Graph, Node, Source, Tensor
 from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
-from gradlet.ops.elementwise import Convert, Map
+from gradlet.ops.elementwise import Cast, Convert, Map
 from gradlet.ops.linear import Dense, MatMul
 from gradlet.ops.loop import Loop
 from gradlet.ops.modes import BatchNorm
-from gradlet.ops.movement import Gather
+from gradlet.ops.movement import Concat, Gather
 from gradlet.ops.reduce import Broadcast
 
 _LAYER_ROLES = {
@@ -38,6 +38,8 @@ class Use:
     node: Node
     """The main-graph node that it reaches, perhaps through rearrangements."""
     makes_layer: bool
+    is_incidental: bool = False
+    """A further read that would not make it a parameter, such as that of a weight's own norm."""
 
     @property
     def source(self) -> Source:
@@ -63,18 +65,18 @@ class Parameter:
 
     @property
     def ops(self) -> tuple[int, ...]:
-        return tuple(sorted({use.source.index for use in self.uses}))
+        return tuple(sorted({use.source.index for use in self.uses if not use.is_incidental}))
 
 
 def find_parameters(graph: Graph, keep_tied: Callable[[Parameter], bool | None] = lambda _: None) -> list[Parameter]:
     """The parameters in the order of their first use. `keep_tied` may overrule the guess about a shared constant."""
     shared: defaultdict[tuple[object, ...], list[Use]] = defaultdict(list)
-    for use in _Finder(graph).uses():
-        assert use.constant.origin
-        shared[use.constant.origin.key, use.constant.shape, use.constant.quant].append(use)
+    for use in _without_placeholder_biases(graph, list(_Finder(graph).uses())):
+        shared[_stored_as(use.constant)].append(use)
+    incidental = _incidental_uses(graph, shared)
     parameters = []
-    for uses in shared.values():
-        whole = Parameter(uses[0].constant.name, uses[0].role, tuple(uses))
+    for key, uses in shared.items():
+        whole = Parameter(uses[0].constant.name, uses[0].role, (*uses, *incidental.get(key, ())))
         separate: defaultdict[Tensor, list[Use]] = defaultdict(list)
         for use in uses:
             separate[use.constant].append(use)
@@ -98,11 +100,50 @@ def running_averages(graph: Graph) -> list[Parameter]:
     return _numbered(found, {})
 
 
+def _stored_as(constant: Tensor) -> tuple[object, ...]:
+    assert constant.origin
+    return constant.origin.key, constant.shape, constant.quant
+
+
+def _is_uniform(constant: Tensor) -> bool:
+    assert constant.data is not None
+    return bool(constant.data.min() == constant.data.max())
+
+
+def _incidental_uses(
+    graph: Graph, shared: Mapping[tuple[object, ...], list[Use]]
+) -> dict[tuple[object, ...], list[Use]]:
+    known = {use.constant for uses in shared.values() for use in uses}
+    found: defaultdict[tuple[object, ...], list[Use]] = defaultdict(list)
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            if tensor.origin and tensor not in known and _stored_as(tensor) in shared and not _is_uniform(tensor):
+                known.add(tensor)
+                found[_stored_as(tensor)].append(Use(tensor, shared[_stored_as(tensor)][0].role, node, False, True))
+    return found
+
+
+def _without_placeholder_biases(graph: Graph, uses: list[Use]) -> list[Use]:
+    """Where a converter leaves a layer's bias as a separate add, it gives the layer itself a bias of zeros."""
+    biases = [use for use in uses if use.role == "bias" and not use.constant.quant]
+    added = {(use.node, use.constant.size) for use in biases if isinstance(use.node.op, Map)}
+    consumers = graph.consumers()
+
+    def is_placeholder(use: Use) -> bool:
+        if use.constant.data is None or use.constant.data.any() or isinstance(use.node.op, Loop | BatchNorm):
+            return False
+        readers = consumers[use.node.output]
+        while len(readers) == 1 and readers[0].op.moves_data:
+            readers = consumers[readers[0].output]
+        return len(readers) == 1 and (readers[0], use.constant.size) in added
+
+    placeholders = set(filter(is_placeholder, biases))
+    return [use for use in uses if use not in placeholders]
+
+
 def _merged_by_accident(parameter: Parameter) -> bool:
-    data = parameter.tensor.data
-    assert data is not None
     users = {use.constant.origin.site[:2] for use in parameter.uses if use.constant.origin}
-    return bool(data.min() == data.max()) or (parameter.role == "bias" and len(users) == 1)
+    return _is_uniform(parameter.tensor) or (parameter.role == "bias" and len(users) == 1)
 
 
 def _numbered(parameters: list[Parameter], layers: Mapping[Parameter, int | None]) -> list[Parameter]:
@@ -140,12 +181,29 @@ class _Finder:
         for node in graph.nodes:
             if all(map(self.is_constant, node.inputs)):
                 self.derived.update(node.outputs)
+        self.preprocessing = self._preprocessing()
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor.data is not None or tensor in self.derived
 
+    def _preprocessing(self) -> set[Node]:
+        """The nodes that standardise an input. A leading BatchNorm differs: it multiplies and then adds."""
+        is_centred, found = dict.fromkeys(self.graph.inputs, False), set()
+        for node in self.graph.nodes:
+            varying = [tensor for tensor in node.inputs if not self.is_constant(tensor)]
+            is_plain = node.op.moves_data or isinstance(node.op, Map | Convert | Cast)
+            if not is_plain or len(varying) != 1 or varying[0] not in is_centred or isinstance(node.op, Gather):
+                continue
+            function = node.op.function if isinstance(node.op, Map) else None
+            is_centred[node.output] = function == "sub" or (is_centred[varying[0]] and not function)
+            if function in ("sub", "div") or (function == "mul" and is_centred[varying[0]]):
+                found.add(node)
+        return found
+
     def uses(self) -> Iterator[Use]:
         for node in self.graph.nodes:
+            if node in self.preprocessing:
+                continue
             for inner, inputs in _with_bodies(node, node.inputs):
                 # An unrolled recurrent layer multiplies its constant first state by a weight that is trained.
                 if isinstance(inner.op, Dense) or not all(map(self.is_constant, inputs)):
@@ -158,6 +216,9 @@ class _Finder:
             roles = {1: "weight", 2: "bias"}
         elif isinstance(op, Map) and op.function in _MAP_ROLES:
             roles = dict.fromkeys((0, 1), _MAP_ROLES[op.function])
+        elif isinstance(op, Concat) and inner.output.rank == 3 and op.axis == 1:
+            tokens = (found for tensor in inputs for found in self._behind(tensor))
+            yield from (Use(token, "bias", node, False) for token in tokens if not _is_uniform(token))
         for slot, tensor in enumerate(inputs):
             for found in self._behind(tensor) if slot in roles else ():
                 if not isinstance(op, Map) or self._is_learned(op.function, slot, found, inputs[1 - slot]):

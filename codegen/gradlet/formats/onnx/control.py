@@ -19,12 +19,39 @@ def _if(call: Call) -> list[Tensor]:
     return call.context.run_graph(call.builder, call.attribute("then_branch" if call.scalar(0) else "else_branch"), [])
 
 
+def _unchanged(call: Call, slots: range, shift: int) -> dict[int, Tensor]:
+    """The carried inputs that the body only hands on, by their position. tf2onnx passes weights in this way."""
+    body = call.attribute("body")
+    aliases: dict[str, str] = {}
+    for node in body.node:
+        if node.op_type == "Identity" and node.input and node.output:
+            aliases[node.output[0]] = aliases.get(node.input[0], node.input[0])
+    taken, given = [entry.name for entry in body.input], [aliases.get(entry.name, entry.name) for entry in body.output]
+    pairs = zip(slots, taken[slots.start :], given[slots.start - shift :], strict=False)
+    return {slot - slots.start: call.input(slot) for slot, before, after in pairs if before == after}
+
+
+def _with(unchanged: dict[int, Tensor], carries: list[Tensor]) -> list[Tensor]:
+    rest = iter(carries)
+    return [unchanged[k] if k in unchanged else next(rest) for k in range(len(carries) + len(unchanged))]
+
+
+def _without(unchanged: dict[int, Tensor], values: list[Tensor]) -> list[Tensor]:
+    return [value for position, value in enumerate(values) if position not in unchanged]
+
+
+def _unchanged_in_loop(call: Call) -> dict[int, Tensor]:
+    return _unchanged(call, range(2, len(call.values)), 1)
+
+
 def _loop_trip(call: Call, builder: Builder, carries: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
     """Whether to go on, the next carries (of which the first counts the trips), and the rows to stack."""
-    counter, *state = carries
+    unchanged = _unchanged_in_loop(call)
+    counter, state = carries[0], _with(unchanged, carries[1:])
     go_on, *results = call.context.run_graph(builder, call.attribute("body"), [counter, constant(True), *state])
     require(len(results) >= len(state) and go_on.size == 1, "its body gives the wrong values")
-    return go_on, [apply(builder, "add", counter, constant(np.int64(1))), *results[: len(state)]], results[len(state) :]
+    following = _without(unchanged, results[: len(state)])
+    return go_on, [apply(builder, "add", counter, constant(np.int64(1))), *following], results[len(state) :]
 
 
 def _count_trips(call: Call, initial: list[Tensor]) -> int:
@@ -73,13 +100,14 @@ def _deciding_part(builder: Builder, go_on: Tensor, successors: dict[Tensor, Ten
 
 
 def _loop(call: Call) -> list[Tensor]:
-    initial = [constant(np.int64(0)), *(call.input(slot) for slot in range(2, len(call.values)))]
+    unchanged = _unchanged_in_loop(call)
+    initial = [constant(np.int64(0)), *_without(unchanged, [call.input(slot) for slot in range(2, len(call.values))])]
 
     def step(builder: Builder, carries: list[Tensor], _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return _loop_trip(call, builder, carries)[1:]
 
     final, stacked = scan(call.builder, step, initial, [], _count_trips(call, initial))
-    return final[1:] + stacked
+    return _with(unchanged, final[1:]) + stacked
 
 
 def _oriented(call: Call, kind: str, position: int) -> tuple[int, bool]:
@@ -96,17 +124,20 @@ def _scan(call: Call) -> list[Tensor]:
     require(call.version >= 9, "the Scan of opset 8 is not supported; export with a newer opset")
     inputs, count = call.inputs(), call.attribute("num_scan_inputs")
     require(0 < count <= len(inputs), f"it cannot scan {count} inputs")
-    initial, scanned = inputs[:-count], []
+    states = len(inputs) - count
+    unchanged = _unchanged(call, range(states), 0)
+    initial, scanned = _without(unchanged, inputs[:states]), []
     for position, x in enumerate(inputs[-count:]):
         axis, backwards = _oriented(call, "input", position)
         x = move_axis(call.builder, x, axis, 0)
         scanned.append(_reversed_rows(call, x) if backwards else x)
 
     def step(builder: Builder, carries: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        results = call.context.run_graph(builder, call.attribute("body"), carries + rows)
-        return results[: len(carries)], results[len(carries) :]
+        results = call.context.run_graph(builder, call.attribute("body"), _with(unchanged, carries) + rows)
+        return _without(unchanged, results[:states]), results[states:]
 
     results, stacked = scan(call.builder, step, initial, scanned, scanned[0].shape[0])
+    results = _with(unchanged, results)
     for position, y in enumerate(stacked):
         axis, backwards = _oriented(call, "output", position)
         results.append(move_axis(call.builder, _reversed_rows(call, y) if backwards else y, 0, axis))

@@ -10,7 +10,7 @@ from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.constants import cast, positions
 from gradlet.ir import Tensor, constant, require
 from gradlet.ops.compose import axis_of, narrow, reshape
-from gradlet.ops.movement import Concat, Gather
+from gradlet.ops.movement import Concat, Gather, Slice
 
 
 def _gather(call: Call) -> Tensor:
@@ -96,6 +96,20 @@ def _one_hot(call: Call) -> Tensor:
     return call.map("where", hot, narrow(call.builder, values, 0, 1, 2), narrow(call.builder, values, 0, 0, 1))
 
 
+def _reverse_sequence(call: Call) -> Tensor:
+    x, lengths = call.input(0), call.value(1)
+    time, batch = call.choice("time_axis", 0, 1), call.choice("batch_axis", 1, 0)
+    steps = x.shape[time]
+    fits = time != batch and lengths.shape == (x.shape[batch],) and ((lengths >= 0) & (lengths <= steps)).all()
+    require(fits, f"its lengths do not fit an input of {list(x.shape)}")
+    if (lengths == steps).all():
+        return call.add(Slice(tuple(range(n)[:: -1 if k == time else 1] for k, n in enumerate(x.shape))), x)
+    step, sequence = np.indices(x.shape[:2])[[time, batch]]
+    read = np.where(step < lengths[sequence], lengths[sequence] - 1 - step, step)
+    picks = np.ravel_multi_index((sequence, read) if time else (read, sequence), x.shape[:2]).astype(np.int32)
+    return call.add(Gather(0), reshape(call.builder, x, [picks.size, *x.shape[2:]]), constant(picks))
+
+
 def _trilu(call: Call) -> Tensor:
     x = call.input(0)
     rows, columns = x.shape[-2:]
@@ -109,6 +123,7 @@ OPERATORS: dict[str, Translator] = {
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "OneHot": _one_hot,
+    "ReverseSequence": _reverse_sequence,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
     "ScatterND": lambda call: _overwrite(call, *_row_indices(call, call.input(0), call.input(1), 0)),

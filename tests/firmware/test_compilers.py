@@ -12,10 +12,18 @@ from gradlet.targets import TARGETS
 from support import needs
 from support.firmware import advised, cnn, compiled, cross_compiler, lstm, mlp, run, run_on_pc, run_on_qemu
 
+
+def separable(net):
+    """Unlike in `cnn`, the depthwise layer's input gradient passes straight through a ReLU."""
+    x = net.depthwise(net.conv(net.input((1, 6, 6, 3)), 16, activation="relu"), activation="relu")
+    return net.softmax(net.dense(net.mean(net.conv(x, 8, size=1, activation="relu")), 5))
+
+
 WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wvla"]
 MODELS = {
     "float": (cnn, {"batch_size": 2}),
     "int8": (cnn, {"int8": True, "batch_size": 1, "optimizer": {"kind": "sgd"}}),
+    "separable": (separable, {"int8": True}),
     "recurrent": (lstm, {"optimizer": {"kind": "lamb", "clip_norm": 1.0}, "gradients": "exposed"}),
 }
 ALLOWED = re.compile(
@@ -38,7 +46,8 @@ def folder_of(tmp_path_factory):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize(
-    ("model", "target"), [*itertools.product(["float", "int8"], TARGETS), ("recurrent", "cortex-m55")]
+    ("model", "target"),
+    [*itertools.product(["float", "int8"], TARGETS), ("recurrent", "cortex-m55"), ("separable", "cortex-m55")],
 )
 def test_no_warning(folder_of, model, target, compiler):
     folder = folder_of(model, target)

@@ -25,7 +25,7 @@ GRADLET_SHARED uint32_t gradlet_peak(const float *values, int stride, int count)
         if (c > peak) peak = c;
         if (d > peak) peak = d;
     }
-    for (; count; count--, at += stride) {
+    for (count &= 3; count; count--, at += stride) {
         if (word[at] << 1 > peak) peak = word[at] << 1;
     }
     return peak >> 1;

@@ -74,3 +74,17 @@ def test_the_gradient_is_the_slope_of_the_file(text, tmp_path):
     slopes = [(loss(w + step) - loss(w - step)) / 0.01 for step in 0.005 * np.eye(4).reshape(4, 2, 2)]
     assert list(trainer.gradients()) == ["w"]
     np.testing.assert_allclose(trainer.gradients()["w"].reshape(-1), slopes, atol=2e-3)
+
+
+def test_a_requantised_maximum_passes_its_gradient_to_the_winner(tmp_path):
+    text = """(float[1,3] x) => (float[1,1] y) {
+        z = Add(x, b)  q = QuantizeLinear(z, fine, zero)  d = DequantizeLinear(q, fine, zero)  m = ReduceMax(d, axes)
+        r = QuantizeLinear(m, coarse, zero)  y = DequantizeLinear(r, coarse, zero)
+    }"""
+    onnx.save(
+        onnx_files.build(text, b=[0.1, 0.7, 0.2], fine=0.1, coarse=0.3, zero=np.int8(0), axes=[1]), tmp_path / "m.onnx"
+    )
+    gradlet.compile(tmp_path / "m.onnx", tmp_path / "m", gradients="exposed", loss=[{"kind": "mse"}], batch_size=1)
+    trainer = gradlet.load(tmp_path / "m")
+    trainer.train(np.zeros((1, 3), np.float32), np.zeros((1, 1), np.float32))
+    np.testing.assert_allclose(trainer.gradients()["b"], [0, 2 * 0.6, 0], atol=1e-6)

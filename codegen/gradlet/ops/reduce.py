@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -44,7 +44,9 @@ class Reduce(Op):
             raise NoGradient
         if self.kind in ("max", "min"):
             # Ties share the gradient, as in TensorFlow and PyTorch's amax.
-            winners = back.emit(Map("is_equal"), x, back.emit(kept, back.output))
+            is_exact = back.output.quant == x.quant  # A requantised extreme equals none of the inputs.
+            extreme = back.emit(kept, back.output) if is_exact else back.emit(replace(self, keep=True), x)
+            winners = back.emit(Map("is_equal"), x, extreme)
             share = back.emit(Map("div"), grad, back.emit(Reduce("sum", self.axes, keep=True), winners))
             return back.emit(Map("mul"), winners, share)
         if self.kind == "mean":

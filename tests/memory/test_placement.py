@@ -45,9 +45,6 @@ def test_corpus_arenas_are_within_5_percent_of_the_lower_bound(number, name):
     """The small models with each usual recipe; the large ones take turns."""
     is_small = needs.corpus(name).stat().st_size < 30_000
     for options in RECIPES if is_small and "unrolled" not in name else [RECIPES[number % len(RECIPES)]]:
-        try:
-            model, recipe = read_job(needs.corpus(name), None, options)
-        except GradletError as error:
-            pytest.skip(str(error))
+        model, recipe = read_job(needs.corpus(name), None, options)
         plan = pipeline.plan(pipeline.design(model, with_assumed_losses(model, recipe)))
         assert plan.lower_bound_bytes <= plan.arena_bytes <= 1.05 * plan.lower_bound_bytes

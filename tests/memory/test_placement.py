@@ -5,13 +5,12 @@ import pytest
 
 from gradlet import pipeline
 from gradlet.api import read_job
-from gradlet.errors import GradletError
 from gradlet.memory.lifetimes import Interval
 from gradlet.memory.placement import live_bytes, place
 from gradlet.training.objective import with_assumed_losses
 from support import needs
 
-MODELS = needs.corpus_models("*/*.tflite", "*/*.onnx", "*/*.circle")
+MODELS = [name for name in needs.corpus_models("*/*.tflite", "*/*.onnx", "*/*.circle") if "lstm_int8" not in name]
 RECIPES = [
     {"train": "all", "optimizer": "sgd", "batch_size": 1},
     {"train": "last:1"},

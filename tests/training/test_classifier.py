@@ -3,7 +3,7 @@ import pytest
 
 import gradlet
 from support import needs, onnx_files
-from support.compiled import design_of, failures_of, small_cnn, trainer_for
+from support.compiled import design_of, failures_of, run, small_cnn, trainer_for
 from support.tflite_files import Net
 
 
@@ -43,3 +43,17 @@ def test_the_keyword_spotter_learns_spoken_digits(tmp_path):
     trainer = trainer_for(model, tmp_path, classes=10, train="last:5")
     trainer.fit(data["x"][~is_test], data["y"][~is_test], epochs=10)
     assert trainer.evaluate(data["x"][is_test], data["y"][is_test]).accuracy >= 0.94
+
+
+def test_an_exported_classifier_is_an_ordinary_layer(tmp_path, capsys):
+    graph = "(float[1,4] x) => (float[1,2] y) { z = MatMul(x, w) y = Softmax(z) }"
+    model, x = tmp_path / "m.onnx", np.ones((1, 4), np.float32)
+    model.write_bytes(onnx_files.build(graph, w=(4, 2)).SerializeToString())
+    for options in ({"classes": 3}, {}):
+        trainer = trainer_for(model, tmp_path / "out", batch_size=1, lr=0.1, **options)
+        trainer.train(x, 2)
+        trainer.save(tmp_path / "state")
+        assert run(capsys, "export", tmp_path / "out", "--checkpoint", tmp_path / "state", "-o", model)[0] == 0
+        frozen = trainer_for(model, tmp_path / "frozen", train="none")
+        assert frozen.weights() == {}
+        np.testing.assert_allclose(frozen.predict(x), trainer.predict(x), atol=1e-6)

@@ -34,6 +34,8 @@ class Origin:
 
     key: str
     site: Site
+    is_fresh: bool = False
+    """The recipe made this constant, and the file does not have it."""
 
 
 @dataclass(frozen=True, eq=False)

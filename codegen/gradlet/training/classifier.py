@@ -34,7 +34,7 @@ class Classifier:
 
 
 def is_fresh(tensor: Tensor) -> bool:
-    return tensor.origin is not None and tensor.origin.key in (WEIGHT_KEY, BIAS_KEY, LIVE_KEY)
+    return tensor.origin is not None and tensor.origin.is_fresh
 
 
 def last_layer(graph: Graph, key: str) -> Node:
@@ -90,7 +90,7 @@ def with_classifier(
 
 
 def fresh_constant(key: str, values: Array, op: int, slot: int) -> Tensor:
-    return Tensor(key, values.shape, data=values.astype(np.float32), origin=Origin(key, (0, op, slot)))
+    return Tensor(key, values.shape, data=values.astype(np.float32), origin=Origin(key, (0, op, slot), is_fresh=True))
 
 
 def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bool) -> tuple[Tensor, int] | None:

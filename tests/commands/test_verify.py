@@ -5,6 +5,7 @@ import pytest
 import gradlet
 from support import needs
 from support.compiled import run, small_cnn
+from support.tflite_files import Net
 
 SGD = {"optimizer": "sgd", "batch_size": 1, "lr": 1e-5}
 
@@ -64,3 +65,12 @@ def test_a_missing_tool_or_folder_gets_status_2(command, tmp_path, capsys, monke
     monkeypatch.delenv("CC", raising=False)
     status, _, error = run(capsys, *command, tmp_path / "out")
     assert status == 2 and "is not on PATH" in error
+
+
+def test_a_model_too_large_for_the_board_is_no_failed_check(tmp_path, capsys):
+    needs.qemu()
+    net = Net()
+    model = net.save(tmp_path / "m.tflite", net.mean(net.conv(net.input((1, 512, 512, 1)), 17, size=1)))
+    gradlet.compile(model, tmp_path / "out", train="none")
+    status, _, error = run(capsys, "verify", tmp_path / "out", "--on", "qemu")
+    assert status == 2 and "16 MiB" in error

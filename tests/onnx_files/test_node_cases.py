@@ -66,8 +66,6 @@ def cases_by_op():
         cases = load_model_tests(kind="node")
     found = {}
     for case in cases:
-        if case.model is None:
-            pytest.skip("this release of onnx ships its node tests as files, not as generated models")
         if len(case.model.graph.node) == 1 and "_expanded" not in case.name:
             found.setdefault(case.model.graph.node[0].op_type, []).append(case)
     return found

@@ -56,8 +56,7 @@ def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_pat
         subprocess.run(["gcc", *flags, "main.c", player, *folder.sources], cwd=tmp_path, check=True)
 
     def play(script):
-        sizes = np.array([len(script.request), script.reply_bytes], np.uint32)
-        (tmp_path / "request").write_bytes(sizes.tobytes() + script.request)
+        (tmp_path / "request").write_bytes(script.as_file())
         subprocess.run([tmp_path / "a.out"], cwd=tmp_path, check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
         script.receive((tmp_path / "answer").read_bytes())
 

@@ -235,3 +235,15 @@ def test_selecting_a_files_own_dropout_sets_its_rate(tmp_path):
         trainer = trainer_for(model, tmp_path / "out", {"dropout": dropout}, loss="mae", gradients="exposed")
         trainer.train(x, [-1e3])
         assert set(trainer.gradients()["w"].flat) == values
+
+
+def test_empty_tensors_cost_nothing(tmp_path):
+    graph = """(float[1,4] x, float[1,0] nothing) => (float[1,3] y, float[1,0] rest) {
+        z = MatMul(x, w) all, rest = Split<axis=1>(z, sizes) y = Concat<axis=1>(nothing, all, rest) }"""
+    model = onnx_model(tmp_path, graph, w=(4, 3), sizes=[3, 0])
+    gradlet.compile(model, tmp_path / "out", {"loss": [{"kind": "mse"}]})
+    library, x, y = Library(open_folder(tmp_path / "out")), np.ones(4, np.float32), np.zeros(3, np.float32)
+    assert library.call("predict", library.state, library.arena, x, x[:0], y, y[:0]) == Status.OK
+    np.testing.assert_allclose(y, library.read_vector("get_weights", 12).reshape(4, 3).sum(0), atol=1e-6)
+    with pytest.raises(gradlet.GradletError, match="'rest' is empty"):
+        design_of(model, loss="mse")

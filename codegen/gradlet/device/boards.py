@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradlet.emit.text import runtime_file
+from gradlet.errors import GradletError
 from gradlet.folder import Folder
 from gradlet.host.script import Player, Script, player_source
-from gradlet.host.tools import require_tool, run_tool
+from gradlet.host.tools import ToolFailed, require_tool, run_tool
 
 COMPILER, EMULATOR = "arm-none-eabi-gcc", "qemu-system-arm"
 _REMEDY = "on Debian or Ubuntu, run: apt-get install gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
@@ -76,19 +77,33 @@ def emulate(board: Board, image: Path, options: Sequence[str] = (), timeout: flo
     return run_tool(command, image.parent, timeout)
 
 
+@contextmanager
+def _explaining_a_full_board() -> Iterator[None]:
+    """That is no fault of the C's, so it must not pass for a failed check."""
+    try:
+        yield
+    except ToolFailed as error:
+        if "the board's RAM is full" not in str(error):
+            raise
+        raise GradletError(
+            "the model and its test data outgrow the emulated board's 16 MiB; train less of it"
+        ) from None
+
+
 def build_player(folder: Folder, source: Path, arguments: Sequence[str | Path]) -> Path:
     require_tool(EMULATOR, _REMEDY)
     main = source.with_name("play_files.c")
     main.write_bytes(runtime_file("harness/play_files.c"))
     everything = [*folder.manifest["cflags"], "-iquote", folder.path, *arguments, main, source]
     everything += [file.absolute() for file in folder.sources]
-    return cross_compile(BOARDS[folder.manifest["target"]], everything, source.parent)
+    with _explaining_a_full_board():
+        return cross_compile(BOARDS[folder.manifest["target"]], everything, source.parent)
 
 
 def play_on(image: Path, script: Script, options: Sequence[str] = ()) -> str:
-    header = len(script.request).to_bytes(4, "little") + script.reply_bytes.to_bytes(4, "little")
-    image.with_name("request").write_bytes(header + script.request)
-    printed = emulate(BOARDS[script.folder.manifest["target"]], image, options)
+    image.with_name("request").write_bytes(script.as_file())
+    with _explaining_a_full_board():
+        printed = emulate(BOARDS[script.folder.manifest["target"]], image, options)
     script.receive(image.with_name("answer").read_bytes())
     return printed
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,10 @@ class Reply:
     status: Status = Status.OK
     arrays: Sequence[Array] = ()
 
+    @property
+    def nbytes(self) -> int:
+        return 8 + sum(map(_nbytes, self.ports))
+
 
 def _padded(nbytes: int) -> int:
     return -(-nbytes // 8) * 8
@@ -40,17 +45,18 @@ def _nbytes(port: Port) -> int:
 class Script:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.request = bytearray()
+        self.requests: list[bytes] = []
         self.replies: list[Reply] = []
 
-    @property
-    def reply_bytes(self) -> int:
-        return sum(8 + sum(map(_nbytes, reply.ports)) for reply in self.replies)
+    def as_file(self) -> bytes:
+        """As runtime_c/harness/play_files.c reads it."""
+        pairs = zip(self.requests, self.replies, strict=True)
+        return b"".join(struct.pack("<II", len(request), reply.nbytes) + request for request, reply in pairs)
 
     def add(self, command: str, *arrays: Array) -> Reply:
         """`apply` is flush or apply_gradients. `traces` gives what the last training call traced, and its kinds."""
-        for array in (np.array([COMMANDS.index(command)], np.uint32), *arrays):
-            self.request += array.tobytes().ljust(_padded(array.nbytes), b"\0")
+        parts = (np.array([COMMANDS.index(command)], np.uint32), *arrays)
+        self.requests.append(b"".join(part.tobytes().ljust(_padded(part.nbytes), b"\0") for part in parts))
         self.replies.append(Reply(_ports(self.folder, command)[1]))
         return self.replies[-1]
 
@@ -103,7 +109,8 @@ def host_player(folder: Folder, flags: Sequence[str] = ()) -> Iterator[Player]:
     ffi.cdef("void gradlet_play(const void *request, uint32_t size, void *answer);")
 
     def play(script: Script) -> None:
-        request, answer = np.frombuffer(script.request, np.uint8).copy(), bytearray(script.reply_bytes)
+        request = np.frombuffer(b"".join(script.requests), np.uint8).copy()
+        answer = bytearray(sum(reply.nbytes for reply in script.replies))
         library.gradlet_play(ffi.from_buffer(request), len(request), ffi.from_buffer(answer))  # type: ignore[call-overload]
         script.receive(bytes(answer))
 

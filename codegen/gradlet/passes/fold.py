@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from gradlet.integer import exact
 from gradlet.ir import Graph, Node, Tensor
 from gradlet.ir.execute import execute
@@ -21,10 +23,13 @@ def fold_constants(graph: Graph) -> Graph:
     graph = _pruned(fold_padding(graph))
     folded: dict[Tensor, Tensor] = {}
     reshaped: dict[Tensor, Tensor] = {}
+    folded.update({tensor: _empty(tensor) for tensor in graph.inputs if not tensor.size})
     nodes = []
     for original in graph.nodes:
         node = original.reading(folded)
-        if _is_worth_folding(node):
+        if not any(tensor.size for tensor in node.outputs or node.inputs):
+            folded.update({tensor: _empty(tensor) for tensor in node.outputs})
+        elif _is_worth_folding(node):
             values = execute(Graph((), node.outputs, (node,)), {}, exact=exact)
             name = node.inputs[0].name
             folded.update({t: replace(t, name=name, data=values[t].astype(_stored_type(t))) for t in node.outputs})
@@ -46,6 +51,11 @@ def _is_worth_folding(node: Node) -> bool:
     made, read = (sum(tensor.size for tensor in tensors) for tensors in (node.outputs, node.reads))
     spreads = isinstance(node.op, Broadcast | Map) and all(tensor.is_real for tensor in node.outputs)
     return not spreads or made <= max(_ALWAYS_FOLDED_ELEMENTS, _MOST_GROWTH * read)
+
+
+def _empty(tensor: Tensor) -> Tensor:
+    """A tensor without elements is a constant, whatever computes it."""
+    return replace(tensor, data=np.empty(tensor.shape, _stored_type(tensor)))
 
 
 def _stored_type(tensor: Tensor) -> str:

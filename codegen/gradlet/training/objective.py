@@ -120,6 +120,8 @@ def _subject(model: Model, spec: LossSpec) -> tuple[str, Tensor]:
         raise GradletError(f"loss.output: no tensor is named {spec.output!r}; {suggestion(spec.output, named)[:400]}")
     if subject not in model.graph.inputs and subject not in model.graph.producers():
         raise GradletError(f"loss.output: {name!r} is a constant or leads to no output; name another tensor")
+    if not subject.size:
+        raise GradletError(f"loss.output: {name!r} is empty; name another tensor")
     if not subject.is_real:
         raise GradletError(f"loss.output: {name!r} holds {subject.dtype}, not real values; name another tensor")
     return name, subject

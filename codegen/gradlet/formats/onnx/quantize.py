@@ -54,7 +54,9 @@ def _quantize(call: Call) -> Tensor:
     x, element_type = cast(call, call.input(0), "float32"), call.attribute("output_dtype", 0)
     dtype = call.input(2).dtype if call.has(2) else dtype_of(element_type) if element_type else "uint8"
     require(dtype in _BYTE_TYPES, f"quantising to {dtype} is not supported; quantise to 8 bits")
-    return call.builder.add(Convert(), x, like=Tensor("quantized", x.shape, dtype, _quantization(call, x)))
+    quant = _quantization(call, x)
+    require(quant.axis is None or call.builder.is_constant(x), "only weights may have a scale for each channel")
+    return call.builder.add(Convert(), x, like=Tensor("quantized", x.shape, dtype, quant))
 
 
 def _dequantize(call: Call) -> Value:

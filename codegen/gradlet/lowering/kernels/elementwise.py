@@ -28,7 +28,7 @@ _CYCLES = {
 }
 """Bounds for the functions that are more than a few sums, products and comparisons."""
 _INTEGER_FUNCTIONS = {"copy", "cast", "add", "sub", "mul", "div", "maximum", "minimum", "where", "neg", "abs"}
-_INTEGER_FUNCTIONS |= {"equal", "less", "less_equal", "and", "or", "not", "where_set", "where_clear"}
+_INTEGER_FUNCTIONS |= {"sign", "equal", "less", "less_equal", "and", "or", "not", "where_set", "where_clear"}
 
 
 def _function(op: Op) -> tuple[str, tuple[float, ...]]:

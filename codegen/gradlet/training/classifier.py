@@ -51,9 +51,9 @@ def replace_classifier(model: Model, classes: int, seed: int, keep_sigmoid: bool
     old = last_layer(model.graph, "--classes")
     assert old.source
     shape = (classes, *old.inputs[1].shape[1:])
-    # PyTorch's default range, drawn from our own hash so that no NumPy release changes the weights.
+    # Glorot's range, drawn from our own hash so that no NumPy release changes the weights.
     uniform = mix(mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
-    weight = uniform.reshape(shape) / math.sqrt(math.prod(shape[1:]))
+    weight = uniform.reshape(shape) * math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1])))
     return with_classifier(model, old, weight, np.zeros(classes), keep_sigmoid, "--classes")
 
 

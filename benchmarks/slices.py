@@ -21,11 +21,11 @@ import numpy as np
 from gradlet import GradletError
 from gradlet.api import compile_unit
 from gradlet.device.boards import BOARDS, cross_compile, emulate
+from gradlet.device.profile import PLUGIN_OPTIONS, build_plugin
 from gradlet.emit.features.slices import Statement, cycles_of
-from gradlet.emit.text import environment, runtime_file
+from gradlet.emit.text import environment
 from gradlet.emit.unit import Iteration
 from gradlet.folder import Folder, open_folder
-from gradlet.host.tools import run_tool
 
 _RANGES = {"float32": (0, 1), "int8": (-128, 128), "uint8": (0, 256)}
 
@@ -61,12 +61,11 @@ def meter_slices(
     folder: Folder, scratch: Path, refusal: bool = False, flags: Sequence[str] = ()
 ) -> tuple[list[Region], list[Region]]:
     """The plain calls and the slices of one update, which must agree to the bit. `refusal` adds a NaN input."""
-    (scratch / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
-    run_tool(["gcc", "-O1", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"], scratch)
+    build_plugin(scratch)
     (scratch / "main.c").write_text(driver(folder, refusal))
     board = BOARDS[folder.manifest["target"]]
     arguments = [*folder.manifest["cflags"], *flags, "-iquote", folder.path, scratch / "main.c", *folder.sources]
-    emulate(board, cross_compile(board, arguments, scratch), ["-plugin", "./plugin.so,out=counts"])
+    emulate(board, cross_compile(board, arguments, scratch), PLUGIN_OPTIONS)
     plain: list[Region] = []
     slices: list[Region] = []
     for rows in (scratch / "counts").read_text().split("--\n")[:-1]:

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import gradlet
-from gradlet.emit.text import runtime_file
+from gradlet.device.profile import PLUGIN_OPTIONS, build_plugin
 from gradlet.folder import open_folder
 from gradlet.memory.plan import TooLittleRam
 from support import needs
 from support.compiled import design_of, images, small_cnn, trainer_for
-from support.firmware import cnn, lstm, run, run_on_qemu
+from support.firmware import cnn, lstm, run_on_qemu
 from support.tflite_files import Net
 
 
@@ -140,9 +140,8 @@ def test_a_cached_step_of_the_keyword_spotter_costs_under_a_hundredth(tmp_path, 
     """One update with the default optimizer and batch. Run with -s for the figures."""
     recipe = {"name": "kws", "target": "cortex-m4", "train": "last:1", "cache_features": True}
     gradlet.compile(needs.corpus(f"public/{model}.tflite"), tmp_path / "kws", recipe)
-    (tmp_path / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
-    run("gcc", "-O1", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so", cwd=tmp_path)
-    run_on_qemu([open_folder(tmp_path / "kws")], _STEPS, tmp_path, options=["-plugin", "./plugin.so,out=counts"])
+    build_plugin(tmp_path)
+    run_on_qemu([open_folder(tmp_path / "kws")], _STEPS, tmp_path, options=PLUGIN_OPTIONS)
     regions = (tmp_path / "counts").read_text().split("--\n")[:-1]
     plain, cached = (sum(int(row.split()[2]) for row in region.splitlines()) for region in regions)
     print(f"{model}: {cached:,} of {plain:,} modelled cycles, {cached / plain:.2%}")

@@ -114,11 +114,11 @@ def run_on_pc(folders, code, scratch, flags=(), compiler="gcc"):
     return run(scratch / "main")
 
 
-def run_on_qemu(folders, code, scratch, flags=(), compiler="gcc"):
+def run_on_qemu(folders, code, scratch, flags=(), compiler="gcc", options=()):
     needs.qemu()
     target = folders[0].manifest["target"]
     arguments = _program(folders, code, scratch, cross_compiler(compiler, target), compiler, flags)
-    return emulate(BOARDS[target], cross_compile(BOARDS[target], arguments, scratch), timeout=300)
+    return emulate(BOARDS[target], cross_compile(BOARDS[target], arguments, scratch), options, timeout=300)
 
 
 def meter_slices(folder, scratch, refusal=False):

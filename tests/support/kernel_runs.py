@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gradlet.device.boards import BOARDS, cross_compile, emulate
+from gradlet.device.profile import PLUGIN_OPTIONS, build_plugin
 from gradlet.emit.symbols import Symbols
 from gradlet.emit.text import runtime_file
 from gradlet.host.tools import run_tool
@@ -149,11 +150,11 @@ def _on_qemu(runs, target, source, flags, compiler):
     if target != "cortex-m4":
         emulate(board, cross_compile(board, ["-O2", *sources], folder))
         return
-    for name in ("probe.c", "probe.h", "cycle_plugin.c"):
+    for name in ("probe.c", "probe.h"):
         (folder / name).write_bytes(runtime_file(f"harness/{name}"))
-    run_tool(["gcc", "-O2", "-shared", "-fPIC", "cycle_plugin.c", "-o", "plugin.so"], folder)
+    build_plugin(folder)
     image = cross_compile(board, ["-O2", "-DMEASURE", *sources, folder / "probe.c"], folder)
-    printed = emulate(board, image, ["-plugin", "./plugin.so,out=counts"])
+    printed = emulate(board, image, PLUGIN_OPTIONS)
     regions, remaining, cycles = iter((folder / "counts").read_text().split("--\n")), iter(runs), []
     for line in printed.splitlines():
         if line.startswith("@region"):

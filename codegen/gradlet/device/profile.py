@@ -15,6 +15,7 @@ from gradlet.folder import Folder
 from gradlet.host.script import Script, player_source
 from gradlet.host.tools import ToolFailed, run_tool
 
+PLUGIN_OPTIONS = ("-plugin", "./plugin.so,out=counts")
 Layer = tuple[int, str]
 """A source op, or -1 for checks, losses and the optimizer's shared work; and a phase."""
 
@@ -32,14 +33,12 @@ def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> 
     """A cost for each of the script's commands. Marking the layers adds a few instructions to each."""
     with player_source(script.folder) as source:
         scratch = source.parent
-        for name in ("probe.c", "probe.h", "cycle_plugin.c"):
+        for name in ("probe.c", "probe.h"):
             (scratch / name).write_bytes(runtime_file(f"harness/{name}"))
-        has_plugin = use_plugin and _build_plugin(scratch)
+        has_plugin = use_plugin and _loads_plugin(scratch)
         defines = ["-DPROBE_LAYERS"] * by_layer + ["-DPROBE_TICKS"] * (not has_plugin)
         image = build_player(script.folder, source, [*defines, "-include", scratch / "probe.h", scratch / "probe.c"])
-        printed = play_on(
-            image, script, ["-plugin", "./plugin.so,out=counts"] if has_plugin else ["-icount", "shift=0"]
-        )
+        printed = play_on(image, script, PLUGIN_OPTIONS if has_plugin else ["-icount", "shift=0"])
         counts = (scratch / "counts").read_text() if has_plugin else None
     return _costs(printed, counts, BOARDS[script.folder.manifest["target"]].core == "cortex-m4")
 
@@ -57,11 +56,17 @@ def flash_bytes(folder: Folder, functions: Sequence[str]) -> tuple[int, int]:
     return sizes.get(".text", 0), sizes.get(".rodata", 0)
 
 
-def _build_plugin(scratch: Path) -> bool:
+def build_plugin(scratch: Path) -> None:
+    """QEMU then takes PLUGIN_OPTIONS in that folder, and leaves the file `counts` there."""
+    (scratch / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
+    run_tool(["gcc", "-O2", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"], scratch)
+
+
+def _loads_plugin(scratch: Path) -> bool:
     if not shutil.which("gcc") or not shutil.which(EMULATOR):
         return False
     try:
-        run_tool(["gcc", "-O2", "-shared", "-fPIC", "cycle_plugin.c", "-o", "plugin.so"], scratch)
+        build_plugin(scratch)
         # Plugins load before QEMU reads the monitor's "quit", so this fails exactly where they cannot.
         trial = [
             "-M",
@@ -71,8 +76,7 @@ def _build_plugin(scratch: Path) -> bool:
             "none",
             "-monitor",
             "stdio",
-            "-plugin",
-            "./plugin.so,out=counts",
+            *PLUGIN_OPTIONS,
         ]
         run_tool([EMULATOR, *trial], scratch, timeout=30, typed="quit\n")
     except ToolFailed:

@@ -14,9 +14,9 @@ import jinja2
 import numpy as np
 
 import gradlet
-from gradlet.device.profile import flash_bytes, measure
-from gradlet.folder import open_folder
-from gradlet.host.script import Script
+from gradlet.artifact.folder import open_folder
+from gradlet.tools.profile import flash_bytes, measure
+from gradlet.tools.script import Script
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "performance.md"

@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 
 from gradlet import GradletError
-from gradlet.api import compile_unit
-from gradlet.device.boards import BOARDS, cross_compile, emulate
-from gradlet.device.profile import PLUGIN_OPTIONS, build_plugin
-from gradlet.emit.features.slices import Statement, cycles_of
+from gradlet.api import compile_module
+from gradlet.artifact.folder import Folder, open_folder
 from gradlet.emit.text import environment
-from gradlet.emit.unit import Iteration
-from gradlet.folder import Folder, open_folder
+from gradlet.link.extensions.time_slices import Statement, cycles_of
+from gradlet.link.module import Iteration
+from gradlet.targets.boards import BOARDS, cross_compile, emulate
+from gradlet.tools.profile import PLUGIN_OPTIONS, build_plugin
 
 _RANGES = {"float32": (0, 1), "int8": (-128, 128), "uint8": (0, 256)}
 
@@ -89,7 +89,7 @@ def declared(statements: Sequence[Statement], times: int) -> Counter[str]:
 
 def main(model: str, limit: int, options: Mapping[str, Any], scratch: Path) -> int:
     try:
-        unit = compile_unit(model, scratch / "out", None, {**options, "slice_cycles": limit or 1})
+        unit = compile_module(model, scratch / "out", None, {**options, "slice_cycles": limit or 1})
     except GradletError as error:
         if limit or not (least := re.search(r"smallest that works is (\d+)", str(error))):
             raise

@@ -14,7 +14,7 @@ import numpy as np
 
 import gradlet
 from gradlet.api import read_job
-from gradlet.suggest import suggest
+from gradlet.tools.suggest import suggest
 
 EPOCHS = 10
 SEEDS = (0, 1, 2)

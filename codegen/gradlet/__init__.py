@@ -2,7 +2,7 @@
 
 from gradlet.api import compile, load
 from gradlet.errors import GradletError
-from gradlet.host.trainer import Epoch, Metrics, Trainer
+from gradlet.tools.trainer import Epoch, Metrics, Trainer
 from gradlet.version import __version__
 
 __all__ = ["Epoch", "GradletError", "Metrics", "Trainer", "__version__", "compile", "load"]

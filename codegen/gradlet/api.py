@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gradlet import pipeline
-from gradlet.emit.unit import Unit
+from gradlet.artifact.folder import open_folder, write_folder
 from gradlet.errors import GradletError
-from gradlet.folder import open_folder, write_folder
-from gradlet.host.trainer import Trainer
 from gradlet.ir import Model, limits
+from gradlet.link.module import Module
 from gradlet.recipe import Recipe, read_recipe
+from gradlet.tools.trainer import Trainer
 
 PathLike = str | os.PathLike[str]
 RecipeLike = PathLike | Mapping[str, Any] | None
@@ -24,7 +24,7 @@ def compile(model: PathLike, out: PathLike, recipe: RecipeLike = None, **options
 
     `recipe` is a TOML file or a mapping of the same keys. `options` are those keys too, and `lr`; they beat the recipe.
     """
-    compile_unit(model, out, recipe, options)
+    compile_module(model, out, recipe, options)
     return dict(open_folder(Path(out)).manifest)
 
 
@@ -40,9 +40,9 @@ def read_job(model: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) ->
     return pipeline.read(Path(model), values, {key: value for key, value in options.items() if value is not None})
 
 
-def compile_unit(model: PathLike, out: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> Unit:
+def compile_module(model: PathLike, out: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> Module:
     design = pipeline.design(*read_job(model, recipe, options))
-    unit = Unit(design, pipeline.plan(design))
+    unit = Module(design, pipeline.plan(design))
     if (size := unit.symbols.constant_bytes) > limits.MAX_CONSTANT_BYTES:
         raise GradletError(
             f"{model}: its constants come to {size:,} B, over the limit of {limits.MAX_CONSTANT_BYTES >> 20} MiB"

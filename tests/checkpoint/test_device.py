@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gradlet
-from gradlet.device.boards import BOARDS, cross_compile, emulate
+from gradlet.targets.boards import BOARDS, cross_compile, emulate
 from support import needs
 from support.compiled import small_cnn
 from support.learning import quick_trainer, samples

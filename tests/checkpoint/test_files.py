@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import gradlet
-from gradlet.checkpoint.files import read_checkpoint
-from gradlet.checkpoint.records import find_records
+from gradlet.artifact.folder import open_folder
+from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError
-from gradlet.folder import open_folder
+from gradlet.tools.checkpoint_files import read_checkpoint
 from support.compiled import small_cnn
 from support.learning import quick_trainer, samples
 from support.tflite_files import Net

@@ -3,9 +3,9 @@ import json
 import pytest
 
 import gradlet
-from gradlet.device.profile import measure
-from gradlet.folder import open_folder
-from gradlet.host.script import Script
+from gradlet.artifact.folder import open_folder
+from gradlet.tools.profile import measure
+from gradlet.tools.script import Script
 from support import needs
 from support.compiled import images, run, small_cnn
 

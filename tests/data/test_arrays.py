@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from gradlet.artifact.port import Port
 from gradlet.data import conform, make_dataset
 from gradlet.errors import GradletError
-from gradlet.port import Port
 
 IMAGE = Port("image", (1, 3, 4, 5), "float32")
 PAIR = Port("pair", (1, 2), "float32")

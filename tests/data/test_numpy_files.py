@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from gradlet.artifact.port import Port
 from gradlet.data import read_dataset
 from gradlet.errors import GradletError
-from gradlet.port import Port
 
 INPUTS = [Port("serving/in:0", (1, 2), "float32")]
 TARGETS = [Port("label", (1,), "int32", classes=3)]

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from gradlet.artifact.port import Port
 from gradlet.data import read_dataset
 from gradlet.errors import GradletError
-from gradlet.port import Port
 
 PAIR = Port("in", (1, 2), "float32")
 LABEL = Port("label", (1,), "int32", classes=3)

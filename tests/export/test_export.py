@@ -8,12 +8,12 @@ import onnx
 import pytest
 from circle_schema import circle
 
-from gradlet.checkpoint.export import export
+from gradlet.artifact.folder import open_folder
 from gradlet.cli.main import main
 from gradlet.errors import GradletError
-from gradlet.folder import open_folder
 from gradlet.formats import read_model
 from gradlet.formats.tflite.file import parse
+from gradlet.tools.export import export
 from support import needs
 from support.learning import quick_trainer, samples
 from support.onnx_files import build, run_onnxruntime

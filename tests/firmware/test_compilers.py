@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from gradlet.device.boards import qemu_player
-from gradlet.host.verify import TRACING, verify
-from gradlet.targets import TARGETS
+from gradlet.targets.cores import TARGETS
+from gradlet.tools.emulator import qemu_player
+from gradlet.tools.verify import TRACING, verify
 from support import needs
 from support.firmware import advised, cnn, compiled, cross_compiler, lstm, mlp, run, run_on_pc, run_on_qemu
 

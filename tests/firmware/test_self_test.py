@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from gradlet.folder import open_folder
+from gradlet.artifact.folder import open_folder
 from support.firmware import cnn, compiled, cross_compiler, lstm, mlp, run, run_on_pc, run_on_qemu
 
 CALL = "net_self_test(&net_a, &net_scratch, net_SAMPLE, net_OUTPUTS(r))"

@@ -6,7 +6,7 @@ import pytest
 
 import gradlet
 from gradlet import GradletError
-from gradlet.folder import open_folder
+from gradlet.artifact.folder import open_folder
 from support import needs, onnx_files
 from support.firmware import cnn, compiled, lstm, meter_slices, mlp, run_on_pc
 

@@ -6,14 +6,14 @@ import pytest
 
 import gradlet
 from gradlet import pipeline
-from gradlet.device.boards import qemu_player
-from gradlet.folder import open_folder
-from gradlet.host.reference import Reference
-from gradlet.host.script import Script, host_player
+from gradlet.artifact.folder import open_folder
 from gradlet.ir import Builder, Tensor, constant
-from gradlet.lowering.schedule import calls
 from gradlet.ops.elementwise import Map
 from gradlet.passes.fold import fold_constants
+from gradlet.reference.runner import Reference
+from gradlet.schedule.calls import calls
+from gradlet.tools.emulator import qemu_player
+from gradlet.tools.script import Script, host_player
 from support import needs
 from support.compiled import design_of
 from support.onnx_files import build, run_onnxruntime

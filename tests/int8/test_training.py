@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import gradlet
-from gradlet.api import compile_unit
-from gradlet.host.trainer import Diverged
-from gradlet.lowering.schedule import calls
+from gradlet.api import compile_module
+from gradlet.schedule.calls import calls
+from gradlet.tools.statuses import Diverged
 from support import needs, straight_through
 from support.compiled import design_of, failures_of, trainer_for
 from support.onnx_files import build
@@ -24,7 +24,7 @@ def against_straight_through(model, out, x, label, **options):
     trainer.train(x, label)
     found, expected = trainer.gradients(), straight_through.gradients(model.read_bytes(), x, label)
     assert np.array_equal(before, trainer.predict(x))
-    for variable in design_of(model, loss="cross_entropy", **options).choice.variables:
+    for variable in design_of(model, loss="cross_entropy", **options).job.variables:
         whole, cut = expected[variable.parameter.ops[0], variable.parameter.role], variable.cut
         yield found[variable.name].ravel(), (whole.take(cut.indices, cut.axis) if cut else whole).ravel()
 
@@ -118,7 +118,7 @@ def test_a_slice_keeps_only_its_activations_and_no_float_copy(tmp_path):
     net = Net(int8=True)
     x = net.conv(net.conv(net.input((1, 8, 8, 4)), 64, 1, activation="relu"), 16, 1, activation="relu")
     model = net.save(tmp_path / "net.tflite", net.softmax(net.dense(net.mean(x), 3)))
-    unit = compile_unit(model, tmp_path / "out", None, {"train": "0:bias,1:in[8:12]", **SGD})
+    unit = compile_module(model, tmp_path / "out", None, {"train": "0:bias,1:in[8:12]", **SGD})
     backward = [call for call, _ in calls(unit.plan.routines["train"].steps) if call.node.phase != "forward"]
     read = {(view.value.dtype, view.value.shape) for call in backward for view in call.reads.values()}
     assert ("int8", (1, 8, 8, 4)) in read and ("bits", (1, 8, 8, 64)) in read

@@ -3,10 +3,10 @@
 import pytest
 
 import gradlet
-from gradlet.device.boards import qemu_player
-from gradlet.folder import open_folder
-from gradlet.host.script import host_player
-from gradlet.host.verify import TRACING, verify
+from gradlet.artifact.folder import open_folder
+from gradlet.tools.emulator import qemu_player
+from gradlet.tools.script import host_player
+from gradlet.tools.verify import TRACING, verify
 from support import needs
 from support.tflite_files import Net
 

@@ -8,7 +8,7 @@ import pytest
 from gradlet.ir import Builder, Epilogue, Graph, Node, Quantization, Tensor
 from gradlet.ir.execute import execute
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
-from gradlet.ops.elementwise import Inside
+from gradlet.ops.elementwise import Mask
 from gradlet.ops.optimizers import Update
 from gradlet.ops.rounding import Narrow, RoundedDescent, RoundedUpdate, Rounding
 from gradlet.ops.window import Window
@@ -61,7 +61,7 @@ def nodes():
         made[f"{name} sgd"] = node_of(RoundedDescent(slope, rounding, 0), weight, x, dy, rates, key)
     wide = coded("wide", (75,), "int16", 0.5, -128)
     made["narrow"] = node_of(Narrow((0.0, 1e3)), wide, like=coded("y", (75,), "int8", 0.5, -128))
-    made["mask"] = node_of(Inside((-0.25, 100.25)), wide)
+    made["mask"] = node_of(Mask((-0.25, 100.25)), wide)
     for kind, dtype in (("sgd", "int32"), ("adam", "int8"), ("lamb", "int8")):
         weight = coded("w", (4, 3), dtype, [0.01, 0.02, 0.03], axis=1)
         optimizer = Optimizer(kind=kind, lr=Schedule("constant", 1.0), weight_decay=0.1)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gradlet.emit.text import runtime_file
-from gradlet.host.tools import run_tool
+from gradlet.targets.toolchain import run_tool, runtime_file
 from support import needs
 
 PROGRAM = """

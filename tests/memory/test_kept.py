@@ -3,8 +3,8 @@
 import pytest
 
 from gradlet import pipeline
-from gradlet.lowering.schedule import calls
-from gradlet.ops.elementwise import Inside
+from gradlet.ops.elementwise import Mask
+from gradlet.schedule.calls import calls
 from support.compiled import design_of
 from support.plans import SGD, chain
 from support.tflite_files import Net
@@ -17,7 +17,7 @@ def plan_of(model, **options):
 
 
 def masks(plan):
-    return [call for call, _ in calls(plan.routines["train"].steps) if isinstance(call.node.op, Inside)]
+    return [call for call, _ in calls(plan.routines["train"].steps) if isinstance(call.node.op, Mask)]
 
 
 def kept_bytes(plan):

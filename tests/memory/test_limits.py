@@ -6,9 +6,9 @@ import pytest
 
 import gradlet
 from gradlet import pipeline
-from gradlet.lowering.schedule import calls
 from gradlet.memory.plan import TooLittleRam
 from gradlet.ops.conv import Depthwise
+from gradlet.schedule.calls import calls
 from support import needs
 from support.compiled import design_of, run
 from support.plans import SGD, chain, funnel, plan_within, recomputed, smallest_ram, streams

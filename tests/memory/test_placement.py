@@ -7,7 +7,7 @@ from gradlet import pipeline
 from gradlet.api import read_job
 from gradlet.memory.lifetimes import Interval
 from gradlet.memory.placement import live_bytes, place
-from gradlet.training.objective import with_assumed_losses
+from gradlet.select.losses import with_assumed_losses
 from support import needs
 
 MODELS = [name for name in needs.corpus_models("*/*.tflite", "*/*.onnx", "*/*.circle") if "lstm_int8" not in name]

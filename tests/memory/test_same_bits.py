@@ -20,7 +20,7 @@ def assert_same_bits(design, model, folder, *plans):
 @pytest.mark.parametrize("seed", [1, 6])
 def test_random_graphs_packed_and_at_their_smallest(tmp_path, seed):
     model, rng = random_model(tmp_path / "model.tflite", seed), np.random.default_rng(seed)
-    train = random_selection(design_of(model).choice.parameters, rng) if seed % 2 else "all"
+    train = random_selection(design_of(model).job.parameters, rng) if seed % 2 else "all"
     design = design_of(model, {"optimizer": random_optimizer(rng)}, train=train, batch_size=1 + seed // 2 % 2)
     assert_same_bits(design, model, tmp_path, pipeline.plan(design), plan_within(design, smallest_ram(design)))
 

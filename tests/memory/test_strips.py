@@ -7,9 +7,9 @@ from gradlet.ir import Graph
 from gradlet.ir.check import check
 from gradlet.ir.execute import execute
 from gradlet.memory.routine import Draft
-from gradlet.memory.streaming import Streamer
-from gradlet.memory.validate_strips import validate_strips
-from gradlet.targets import TARGETS
+from gradlet.memory.validate_rows import validate_rows
+from gradlet.schedule.row_tiling import RowTiler
+from gradlet.targets.cores import TARGETS
 from support.compiled import design_of
 from support.tflite_files import Net
 
@@ -52,12 +52,12 @@ def test_streamed_runs_match_their_layers(tmp_path, seed):
     draft = Draft(design.programs["predict"].graph, design.state, TARGETS["portable"])
     feed = {tensor: rng.normal(size=tensor.shape) for tensor in draft.legal.graph.inputs}
     whole = execute(draft.legal.graph, feed)
-    streamer = Streamer(draft.footprints, draft.nodes, len(draft.nodes), TARGETS["portable"])
+    streamer = RowTiler(draft.footprints, draft.nodes, len(draft.nodes), TARGETS["portable"])
     runs = [run for stop in range(len(draft.nodes)) for run in streamer.runs_ending(stop)]
     assert runs
     for run in sorted(runs, key=lambda run: run.start - run.stop)[:3]:
         *_, loop = nodes = streamer.nodes_of(run)
-        validate_strips(loop, loop.op, loop.op.trips)
+        validate_rows(loop, loop.op, loop.op.trips)
         known = {tensor: whole[tensor] for tensor in loop.inputs if tensor in whole}
         streamed = execute(check(Graph(tuple(known), (), tuple(nodes))), known)
         results = [tensor for tensor in loop.outputs if tensor in whole]

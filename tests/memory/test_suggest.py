@@ -4,7 +4,7 @@ import pytest
 
 from gradlet import GradletError, pipeline
 from gradlet.api import read_job
-from gradlet.suggest import suggest
+from gradlet.tools.suggest import suggest
 from support import needs
 from support.compiled import design_of, run
 from support.plans import chain, funnel
@@ -16,7 +16,7 @@ def suggested(model, **options):
     selection = suggest(*read_job(model, None, options))
     design = design_of(model, **options | {"train": selection, "freeze": "none"})
     assert pipeline.plan(design).ram_bytes <= options["ram"]
-    return selection, design.choice.variables
+    return selection, design.job.variables
 
 
 def count(variables):
@@ -63,6 +63,6 @@ def test_the_keyword_spotter_gets_its_head_and_every_bias_in_128_kib(capsys):
     model = needs.corpus("public/mlperf_kws_fp32_reconverted.tflite")
     status, out, _ = run(capsys, "inspect", model, "--classes", 10, "--ram", "128KiB", "--suggest", "--json")
     assert status == 0
-    variables = design_of(model, classes=10, train=json.loads(out)["suggested"]).choice.variables
+    variables = design_of(model, classes=10, train=json.loads(out)["suggested"]).job.variables
     assert sum(variable.parameter.role == "bias" for variable in variables) == 10
     assert count(variables) > 1226

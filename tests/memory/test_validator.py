@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from gradlet import pipeline
-from gradlet.lowering.schedule import Call
 from gradlet.memory.validate import validate
 from gradlet.ops.conv import Conv
 from gradlet.ops.effects import Check, Count
-from gradlet.ops.strips import PutRows, SlideRows, TakeRows
+from gradlet.ops.rows import PutRows, SlideRows, TakeRows
+from gradlet.schedule.calls import Call
 from support.compiled import design_of
 from support.plans import SGD, chain, funnel, plan_within, smallest_ram, streams
 

@@ -15,13 +15,13 @@ import pytest
 from onnx import numpy_helper
 
 import gradlet
+from gradlet.artifact.folder import open_folder
 from gradlet.errors import GradletError
-from gradlet.folder import open_folder
 from gradlet.formats.onnx.operators import OPERATORS
 from gradlet.formats.onnx.schemas import OLDEST_OPSET
-from gradlet.host.library import Library, Status
 from gradlet.ir.check import check
 from gradlet.passes.layout import settle_layout
+from gradlet.tools.library import Library, Status
 from support.onnx_files import read, run_graph
 
 # The inputs that stay inputs; the others become initializers. Only the first is data unless the op is named here.

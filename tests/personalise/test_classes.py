@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 import gradlet
+from gradlet.artifact.folder import open_folder
 from gradlet.emit.text import initializer
-from gradlet.folder import open_folder
-from gradlet.host.script import host_player
-from gradlet.host.verify import TRACING, verify
+from gradlet.tools.script import host_player
+from gradlet.tools.verify import TRACING, verify
 from support import needs, onnx_files
 from support.compiled import design_of, failures_of, run, trainer_for
 from support.firmware import run_on_pc, run_on_qemu
@@ -111,7 +111,7 @@ def test_live_classes_travel_with_the_weights(trainer, folder, tmp_path, capsys)
     assert run(capsys, "export", folder, "--checkpoint", tmp_path / "checkpoint", "-o", out)[0] == 0
     exported = np.concatenate([run_litert(out.read_bytes(), row[None])[0] for row in x])
     np.testing.assert_allclose(exported, expected, rtol=1e-5, atol=1e-30)
-    assert design_of(out, spare_classes=1).choice.classifier.live.tolist() == [1, 1, 1, 0, 1, 0]
+    assert design_of(out, spare_classes=1).job.classifier.live.tolist() == [1, 1, 1, 0, 1, 0]
 
 
 def test_a_removed_class_leaves_no_trace(trainer, tmp_path):
@@ -165,4 +165,4 @@ def test_scores_behind_an_activation_cannot_be_kept(tmp_path):
     model = net.save(tmp_path / "net.tflite", net.softmax(net.dense(net.input((1, 4)), 3, "relu")))
     with pytest.raises(gradlet.GradletError, match="straight from the last layer"):
         design_of(model, spare_classes=1)
-    assert design_of(model, spare_classes=1, classes=2).choice.classifier.live.tolist() == [1, 1, 0]
+    assert design_of(model, spare_classes=1, classes=2).job.classifier.live.tolist() == [1, 1, 0]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gradlet
-from gradlet.device.profile import PLUGIN_OPTIONS, build_plugin
-from gradlet.folder import open_folder
+from gradlet.artifact.folder import open_folder
 from gradlet.memory.plan import TooLittleRam
+from gradlet.tools.profile import PLUGIN_OPTIONS, build_plugin
 from support import needs
 from support.compiled import design_of, images, small_cnn, trainer_for
 from support.firmware import cnn, lstm, run_on_qemu

@@ -5,11 +5,11 @@ import numpy as np
 import gradlet
 from gradlet import pipeline
 from gradlet.api import read_job
+from gradlet.artifact.folder import open_folder
 from gradlet.cli.main import main
-from gradlet.folder import open_folder
-from gradlet.host.script import host_player
-from gradlet.host.verify import TRACING, verify
 from gradlet.ir.execute import execute
+from gradlet.tools.script import host_player
+from gradlet.tools.verify import TRACING, verify
 from support.tflite_files import Net
 
 
@@ -57,11 +57,11 @@ def assert_matches_finite_differences(model, trainer, inputs, targets, objective
     """
     trainer.train(inputs, targets)
     gradients = trainer.gradients()
-    choice = design_of(model, recipe, **options).choice
-    graph, rng = choice.model.graph, np.random.default_rng(0)
+    job = design_of(model, recipe, **options).job
+    graph, rng = job.model.graph, np.random.default_rng(0)
     largest = max(map(np.linalg.norm, gradients.values()))
     assert largest > 0
-    for variable in choice.variables:
+    for variable in job.variables:
         gradient = gradients[variable.name].astype(np.float64)
         noise = rng.normal(size=gradient.shape)
         direction = gradient / (np.linalg.norm(gradient) or 1) + noise / np.linalg.norm(noise) * 0.5

@@ -9,9 +9,9 @@ import numpy as np
 
 import gradlet
 from benchmarks import slices
-from gradlet.device.boards import BOARDS, COMPILER, cross_compile, emulate
+from gradlet.artifact.folder import open_folder
 from gradlet.emit.text import c_type, initializer
-from gradlet.folder import open_folder
+from gradlet.targets.boards import BOARDS, COMPILER, cross_compile, emulate
 from support import needs
 from support.tflite_files import Net
 from support.tflite_loops import fused_lstm

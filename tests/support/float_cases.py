@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gradlet.ir import Epilogue, Node, Tensor
 from gradlet.ops import conv, linear, pool
-from gradlet.ops.elementwise import Clip, Convert, Gate, Inside, Map
+from gradlet.ops.elementwise import Clip, Convert, Gate, Map, Mask
 from gradlet.ops.optimizers import Update
 from gradlet.ops.reduce import Reduce
 from gradlet.ops.window import Window
@@ -115,7 +115,7 @@ CASES = {name + direction: each for name, layer in LAYERS.items() for direction,
     "clip": node(Clip(UNIT), (16,)),
     "gate": node(Gate(RELU), (21,), (21,)),
     "gate-bits": node(Gate(RELU), (70,), Tensor("bits", (70,), "bits")),
-    "mask": node(Inside(RELU6), (70,)),
+    "mask": node(Mask(RELU6), (70,)),
     "descend": node(Convert(), (14,), factor=True),
     "sigmoid": node(Map("sigmoid"), (3, 5), onto=True),
     "last-axis-max": node(Reduce("max", (1,)), (3, 50)),

@@ -4,15 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradlet.device.boards import BOARDS, cross_compile, emulate
-from gradlet.device.profile import PLUGIN_OPTIONS, build_plugin
-from gradlet.emit.symbols import Symbols
-from gradlet.emit.text import runtime_file
-from gradlet.host.tools import run_tool
 from gradlet.ir import Graph
-from gradlet.lowering.legalize import legalize
-from gradlet.lowering.lower import lower
-from gradlet.targets import TARGETS
+from gradlet.kernels.legalize import legalize
+from gradlet.link.symbols import Symbols
+from gradlet.schedule.buffers import lower
+from gradlet.targets.boards import BOARDS, cross_compile, emulate
+from gradlet.targets.cores import TARGETS
+from gradlet.targets.toolchain import run_tool, runtime_file
+from gradlet.tools.profile import PLUGIN_OPTIONS, build_plugin
 from support.firmware import cross_compiler
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wvla", "-Werror"]

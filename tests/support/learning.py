@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 import gradlet
-from gradlet.folder import open_folder
-from gradlet.host.trainer import Trainer
+from gradlet.artifact.folder import open_folder
+from gradlet.tools.trainer import Trainer
 
 
 def quick_trainer(model, out, **options):

@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 
 from gradlet import pipeline
-from gradlet.emit.unit import Unit
-from gradlet.folder import open_folder, write_folder
-from gradlet.host.reference import Reference
-from gradlet.host.samples import draw_sample
-from gradlet.host.script import Script, host_player
-from gradlet.lowering.schedule import Repeat, calls
+from gradlet.artifact.folder import open_folder, write_folder
+from gradlet.link.module import Module
 from gradlet.memory.plan import TooLittleRam
-from gradlet.ops.strips import Stream
+from gradlet.ops.rows import RowLoop
+from gradlet.reference.runner import Reference
+from gradlet.reference.samples import draw_sample
+from gradlet.schedule.calls import Repeat, calls
+from gradlet.tools.script import Script, host_player
 from support.tflite_files import Net
 
 SGD = {"optimizer": "sgd", "batch_size": 1}
 
 
 def plan_within(design, ram):
-    return pipeline.plan(replace(design, choice=replace(design.choice, recipe=replace(design.recipe, ram=ram))))
+    return pipeline.plan(replace(design, job=replace(design.job, recipe=replace(design.recipe, ram=ram))))
 
 
 def smallest_ram(design):
@@ -35,12 +35,12 @@ def recomputed(plan):
 
 def streams(plan, routine):
     steps = plan.routines[routine].steps
-    return [step for step in steps if isinstance(step, Repeat) and isinstance(step.node.op, Stream)]
+    return [step for step in steps if isinstance(step, Repeat) and isinstance(step.node.op, RowLoop)]
 
 
 def results_of(design, plan, model, out, flags=("-O0",)):
     """Every byte that a few calls give. The player fills the arena with NaN before each."""
-    write_folder(out, pipeline.emit(Unit(design, plan), model))
+    write_folder(out, pipeline.emit(Module(design, plan), model))
     folder, rng = open_folder(out), np.random.default_rng(0)
     script, reference = Script(folder), Reference(design)
     script.add("init")

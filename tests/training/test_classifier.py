@@ -9,7 +9,7 @@ from support.tflite_files import Net
 
 def test_it_is_always_trained_and_follows_the_seed(tmp_path):
     model = small_cnn(tmp_path / "cnn.tflite")
-    first, again, other = (design_of(model, classes=9, train="none", seed=seed).choice.variables for seed in (1, 1, 2))
+    first, again, other = (design_of(model, classes=9, train="none", seed=seed).job.variables for seed in (1, 1, 2))
     assert [(v.name, v.shape) for v in first] == [("classifier/weight", (9, 7)), ("classifier/bias", (9,))]
     assert (first[0].initial == again[0].initial).all() and (first[0].initial != other[0].initial).all()
 

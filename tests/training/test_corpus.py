@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gradlet.host.reference import Reference
-from gradlet.training.objective import LossNeeded
+from gradlet.reference.runner import Reference
+from gradlet.select.losses import LossNeeded
 from support import needs
 from support.compiled import assert_matches_finite_differences, design_of, trainer_for
 
@@ -22,7 +22,7 @@ def test_outputs_and_every_gradient(name, tmp_path):
     except LossNeeded:
         options["loss"] = "mse"
         design = design_of(model, **options)
-    options["dropout"] = {str(op.index): 0 for op in design.choice.model.ops if op.kind == "Dropout"}
+    options["dropout"] = {str(op.index): 0 for op in design.job.model.ops if op.kind == "Dropout"}
     trainer, rng = trainer_for(model, tmp_path, **options), np.random.default_rng(0)
     ports = trainer.manifest["inputs"]
     io = dict(np.load(path)) if (path := model.with_suffix(".io.npz")).exists() else {}

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from gradlet import pipeline
-from gradlet.emit.unit import Unit
-from gradlet.folder import open_folder, write_folder
-from gradlet.host.library import Library
+from gradlet.artifact.folder import open_folder, write_folder
 from gradlet.ir import Builder, Graph, Model, Source, Tensor
 from gradlet.ir.execute import execute
+from gradlet.link.module import Module
 from gradlet.ops.elementwise import FUNCTIONS, Map
 from gradlet.recipe import resolve
-from gradlet.training.backward import differentiate
+from gradlet.tools.library import Library
+from gradlet.train.autodiff import differentiate
 
 COUNT = 4000
 LOGICAL = {"where", "where_set", "where_clear", "and", "or", "not"}
@@ -40,7 +40,7 @@ def test_the_c_of_every_function(tmp_path):
     model = Model(graph, (builder.source,), tuple(names), {}, bytes(32))
     design = pipeline.design(model, resolve(model, "functions", {}, {"train": "none"}))
     (tmp_path / "model").write_bytes(b"built in memory")
-    write_folder(tmp_path / "out", pipeline.emit(Unit(design, pipeline.plan(design)), tmp_path / "model"))
+    write_folder(tmp_path / "out", pipeline.emit(Module(design, pipeline.plan(design)), tmp_path / "model"))
     library, values = Library(open_folder(tmp_path / "out")), operands()
     found = [np.empty(COUNT, tensor.dtype) for tensor in graph.outputs]
     assert library.call("predict", library.state, library.arena, *values, *found) == 0

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import gradlet
-from gradlet.training.parameters import find_parameters
+from gradlet.select.parameters import find_parameters
 from support import onnx_files
 
 CARRIED_BY_LOOP = """(float[3,1,2] x) => (float[1,2] y) {

@@ -8,12 +8,12 @@ import pytest
 
 import gradlet
 from gradlet import pipeline
-from gradlet.emit.text import runtime_file
-from gradlet.emit.unit import Unit
-from gradlet.folder import open_folder, write_folder
-from gradlet.host.script import player_source
-from gradlet.host.verify import TRACING, verify
-from gradlet.targets import TARGETS
+from gradlet.artifact.folder import open_folder, write_folder
+from gradlet.link.module import Module
+from gradlet.targets.cores import TARGETS
+from gradlet.targets.toolchain import runtime_file
+from gradlet.tools.script import player_source
+from gradlet.tools.verify import TRACING, verify
 from support.compiled import assert_matches_finite_differences, design_of, failures_of, trainer_for
 from support.random_graphs import random_model, random_optimizer, random_selection
 
@@ -22,7 +22,7 @@ SEEDS = range(int(os.environ.get("GRADLET_SEEDS", "16")))
 
 def setup_for(seed, tmp_path):
     model, rng = random_model(tmp_path / "model.tflite", seed), np.random.default_rng(seed)
-    return model, rng, random_selection(design_of(model).choice.parameters, rng)
+    return model, rng, random_selection(design_of(model).job.parameters, rng)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -48,7 +48,7 @@ def test_gradients_match_finite_differences(seed, tmp_path):
 def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_path):
     model, rng, selection = setup_for(seed + 2000, tmp_path)
     design = design_of(model, {"optimizer": random_optimizer(rng), "train": selection, "target": "cortex-m4"})
-    write_folder(tmp_path / "out", pipeline.emit(Unit(design, pipeline.plan(design, reuse=False)), model))
+    write_folder(tmp_path / "out", pipeline.emit(Module(design, pipeline.plan(design, reuse=False)), model))
     folder = open_folder(tmp_path / "out")
     (tmp_path / "main.c").write_bytes(runtime_file("harness/play_files.c"))
     with player_source(folder) as player:

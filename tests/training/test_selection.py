@@ -3,7 +3,7 @@ import pytest
 
 import gradlet
 from gradlet import pipeline
-from gradlet.lowering.schedule import calls
+from gradlet.schedule.calls import calls
 from support import needs, onnx_files
 from support.compiled import design_of, images, small_cnn, trainer_for
 from support.tflite_files import Net
@@ -19,7 +19,7 @@ def trained(model, **options):
     return " ".join(
         f"{v.parameter.ops[0]}{v.parameter.role[0]}"
         + (f"[{v.cut.indices.start}:{v.cut.indices.stop}]" if v.cut else "")
-        for v in design_of(model, **options).choice.variables
+        for v in design_of(model, **options).job.variables
     )
 
 
@@ -92,7 +92,7 @@ def test_equal_constants_are_split_unless_the_recipe_ties_them(tmp_path):
     for _ in range(2):
         x = net.op("FULLY_CONNECTED", [x, weight, zeros], None, "FullyConnectedOptions")
     model = net.save(tmp_path / "m.tflite", x)
-    assert [v.name for v in design_of(model, loss="mse").choice.variables] == ["w", "zeros@0", "zeros@1"]
+    assert [v.name for v in design_of(model, loss="mse").job.variables] == ["w", "zeros@0", "zeros@1"]
     assert trained(model, loss="mse", tie="all:bias") == "0w 0b"
     assert trained(model, loss="mse", untie="name=w") == "0w 0b 1w 1b"
 

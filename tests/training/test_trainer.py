@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gradlet
-from gradlet.folder import open_folder
-from gradlet.host.library import Library, Status
+from gradlet.artifact.folder import open_folder
+from gradlet.tools.library import Library, Status
 from support import onnx_files
 from support.compiled import design_of, failures_of, images, small_cnn, trainer_for
 from support.tflite_files import Net

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from gradlet.api import compile_unit
+from gradlet.api import compile_module
+from gradlet.artifact.folder import open_folder
 from gradlet.cli.options import add_model_arguments, options_of
-from gradlet.folder import open_folder
-from gradlet.training.selection import spell_ops
+from gradlet.select.grammar import spell_ops
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    unit = compile_unit(arguments.model, arguments.output, arguments.recipe, options_of(arguments))
+    unit = compile_module(arguments.model, arguments.output, arguments.recipe, options_of(arguments))
     plan, recipe, trained = unit.plan, unit.recipe, unit.state.trained
     print(f"wrote {arguments.output}: {unit.name}.h, for {recipe.target}")
     if trained:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from gradlet.checkpoint.export import Movement, export
+from gradlet.artifact.folder import open_folder
 from gradlet.cli.options import add_folder_argument
-from gradlet.folder import open_folder
+from gradlet.tools.export import Movement, export
 
 _WIDEST_NAME = 56
 

@@ -11,13 +11,13 @@ from gradlet import pipeline
 from gradlet.api import read_job
 from gradlet.cli.options import add_model_arguments, options_of
 from gradlet.cli.table import print_table, printable
-from gradlet.emit.manifest import interface_of, memory_of
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
+from gradlet.link.manifest import interface_of, memory_of
+from gradlet.link.summary import OpSummary, repeated_macs, summarize
 from gradlet.recipe import Recipe
-from gradlet.summary import OpSummary, repeated_macs, summarize
-from gradlet.training.objective import with_assumed_losses
-from gradlet.training.parameters import find_parameters
+from gradlet.select.losses import with_assumed_losses
+from gradlet.select.parameters import find_parameters
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(found, indent=2))
         return 0
     _print_ops(ops)
-    total = sum(parameter.tensor.size for parameter in design.choice.parameters)
+    total = sum(parameter.tensor.size for parameter in design.job.parameters)
     for side in ("inputs", "outputs"):
         for port in found[side]:
             print(f"{side[:-1]:8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _suggest(model: Model, recipe: Recipe) -> str:
-    from gradlet.suggest import suggest
+    from gradlet.tools.suggest import suggest
 
     if recipe.ram is None:
         raise GradletError("--suggest needs a limit to fit; add --ram, such as --ram 128KiB")

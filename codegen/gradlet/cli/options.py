@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gradlet.recipe.settings import LOSS_KINDS, OPTIMIZER_KEYS, PACKAGES
-from gradlet.targets import TARGETS
+from gradlet.targets.cores import TARGETS
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "name": {"help": "prefix of files, symbols and macros (default: the file's stem)"},

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from gradlet import pipeline
+from gradlet.artifact.folder import Folder, open_folder
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import print_table, printable
 from gradlet.data import read_dataset
-from gradlet.device.boards import BOARDS
-from gradlet.device.profile import Cost, flash_bytes, measure
-from gradlet.folder import Folder, open_folder
-from gradlet.host.reference import Reference
-from gradlet.host.samples import draw_sample
-from gradlet.host.script import Script
 from gradlet.ir import Array, Source
+from gradlet.reference.runner import Reference
+from gradlet.reference.samples import draw_sample
+from gradlet.targets.boards import BOARDS
+from gradlet.tools.profile import Cost, flash_bytes, measure
+from gradlet.tools.script import Script
 
 _PHASES = ("forward", "recompute", "backward", "update")
 

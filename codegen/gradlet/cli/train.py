@@ -6,12 +6,13 @@ import argparse
 import sys
 from pathlib import Path
 
+from gradlet.artifact.folder import Folder, open_folder
 from gradlet.cli.options import add_folder_argument
 from gradlet.data import Dataset, read_dataset
+from gradlet.emit.report import add_curves
 from gradlet.errors import GradletError
-from gradlet.folder import Folder, open_folder
-from gradlet.host.trainer import Diverged, Epoch, Metrics, Trainer
-from gradlet.report import add_curves
+from gradlet.tools.statuses import Diverged
+from gradlet.tools.trainer import Epoch, Metrics, Trainer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

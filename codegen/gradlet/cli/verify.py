@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import sys
 
+from gradlet.artifact.folder import open_folder
 from gradlet.cli.options import add_folder_argument
-from gradlet.device.boards import BOARDS, qemu_player
-from gradlet.folder import open_folder
-from gradlet.host.script import host_player
-from gradlet.host.tools import ToolFailed
-from gradlet.host.verify import TRACING, Finding, verify
-from gradlet.targets import TARGETS
+from gradlet.targets.boards import BOARDS
+from gradlet.targets.cores import TARGETS
+from gradlet.targets.toolchain import ToolFailed
+from gradlet.tools.emulator import qemu_player
+from gradlet.tools.script import host_player
+from gradlet.tools.verify import TRACING, Finding, verify
 
 _SHOWN_FAILURES = 12
 

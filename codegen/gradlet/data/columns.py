@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gradlet.artifact.port import Port
 from gradlet.data.dataset import Dataset, make_dataset, reconstructs, takes_names
 from gradlet.data.headings import may_name_index, names_index, names_label, normal
 from gradlet.data.labels import listing
@@ -15,7 +16,6 @@ from gradlet.data.table import Table
 from gradlet.data.values import BadValueError, is_label
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array
-from gradlet.port import Port
 
 _NAME_THE_LABEL = "add a header that names the right one 'label'"
 _SMALLEST_IMAGE = 16

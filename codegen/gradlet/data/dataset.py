@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
+from gradlet.artifact.port import Port
 from gradlet.data.labels import listing, number_labels
 from gradlet.data.values import as_array, conform, conform_counted
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array
-from gradlet.port import Port
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 """One array or, for several ports, a sequence in their order or a mapping by name."""

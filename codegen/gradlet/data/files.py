@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradlet.artifact.port import Port
 from gradlet.data.columns import table_dataset
 from gradlet.data.dataset import Dataset, make_dataset
 from gradlet.data.numpy_files import read_npy_pair, read_npz
 from gradlet.data.table import read_table
 from gradlet.errors import GradletError
-from gradlet.port import Port
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from gradlet.artifact.port import Port
 from gradlet.data.numerals import is_missing, is_number
 from gradlet.data.values import BadValueError
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array
-from gradlet.port import Port
 
 
 def listing(names: Iterable[str], limit: int = 12) -> str:

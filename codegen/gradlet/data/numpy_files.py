@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from gradlet.artifact.port import Port
 from gradlet.data.dataset import reconstructs
 from gradlet.data.labels import listing
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array
-from gradlet.port import Port
 
 Found = tuple[list[Array], list[Array] | None]
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gradlet.artifact.port import Port
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array
-from gradlet.port import Port
 
 Shape = tuple[int, ...]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import re
-from importlib import resources
 from typing import Any
 
 import jinja2
@@ -86,7 +85,3 @@ def environment() -> jinja2.Environment:
 
 def render(template: str, /, **values: Any) -> str:
     return environment().get_template(template).render(**values)
-
-
-def runtime_file(name: str) -> bytes:
-    return resources.files("gradlet.runtime_c").joinpath(name).read_bytes()

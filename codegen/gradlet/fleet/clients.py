@@ -14,10 +14,10 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
 from gradlet.api import load
+from gradlet.artifact.folder import MANIFEST, open_folder
 from gradlet.errors import GradletError
 from gradlet.fleet.exchange import ARRAYS, METRICS, SAMPLES, get_weights, identity_of, set_weights
-from gradlet.folder import MANIFEST, open_folder
-from gradlet.host.trainer import Trainer
+from gradlet.tools.trainer import Trainer
 
 Data = Callable[[Context], tuple[Any, Any]]
 

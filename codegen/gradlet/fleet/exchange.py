@@ -10,7 +10,7 @@ from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from numpy.typing import ArrayLike, NDArray
 
 from gradlet.errors import GradletError
-from gradlet.host.trainer import Trainer
+from gradlet.tools.trainer import Trainer
 
 ARRAYS, METRICS, SAMPLES = "arrays", "metrics", "num-examples"
 

@@ -12,9 +12,9 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy
 
+from gradlet.artifact.folder import open_folder
 from gradlet.errors import GradletError
 from gradlet.fleet.exchange import ARRAYS, METRICS, checked_vector, identity_of
-from gradlet.folder import open_folder
 
 # Flower waits for two nodes by default, for ever if the fleet has shrunk to one.
 _DEFAULTS = {"min_train_nodes": 1, "min_evaluate_nodes": 1, "min_available_nodes": 1, "fraction_evaluate": 0.0}

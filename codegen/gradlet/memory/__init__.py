@@ -1,1 +1,1 @@
-"""Lifetimes, placement, and fitting a RAM limit."""
+"""The place stage: lifetimes, addresses in the arena, and fitting a RAM limit."""

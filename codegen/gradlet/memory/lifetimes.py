@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gradlet.lowering.legalize import ALIGNMENT
-from gradlet.lowering.schedule import Buffer, Call, Step, calls
+from gradlet.kernels.legalize import ALIGNMENT
+from gradlet.schedule.calls import Buffer, Call, Step, calls
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
-from gradlet.lowering.legalize import ALIGNMENT
-from gradlet.lowering.schedule import calls
-from gradlet.memory.footprints import aligned
+from gradlet.kernels.legalize import ALIGNMENT
 from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.placement import live_bytes
 from gradlet.memory.routine import Draft, Routine
-from gradlet.targets import Target
-from gradlet.training.programs import Program
-from gradlet.training.state import State
+from gradlet.schedule.calls import calls
+from gradlet.schedule.footprints import aligned
+from gradlet.targets.cores import Target
+from gradlet.train.programs import Program
+from gradlet.train.state import State
 
 __all__ = ["Overheads", "Plan", "Routine", "TooLittleRam", "plan_memory"]
 

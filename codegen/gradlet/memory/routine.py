@@ -9,21 +9,21 @@ from dataclasses import dataclass, replace
 
 from gradlet.ir import Graph, Node
 from gradlet.ir.check import check
-from gradlet.lowering.kernel import Kernel
-from gradlet.lowering.legalize import ALIGNMENT, Legal, legalize
-from gradlet.lowering.lower import lower
-from gradlet.lowering.schedule import Buffer, Step, calls
-from gradlet.memory.footprints import Footprints
+from gradlet.kernels.kernel import Kernel
+from gradlet.kernels.legalize import ALIGNMENT, Lowered, legalize
 from gradlet.memory.lifetimes import lifetimes
-from gradlet.memory.order import order_for_peak
 from gradlet.memory.placement import live_bytes, place
-from gradlet.memory.recompute import Recomputer, Schedule
-from gradlet.memory.saved import save_less, without_idle_stand_ins
-from gradlet.memory.streaming import Run, Streamer
 from gradlet.memory.validate import validate
 from gradlet.passes.epilogues import fuse_epilogues
-from gradlet.targets import Target
-from gradlet.training.state import State
+from gradlet.schedule.buffers import lower
+from gradlet.schedule.calls import Buffer, Step, calls
+from gradlet.schedule.footprints import Footprints
+from gradlet.schedule.order import order_for_peak
+from gradlet.schedule.recompute import Ordering, Recomputer
+from gradlet.schedule.row_tiling import RowTiler, Run
+from gradlet.schedule.saved import save_less, without_idle_stand_ins
+from gradlet.targets.cores import Target
+from gradlet.train.state import State
 
 STACK_ALLOWANCE = 512
 """For the entry point, its list of calls, one kernel and the helpers under that."""
@@ -102,7 +102,7 @@ class Draft:
             routine = smaller
         return routine
 
-    def _search(self, budget: int) -> tuple[int, list[Run], Schedule]:
+    def _search(self, budget: int) -> tuple[int, list[Run], Ordering]:
         """The least work found for a peak within the budget, or else the lowest peak."""
         schedule = self._recomputer.within(budget)
         runs = self._streamer.within(max(budget, schedule.peak))
@@ -112,8 +112,8 @@ class Draft:
         return max(frozen_peak, schedule.peak), runs, schedule
 
     @functools.cached_property
-    def _streamer(self) -> Streamer:
-        return Streamer(self.footprints, self.nodes, self._frozen_count(), self.target)
+    def _streamer(self) -> RowTiler:
+        return RowTiler(self.footprints, self.nodes, self._frozen_count(), self.target)
 
     def _frozen_count(self) -> int:
         """The nodes ahead of the first where a sample meets a weight that this routine trains."""
@@ -134,7 +134,7 @@ class Draft:
         streamed = set(self.nodes[: self._streamer.count])
         return Recomputer(self.footprints, self.order, sum(node in streamed for node in self.order))
 
-    def _squeezed(self, peak: int, runs: Sequence[Run], schedule: Schedule) -> Routine:
+    def _squeezed(self, peak: int, runs: Sequence[Run], schedule: Ordering) -> Routine:
         return self._routine(self.footprints.with_views(schedule.nodes), runs, None if schedule.drops else peak, 0)
 
     def _routine(self, nodes: Sequence[Node], runs: Sequence[Run], ceiling: int | None, enough: int) -> Routine:
@@ -150,7 +150,7 @@ class Draft:
             return routine
         return min(routine, self._placed(lean, runs, enough), key=lambda each: each.arena_bytes)
 
-    def _placed(self, legal: Legal, runs: Sequence[Run], enough: int) -> Routine:
+    def _placed(self, legal: Lowered, runs: Sequence[Run], enough: int) -> Routine:
         nodes, kernels = list(legal.graph.nodes), dict(legal.kernels)
         for run in reversed(runs):
             if run.stages:

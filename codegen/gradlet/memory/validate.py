@@ -6,10 +6,10 @@ import bisect
 from collections.abc import Mapping
 
 from gradlet.ir import Tensor
-from gradlet.lowering.schedule import Buffer, Call, Step, View
-from gradlet.memory.validate_strips import validate_strips
+from gradlet.memory.validate_rows import validate_rows
 from gradlet.ops.effects import Check
-from gradlet.ops.strips import Stream
+from gradlet.ops.rows import RowLoop
+from gradlet.schedule.calls import Buffer, Call, Step, View
 
 
 def validate(steps: tuple[Step, ...], offsets: Mapping[Buffer, int], arena_bytes: int) -> None:
@@ -17,10 +17,10 @@ def validate(steps: tuple[Step, ...], offsets: Mapping[Buffer, int], arena_bytes
 
     That covers recomputation: a layer run again after its update reads a stale value.
     """
-    _Replay(offsets, arena_bytes).run(steps, {})
+    _Simulation(offsets, arena_bytes).run(steps, {})
 
 
-class _Replay:
+class _Simulation:
     def __init__(self, offsets: Mapping[Buffer, int], arena_bytes: int) -> None:
         self.offsets, self.arena_bytes = offsets, arena_bytes
         self.holds: dict[Buffer, Tensor | None] = {}
@@ -32,8 +32,8 @@ class _Replay:
             if isinstance(step, Call):
                 self.call(step, trips, is_second_trip)
             else:
-                if isinstance(step.node.op, Stream):
-                    validate_strips(step.node, step.node.op, step.trips)
+                if isinstance(step.node.op, RowLoop):
+                    validate_rows(step.node, step.node.op, step.trips)
                 for again in (is_second_trip, True):
                     self.run(step.steps, {**trips, step.depth: step.trips}, again)
 

@@ -184,7 +184,7 @@ RELU = Clip((0.0, math.inf))
 
 
 @dataclass(frozen=True)
-class Inside(Unary):
+class Mask(Unary):
     """One bit per element: whether it lies strictly inside the bounds."""
 
     bounds: Bounds
@@ -198,7 +198,7 @@ class Inside(Unary):
 
 @dataclass(frozen=True)
 class Gate(Unary):
-    """(dy, y): dy where y is strictly inside the bounds, else 0. In place of y it takes the bits from Inside."""
+    """(dy, y): dy where y is strictly inside the bounds, else 0. In place of y it takes the bits from Mask."""
 
     bounds: Bounds
 

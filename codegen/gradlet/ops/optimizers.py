@@ -50,7 +50,7 @@ class Coefficients(Op):
 
 
 @dataclass(frozen=True)
-class Share(Op):
+class Reciprocal(Op):
     """(samples): what a sum of gradients is multiplied by to give their mean."""
 
     def shape(self, *inputs: Tensor) -> Shape:
@@ -61,7 +61,7 @@ class Share(Op):
 
 
 @dataclass(frozen=True)
-class Condition(InPlace):
+class ClipGradient(InPlace):
     """(gradient, sum of squares, factor): scales the gradient, clips it by value, and adds its squares to the sum."""
 
     limit: float | None
@@ -138,7 +138,7 @@ def _lamb(o: Optimizer, w: Array, moments: list[Array], g: Array, coefficients: 
 
 
 @dataclass(frozen=True)
-class Blend(InPlace):
+class MovingAverage(InPlace):
     """(average, x): keep * average + take * x"""
 
     keep: float

@@ -1,6 +1,6 @@
 """Removes the transposes that a channels-first model has around each channels-last layer.
 
-One walk through the graph keeps every Transpose and Reshape pending, as a View. Ops that can work in any order of
+One walk through the graph keeps every Transpose and Reshape pending, as a LazyLayout. Ops that can work in any order of
 axes do so on the data as it lies; a view is carried out, once, only when some op needs its elements in order.
 """
 
@@ -16,8 +16,8 @@ from gradlet.ops.linear import Dense, MatMul
 from gradlet.ops.loop import in_bodies
 from gradlet.ops.movement import Reshape, Transpose
 from gradlet.ops.reduce import Reduce
-from gradlet.passes.layout_rules import arranged_inputs, has_axes, is_pointwise, reordered, wishes, working_rank
-from gradlet.passes.layout_view import Order, Run, View, inverse, long_axes, same_layout, without_units
+from gradlet.passes.layout_rules import arranged_inputs, has_axes, is_pointwise, preferences, reordered, working_rank
+from gradlet.passes.layout_view import LazyLayout, Order, Run, inverse, long_axes, same_layout, without_units
 
 
 def settle_layout(graph: Graph) -> Graph:
@@ -31,8 +31,8 @@ def settle_layout(graph: Graph) -> Graph:
 class _Walk:
     def __init__(self, graph: Graph) -> None:
         self.builder = Builder()
-        self.wishes = wishes(graph)
-        self.views: dict[Tensor, View] = {}
+        self.preferences = preferences(graph)
+        self.views: dict[Tensor, LazyLayout] = {}
         self.constants: set[Tensor] = set()
         self.rearranged: dict[tuple[Tensor, tuple[Run, ...]], Tensor] = {}
         self.reshaped: dict[tuple[Tensor, Shape], Tensor] = {}
@@ -93,15 +93,15 @@ class _Walk:
         by_row = tensor.quant is None or tensor.quant.axis in (None, 0)
         return isinstance(node.op, Dense) and tensor in node.inputs[1:] and by_row and self._is_constant(tensor)
 
-    def _view(self, tensor: Tensor) -> View:
-        return self.views.get(tensor) or View.of(tensor)
+    def _view(self, tensor: Tensor) -> LazyLayout:
+        return self.views.get(tensor) or LazyLayout.of(tensor)
 
-    def _transposed(self, view: View, order: Order) -> View:
-        moved = view.transposed(order) or View.of(self._fetch(view)).transposed(order)
+    def _transposed(self, view: LazyLayout, order: Order) -> LazyLayout:
+        moved = view.transposed(order) or LazyLayout.of(self._fetch(view)).transposed(order)
         assert moved, "a plain view can always be transposed"
         return moved
 
-    def _fetch(self, view: View) -> Tensor:
+    def _fetch(self, view: LazyLayout) -> Tensor:
         """Carries a view out."""
         reader = self.builder.source
         self.builder.source = view.source or reader
@@ -113,7 +113,7 @@ class _Walk:
         self.builder.source = reader
         return self.reshaped[ordered, view.shape]
 
-    def _cost(self, view: View, order: Order) -> int:
+    def _cost(self, view: LazyLayout, order: Order) -> int:
         """How many elements must be moved at run time to have a view transposed."""
         if self._is_constant(view.base):
             return 0
@@ -147,10 +147,10 @@ class _Walk:
         else:
             inputs = [self._fetch(self._transposed(view, order)) for view in views]
             result = self._emit(node, op, *inputs, *(self._fetch(self._view(t)) for t in node.inputs[len(arranged) :]))
-        restored = self._transposed(View.of(result).reshaped(shape), inverse(output_order))
+        restored = self._transposed(LazyLayout.of(result).reshaped(shape), inverse(output_order))
         self.views[node.output] = replace(restored, source=next((v.source for v in views if v.source), node.source))
 
-    def _sink_with_split_axes(self, node: Node, op: Map | Reduce, views: list[View]) -> bool:
+    def _sink_with_split_axes(self, node: Node, op: Map | Reduce, views: list[LazyLayout]) -> bool:
         """Where an axis merges several that lie apart in memory, as in a group norm, works on those instead."""
         full = node.output.shape if isinstance(op, Map) else views[0].shape
         axes = next((view.runs_by_axis() for view in views if view.shape == full and not view.is_plain), None)
@@ -170,9 +170,9 @@ class _Walk:
         self.views[node.output] = self._view(output).reshaped(node.output.shape)
         return True
 
-    def _cheapest_order(self, node: Node, views: list[View]) -> Order:
-        rank, wish = working_rank(node), self.wishes.get(node.output)
-        wanted = wish.order if wish and wish.shape == node.output.shape else None
+    def _cheapest_order(self, node: Node, views: list[LazyLayout]) -> Order:
+        rank, preference = working_rank(node), self.preferences.get(node.output)
+        wanted = preference.order if preference and preference.shape == node.output.shape else None
         candidates = [view.stored_order() for view in views if not view.is_plain][:4]
         candidates.append(tuple(range(rank)))
         if wanted and len(wanted) == rank:
@@ -184,7 +184,7 @@ class _Walk:
 
         return min(candidates, key=cost)
 
-    def _map(self, node: Node, views: list[View], shape: Shape) -> Tensor:
+    def _map(self, node: Node, views: list[LazyLayout], shape: Shape) -> Tensor:
         """Takes the unit axes from an operand as it is stored, so that no Reshape parts a layer from its bias."""
         stored = (view.base.shape for view in views if view.is_plain and not self._is_constant(view.base))
         frame = next((each for each in stored if without_units(each) == without_units(shape)), shape)
@@ -206,11 +206,11 @@ class _Walk:
         if view.is_plain or order[-1] != len(order) - 1 or self._cost(view, order):
             order = tuple(range(len(order)))
         x = self._fetch(self._transposed(view, order))
-        if order != tuple(range(len(order))) or not self._dense_as_wished(node, x, [weight, *bias]):
-            result = View.of(self._emit(node, node.op, x, weight, *bias))
+        if order != tuple(range(len(order))) or not self._dense_as_preferred(node, x, [weight, *bias]):
+            result = LazyLayout.of(self._emit(node, node.op, x, weight, *bias))
             self.views[node.output] = replace(self._transposed(result, inverse(order)), source=view.source)
 
-    def _absorb_feature_order(self, view: View, weight: Tensor) -> tuple[View, Tensor]:
+    def _absorb_feature_order(self, view: LazyLayout, weight: Tensor) -> tuple[LazyLayout, Tensor]:
         axes, (units, features) = view.runs_by_axis(), weight.shape
         if not axes or not 1 < len(axes[-1]) < limits.MAX_RANK or any(n * step > features for n, step in axes[-1]):
             return view, weight
@@ -221,22 +221,30 @@ class _Walk:
         rows = [run for axis in axes[:-1] for run in axis]
         return view.with_runs([*rows, (features, 1)]), reshape(self.builder, moved, weight.shape)
 
-    def _dense_as_wished(self, node: Node, x: Tensor, weights: list[Tensor]) -> bool:
+    def _dense_as_preferred(self, node: Node, x: Tensor, weights: list[Tensor]) -> bool:
         """Where the units become an image, as in a decoder, computes them in the order that the next layer reads."""
-        wish, units = self.wishes.get(node.output), weights[0].shape[0]
-        if not wish or len(wish.shape) >= limits.MAX_RANK or not all(map(self._is_constant, node.inputs[1:])):
+        preference, units = self.preferences.get(node.output), weights[0].shape[0]
+        if (
+            not preference
+            or len(preference.shape) >= limits.MAX_RANK
+            or not all(map(self._is_constant, node.inputs[1:]))
+        ):
             return False
-        starts = [axis for axis in range(len(wish.shape)) if math.prod(wish.shape[axis:]) == units]
+        starts = [axis for axis in range(len(preference.shape)) if math.prod(preference.shape[axis:]) == units]
         if not starts or any(tensor.quant and tensor.quant.axis is not None for tensor in weights):
             return False
-        first, identity = starts[0], tuple(range(len(wish.order)))
-        if wish.order[:first] != identity[:first] or same_layout(wish.shape, wish.order, identity):
+        first, identity = starts[0], tuple(range(len(preference.order)))
+        if preference.order[:first] != identity[:first] or same_layout(preference.shape, preference.order, identity):
             return False
-        order = [*(axis - first for axis in wish.order[first:]), len(wish.order) - first]
-        moved = [transpose(self.builder, reshape(self.builder, w, [*wish.shape[first:], -1]), order) for w in weights]
+        order = [*(axis - first for axis in preference.order[first:]), len(preference.order) - first]
+        moved = [
+            transpose(self.builder, reshape(self.builder, w, [*preference.shape[first:], -1]), order) for w in weights
+        ]
         moved = [reshape(self.builder, new, old.shape) for new, old in zip(moved, weights, strict=True)]
-        result = View.of(self._emit(node, node.op, x, *moved)).reshaped(tuple(wish.shape[a] for a in wish.order))
-        restored = self._transposed(result, inverse(wish.order))
+        result = LazyLayout.of(self._emit(node, node.op, x, *moved)).reshaped(
+            tuple(preference.shape[a] for a in preference.order)
+        )
+        restored = self._transposed(result, inverse(preference.order))
         self.views[node.output] = replace(restored, shape=node.output.shape, source=node.source)
         return True
 
@@ -249,4 +257,4 @@ class _Walk:
             if self._cost(view, swapped) < self._cost(view, identity):
                 view, flags[position] = self._transposed(view, swapped), not flags[position]
             inputs.append(self._fetch(view))
-        self.views[node.output] = View.of(self._emit(node, MatMul(*flags), *inputs))
+        self.views[node.output] = LazyLayout.of(self._emit(node, MatMul(*flags), *inputs))

@@ -59,7 +59,7 @@ def _without(order: Order, dropped: tuple[int, ...]) -> Order:
 
 
 @dataclass(frozen=True)
-class Wish:
+class Preference:
     """What will be done to a tensor's elements: they are given `shape`, then transposed by `order`."""
 
     shape: Shape
@@ -70,30 +70,30 @@ class Wish:
         return self.order != tuple(range(len(self.order)))
 
 
-def wishes(graph: Graph) -> dict[Tensor, Wish]:
+def preferences(graph: Graph) -> dict[Tensor, Preference]:
     """Looks ahead from each tensor to the layout that its readers need. Where they differ, a transposed one counts."""
-    found: dict[Tensor, Wish] = {}
+    found: dict[Tensor, Preference] = {}
 
-    def wish(tensor: Tensor, wanted: Wish | None = None) -> None:
+    def prefer(tensor: Tensor, wanted: Preference | None = None) -> None:
         if tensor not in found or not found[tensor].is_transpose:
-            found[tensor] = wanted or Wish(tensor.shape, tuple(range(tensor.rank)))
+            found[tensor] = wanted or Preference(tensor.shape, tuple(range(tensor.rank)))
 
     for tensor in graph.outputs:
-        wish(tensor)
+        prefer(tensor)
     for node in reversed(graph.nodes):
         later = found.get(node.output) if node.outputs else None
         order = later.order if later and later.shape == node.output.shape else None
         if isinstance(node.op, Transpose):
             composed = tuple(node.op.order[axis] for axis in order or range(node.output.rank))
-            wish(node.inputs[0], Wish(node.inputs[0].shape, composed))
+            prefer(node.inputs[0], Preference(node.inputs[0].shape, composed))
         elif isinstance(node.op, Reshape) or is_pointwise(node):
             if later:
-                wish(node.inputs[0], later)
+                prefer(node.inputs[0], later)
         elif has_axes(node):
             for tensor in arranged_inputs(node):
                 if order and tensor.rank == len(order):
-                    wish(tensor, Wish(tensor.shape, order))
+                    prefer(tensor, Preference(tensor.shape, order))
         else:
             for tensor in node.reads:
-                wish(tensor)
+                prefer(tensor)
     return found

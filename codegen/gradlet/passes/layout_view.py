@@ -15,7 +15,7 @@ Run = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class View:
+class LazyLayout:
     """A tensor of `shape` whose elements, in order, are found by walking through `base` in nested `runs`.
 
     Runs are as long as they can be, so two views of one base are the same rearrangement only if their runs are equal.
@@ -28,21 +28,21 @@ class View:
     """The op that asked for the rearrangement."""
 
     @staticmethod
-    def of(base: Tensor) -> View:
-        return View(base, _joined([(base.size, 1)]), base.shape)
+    def of(base: Tensor) -> LazyLayout:
+        return LazyLayout(base, _joined([(base.size, 1)]), base.shape)
 
     @property
     def is_plain(self) -> bool:
         """Whether the elements are already in order."""
         return len(self.runs) <= 1
 
-    def reshaped(self, shape: Shape) -> View:
+    def reshaped(self, shape: Shape) -> LazyLayout:
         return replace(self, shape=shape)
 
-    def with_runs(self, runs: Iterable[Run]) -> View:
+    def with_runs(self, runs: Iterable[Run]) -> LazyLayout:
         return replace(self, runs=_joined(runs))
 
-    def transposed(self, order: Order) -> View | None:
+    def transposed(self, order: Order) -> LazyLayout | None:
         """None where one Transpose of the base could not do it."""
         shape = tuple(self.shape[axis] for axis in order)
         if same_layout(self.shape, order, tuple(range(len(order)))):

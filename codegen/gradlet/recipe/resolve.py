@@ -13,10 +13,10 @@ from typing import Any
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
-from gradlet.recipe.settings import LOSS_KINDS, PACKAGES, Group, LossSpec, Recipe, Replay
+from gradlet.recipe.settings import LOSS_KINDS, PACKAGES, Group, LossSpec, Recipe, ReplaySettings
 from gradlet.recipe.table import Table
 from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
-from gradlet.targets import TARGETS
+from gradlet.targets.cores import TARGETS
 
 Values = Mapping[str, Any]
 _KEYS = tuple(field.name for field in fields(Recipe) if field.name not in CLIP_KEYS)
@@ -88,8 +88,8 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
     )
 
 
-def _read_replay(layers: list[Table]) -> Replay | None:
-    keys = [field.name for field in fields(Replay)]
+def _read_replay(layers: list[Table]) -> ReplaySettings | None:
+    keys = [field.name for field in fields(ReplaySettings)]
     given = [layer.table("replay", keys) for layer in layers if "replay" in layer.values]
     if not given:
         return None
@@ -101,7 +101,7 @@ def _read_replay(layers: list[Table]) -> Replay | None:
         table.refuse("bits", "8 or 32")
     if ("seeds" in merged or "seeds_per_class" in merged) and not merged.get("seeds"):
         table.refuse("seeds", "the path of a data file")
-    return Replay(
+    return ReplaySettings(
         table.integer("capacity", most=1 << 20),
         table.integer("bits", 32),
         table.text("seeds") if "seeds" in merged else None,

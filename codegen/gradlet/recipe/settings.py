@@ -88,7 +88,7 @@ class LossSpec:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplaySettings:
     capacity: int
     bits: int
     seeds: str | None
@@ -121,7 +121,7 @@ class Recipe:
     self_test: bool
     cache_features: bool
     keep_if_better: str | None
-    replay: Replay | None
+    replay: ReplaySettings | None
     loss: tuple[LossSpec, ...]
     """Empty where the user named none."""
     optimizer: Optimizer

@@ -1,0 +1,1 @@
+"""What persists: the output folder, its manifest, and the records that hold checkpoints and replay memories."""

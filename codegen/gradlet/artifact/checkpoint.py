@@ -1,0 +1,146 @@
+"""What a model's checkpoints hold, and what tells them from another model's. docs/checkpoint-format.md is the spec.
+
+Every byte that this file derives is part of format 1, and so can never change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradlet.artifact.records import section_bytes
+from gradlet.select.head import is_fresh
+from gradlet.select.job import Job
+from gradlet.select.variables import Variable
+
+MODEL, WEIGHTS, OPTIMIZER = b"MODL", b"WGHT", b"OPTM"
+_ROLES = ("weight", "bias", "mean", "variance")
+_TYPES = ("float32", "int8", "uint8", "int32")
+_OPTIMIZERS = (None, "sgd", "adam", "adamw", "lamb")
+_HAS_ORDINAL, _IS_SLICE, _IS_FRESH, _IS_TIED = 0x10, 0x20, 0x40, 0x80
+_KEY_BUDGET = 704
+"""Keeps a record within 1 KiB of the state's size, however many tensors there are."""
+
+
+@dataclass(frozen=True)
+class Key:
+    """A tensor, in the source file's terms."""
+
+    op: int
+    role: str
+    ordinal: int
+    cut: tuple[int, int, int] | None
+    """A slice's axis, start and stop."""
+    dtype: str
+    size: int
+    is_fresh: bool
+    is_tied: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    def packed(self) -> bytes:
+        flags = _ROLES.index(self.role) | _TYPES.index(self.dtype) << 2
+        flags |= _HAS_ORDINAL * bool(self.ordinal) | _IS_SLICE * bool(self.cut)
+        flags |= _IS_FRESH * self.is_fresh | _IS_TIED * self.is_tied
+        numbers = (self.op, self.size, *filter(None, [self.ordinal]), *(self.cut or ()))
+        return bytes([flags]) + b"".join(map(_varint, numbers))
+
+
+@dataclass(frozen=True)
+class Layout:
+    fingerprint: bytes
+    keys: tuple[Key, ...]
+    optimizers: tuple[tuple[str | None, int], ...]
+    """For each tensor, its optimizer's kind and how many moments that keeps."""
+
+    @property
+    def identity(self) -> bytes:
+        return hashlib.sha256(self.fingerprint + b"".join(key.packed() for key in self.keys)).digest()[:16]
+
+    @property
+    def optimizer_identity(self) -> bytes:
+        codes = bytes(_OPTIMIZERS.index(kind) | moments << 4 for kind, moments in self.optimizers)
+        return hashlib.sha256(codes).digest()[:8]
+
+    @property
+    def description(self) -> bytes:
+        packed = [key.packed() for key in self.keys]
+        listed = sum(end <= _KEY_BUDGET for end in itertools.accumulate(map(len, packed)))
+        return self.fingerprint + struct.pack("<I", len(packed)) + b"".join(packed[:listed])
+
+    @property
+    def weights_bytes(self) -> int:
+        return sum(key.nbytes for key in self.keys)
+
+    @property
+    def optimizer_bytes(self) -> int:
+        moments = sum(key.size * count for key, (_, count) in zip(self.keys, self.optimizers, strict=True))
+        return len(self.optimizer_identity) + 4 * (3 + moments)
+
+    def sections_bytes(self, with_optimizer: bool) -> int:
+        sizes = [len(self.description), self.weights_bytes, *[self.optimizer_bytes] * with_optimizer]
+        return sum(map(section_bytes, sizes))
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a record says of its model. `keys` holds the first of `count` tensors, or all."""
+
+    fingerprint: bytes
+    count: int
+    keys: Sequence[Key]
+
+
+def layout_of(choice: Job) -> Layout:
+    optimizers = (variable.optimizer for variable in choice.variables)
+    return Layout(
+        choice.model.fingerprint,
+        tuple(map(_key_of, choice.variables)),
+        tuple((optimizer.kind, optimizer.moments) if optimizer else (None, 0) for optimizer in optimizers),
+    )
+
+
+def read_description(section: bytes) -> Description:
+    stream, keys = iter(section[36:]), []
+    for flags in stream:
+        op, size = _read_varint(stream), _read_varint(stream)
+        ordinal = _read_varint(stream) if flags & _HAS_ORDINAL else 0
+        cut = (_read_varint(stream), _read_varint(stream), _read_varint(stream)) if flags & _IS_SLICE else None
+        role, dtype = _ROLES[flags & 3], _TYPES[flags >> 2 & 3]
+        keys.append(Key(op, role, ordinal, cut, dtype, size, bool(flags & _IS_FRESH), bool(flags & _IS_TIED)))
+    return Description(section[:32], int.from_bytes(section[32:36], "little"), keys)
+
+
+def _key_of(variable: Variable) -> Key:
+    parameter, cut = variable.parameter, variable.cut
+    return Key(
+        parameter.ops[0],
+        parameter.role,
+        parameter.ordinal,
+        (cut.axis, cut.indices.start, cut.indices.stop) if cut else None,
+        variable.tensor.dtype,
+        variable.tensor.size,
+        is_fresh(parameter.tensor),
+        parameter.sharing == "tied",
+    )
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def _read_varint(stream: Iterator[int]) -> int:
+    number = 0
+    for shift in range(0, 35, 7):
+        byte = next(stream, 0)
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return number

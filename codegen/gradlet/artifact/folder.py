@@ -1,0 +1,143 @@
+"""An output folder on disk: writing one without losing anything, and opening one."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from gradlet.artifact.port import Port
+from gradlet.errors import GradletError
+from gradlet.recipe import read_recipe
+
+MANIFEST = "manifest.json"
+SOURCE = "source"
+RECIPE = f"{SOURCE}/recipe.toml"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Everything here comes from the folder's own files, so a folder from an earlier release works the same."""
+
+    path: Path
+    manifest: Mapping[str, Any]
+    recipe: Mapping[str, Any]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    targets: tuple[Port, ...]
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["name"])
+
+    @property
+    def model(self) -> Path:
+        return self.path / str(self.manifest["model"])
+
+    @property
+    def sources(self) -> list[Path]:
+        """The C files that gradlet wrote. The user may keep others beside them."""
+        return [self.path / name for name in self.manifest["files"] if name.endswith(".c") and "/" not in name]
+
+    @property
+    def weight_count(self) -> int:
+        return sum(parameter["size"] for parameter in self.manifest["parameters"])
+
+    @property
+    def trained_count(self) -> int:
+        return sum(parameter["size"] for parameter in self.manifest["parameters"] if parameter["trained"])
+
+    @property
+    def takes_batches(self) -> bool:
+        return bool(self.recipe["batch_norm"] == "batch")
+
+    @property
+    def exposes_gradients(self) -> bool:
+        return bool(self.recipe["gradients"] == "exposed" and self.trained_count)
+
+
+def open_folder(path: Path) -> Folder:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise GradletError(f"{path} was written by a newer gradlet; upgrade, or compile the model again")
+        inputs, outputs, targets = (tuple(map(_port, manifest[key])) for key in ("inputs", "outputs", "targets"))
+        folder = Folder(path, manifest, read_recipe(path / RECIPE), inputs, outputs, targets)
+        needed = [folder.model, *folder.sources, path / f"{folder.name}.h"]
+        _ = folder.trained_count, folder.takes_batches, folder.exposes_gradients, manifest["memory"]["arena_bytes"]
+    except OSError as error:
+        raise GradletError(
+            f"cannot read {path / MANIFEST}: {error.strerror}; give a folder from `gradlet compile`"
+        ) from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise GradletError(f"{path / MANIFEST} or the recipe beside it is damaged; compile the model again") from None
+    if missing := [file for file in needed if not file.is_file()]:
+        raise GradletError(f"{missing[0]} is missing; compile the model again")
+    return folder
+
+
+def _port(entry: Mapping[str, Any]) -> Port:
+    optional = map(entry.get, ("scale", "zero_point", "classes"))
+    return Port(entry["name"], tuple(entry["shape"]), entry["dtype"], *optional)
+
+
+def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
+    """Replaces or removes only what gradlet wrote, and only once every new file is safely on disk."""
+    try:
+        earlier = _written_earlier(path)
+        for name, content in files.items():
+            file = path / name
+            if file.is_dir() or (name not in earlier and file.exists() and file.read_bytes() != content):
+                raise GradletError(f"{file} exists and gradlet did not write it; move it, or choose another folder")
+            if blocker := next((parent for parent in file.parents if parent.exists() and not parent.is_dir()), None):
+                raise GradletError(f"{blocker} is a file, where a folder is needed; move it, or choose another folder")
+        path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".gradlet-", dir=path) as staging:
+            staged = {name: Path(staging, str(number)) for number, name in enumerate(files)}
+            for name, file in staged.items():
+                file.write_bytes(files[name])
+                (path / name).parent.mkdir(parents=True, exist_ok=True)
+            for name, file in staged.items():
+                file.replace(path / name)
+        for name in earlier.difference(files):
+            _remove(path, name)
+    except OSError as error:
+        raise GradletError(f"cannot write {error.filename or path}: {error.strerror}") from None
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A crash leaves the old file or the new one, whole."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if partial.exists():
+            partial.unlink()
+        raise GradletError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _written_earlier(path: Path) -> set[str]:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        names = [PurePosixPath(name) for name in manifest["files"]] if "memory" in manifest else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return set()
+    inside = (name for name in names or () if not name.is_absolute() and ".." not in name.parts)
+    return set() if names is None else {MANIFEST, *map(str, inside)}
+
+
+def _remove(path: Path, name: str) -> None:
+    if (path / name).is_file():
+        (path / name).unlink()
+    for parent in PurePosixPath(name).parents[:-1]:
+        if (path / parent).is_dir() and not any((path / parent).iterdir()):
+            (path / parent).rmdir()

@@ -1,1 +1,0 @@
-"""The checkpoint record, as the PC reads and writes it."""

@@ -1,1 +1,0 @@
-"""Cross-compiling, and running on QEMU."""

@@ -1,1 +1,0 @@
-"""Running a compiled model on the PC."""

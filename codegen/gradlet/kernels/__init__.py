@@ -1,0 +1,1 @@
+"""The lower stage: a kernel for each node."""

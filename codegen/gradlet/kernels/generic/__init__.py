@@ -1,0 +1,1 @@
+"""Kernels that are plain loops, for any core."""

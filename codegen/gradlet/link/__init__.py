@@ -1,0 +1,1 @@
+"""The link stage: names and addresses for everything, gathered in one record for the emitter."""

@@ -1,0 +1,127 @@
+"""Time slices: the training step as a numbered list of pieces, which `train_resume` works through within a budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from gradlet.errors import GradletError
+from gradlet.link.extensions import Feature
+from gradlet.link.module import Invocation, Iteration, Module
+from gradlet.train.design import Design
+
+SLICE_CYCLES = 220
+"""Entering and leaving `train_resume`, and finding that the next piece does not fit."""
+BUFFER_CYCLES = 12
+"""Fetching, and in the end forgetting, the address of one of the caller's buffers."""
+PIECE_CYCLES = 80
+"""Moving the cursor and reaching a piece's code."""
+CALL_CYCLES = 160
+"""Passing a kernel's arguments, and the 130 that it may spend on saved registers and constants."""
+_PIECES_PER_SLICE = 16
+"""Calls too small to be worth a piece each are grouped, up to this fraction of a slice."""
+
+Statement = Invocation | Iteration
+
+
+@dataclass(frozen=True)
+class Level:
+    """A loop that spans pieces. All their counters are digits of one number in the state."""
+
+    loop: Iteration
+    place: int
+    first_piece: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    kind: Literal["range", "group", "repeat", "conclude"]
+    """A range of one call's units; whole statements; the end of a trip; the test for a full batch."""
+    levels: tuple[Level, ...] = ()
+    statements: tuple[Statement, ...] = ()
+    units: int = 1
+    cycles: int = 20
+    """Per unit."""
+
+    @property
+    def setup(self) -> int:
+        return PIECE_CYCLES + CALL_CYCLES * (self.kind == "range")
+
+
+def cycles_of(statement: Statement) -> int:
+    if isinstance(statement, Iteration):
+        return statement.trips * (10 + sum(map(cycles_of, statement.statements)))
+    kernel = statement.call.kernel
+    return CALL_CYCLES + kernel.units * kernel.cycles if statement.function else 0
+
+
+def _cut(statements: Sequence[Statement], levels: tuple[Level, ...], small: int, pieces: list[Piece]) -> None:
+    group: Piece | None = None
+    for statement in statements:
+        cycles = cycles_of(statement)
+        if group and group.cycles + cycles <= small:
+            group = pieces[-1] = replace(group, statements=(*group.statements, statement), cycles=group.cycles + cycles)
+            continue
+        group = None
+        if cycles <= small or (isinstance(statement, Invocation) and statement.call.kernel.units == 1):
+            pieces.append(group := Piece("group", levels, (statement,), cycles=max(cycles, 1)))
+        elif isinstance(statement, Invocation):
+            kernel = statement.call.kernel
+            pieces.append(Piece("range", levels, (statement,), kernel.units, kernel.cycles))
+        else:
+            inner = (*levels, Level(statement, math.prod(level.loop.trips for level in levels), len(pieces) + 1))
+            _cut(statement.statements, inner, small, pieces)
+            pieces.append(Piece("repeat", inner))
+
+
+def pieces_of(unit: Module, budget: int) -> list[Piece]:
+    pieces: list[Piece] = []
+    small = max(budget // _PIECES_PER_SLICE, 0)
+    _cut(unit.routines["train"], (), small, pieces)
+    if "apply" in unit.routines and unit.recipe.gradients == "applied":
+        pieces.append(Piece("conclude"))
+        _cut(unit.routines["apply"], (), small, pieces)
+    return pieces
+
+
+def _buffer_count(design: Design) -> int:
+    return 1 + len(design.programs["train"].arguments.all)
+
+
+def _refusal(limit: int, least: int, piece: Piece) -> GradletError:
+    statement = piece.statements[0]
+    source = statement.call.node.source if isinstance(statement, Invocation) else None
+    return GradletError(
+        f"slice_cycles: {limit:,} is too few, since work in {source or 'the step'} cannot be cut that fine; "
+        f"the smallest that works is {least}"
+    )
+
+
+class Slices(Feature):
+    template = "time_slices"
+    headers = ("gradlet_slices.h",)
+
+    def applies(self, design: Design) -> bool:
+        return bool(design.recipe.slice_cycles and design.state.trained)
+
+    def state_words(self, design: Design) -> Mapping[str, int]:
+        """An address gets two words, so that the state is as large on the PC as on the device."""
+        return {"busy": 1, "unit": 1, "trips": 1, "buffers": 2 * _buffer_count(design)}
+
+    def stack_bytes(self, design: Design) -> int:
+        return 32 + 8 * _buffer_count(design)
+
+    def values(self, unit: Module) -> Mapping[str, Any]:
+        limit = unit.recipe.slice_cycles
+        assert limit
+        fixed = SLICE_CYCLES + BUFFER_CYCLES * _buffer_count(unit.design)
+        pieces = pieces_of(unit, limit - fixed)
+        widest = max(pieces, key=lambda piece: piece.setup + piece.cycles)
+        if (least := fixed + widest.setup + widest.cycles) > limit:
+            raise _refusal(limit, least, widest)
+        return {"pieces": pieces, "budget": min(limit - fixed, 2**32 - 1)}
+
+
+FEATURE = Slices()

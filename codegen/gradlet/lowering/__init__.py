@@ -1,1 +1,0 @@
-"""From graphs to kernel calls on buffers."""

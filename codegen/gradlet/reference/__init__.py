@@ -1,0 +1,1 @@
+"""NumPy's run of a design's programs, which the generated C is compared with."""

@@ -1,0 +1,1 @@
+"""The select stage: what learns, by which loss and which optimizer."""

@@ -1,0 +1,115 @@
+"""`--classes`: a fresh float layer in place of the last one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gradlet.errors import GradletError
+from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Tensor
+from gradlet.ops.compose import reshape, to_float
+from gradlet.ops.conv import Conv
+from gradlet.ops.elementwise import Clip, Convert, Map
+from gradlet.ops.linear import Dense
+from gradlet.ops.modes import BatchNorm, Dropout
+from gradlet.ops.movement import Reshape, Transpose
+from gradlet.ops.pool import Pool
+from gradlet.ops.random import mix
+from gradlet.ops.reduce import Reduce, Softmax
+from gradlet.select.parameters import find_parameters
+
+WEIGHT_KEY, BIAS_KEY, LIVE_KEY = "classifier/weight", "classifier/bias", "classifier/live"
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """The fresh layer, and the nodes that lead from it to the outputs."""
+
+    layer: Node
+    tail: tuple[Node, ...]
+    live: Array | None = None
+    """With spare classes: which classes take part from the start."""
+
+
+def is_fresh(tensor: Tensor) -> bool:
+    return tensor.origin is not None and tensor.origin.is_fresh
+
+
+def last_layer(graph: Graph, key: str) -> Node:
+    layers = {use.node for parameter in find_parameters(graph) for use in parameter.uses if use.makes_layer}
+    node = next((node for node in reversed(graph.nodes) if node in layers), None)
+    if node is None or not (isinstance(node.op, Dense) or (isinstance(node.op, Conv) and node.op.groups == 1)):
+        found = f"the last layer is {node.source}" if node else "this model has no layer with weights"
+        raise GradletError(f"{key} needs a model that ends in a dense or convolution layer, but {found}")
+    return node
+
+
+def replace_classifier(model: Model, classes: int, seed: int, keep_sigmoid: bool) -> tuple[Model, Classifier]:
+    """The old layer's bias add, normalisation and activation go with it. Softmax, pooling and reshapes stay."""
+    old = last_layer(model.graph, "--classes")
+    assert old.source
+    shape = (classes, *old.inputs[1].shape[1:])
+    # Glorot's range, drawn from our own hash so that no NumPy release changes the weights.
+    uniform = mix(mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
+    weight = uniform.reshape(shape) * math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1])))
+    return with_classifier(model, old, weight, np.zeros(classes), keep_sigmoid, "--classes")
+
+
+def with_classifier(
+    model: Model, old: Node, weight: Array, bias: Array, keep_sigmoid: bool, key: str
+) -> tuple[Model, Classifier]:
+    assert old.source
+    builder = Builder(old.source)
+    weight_tensor = fresh_constant(WEIGHT_KEY, weight, old.source.index, 1)
+    bias_tensor = fresh_constant(BIAS_KEY, bias, old.source.index, 2)
+    features = to_float(builder, old.inputs[0])
+    renewed = {old.output: builder.add(old.op, features, weight_tensor, bias_tensor)}
+    layer, class_axes, tail = builder.nodes[-1], {old.output: old.output.rank - 1}, []
+    nodes: list[Node] = []
+    for node in model.graph.nodes:
+        changed = [tensor for tensor in node.inputs if tensor in renewed]
+        if changed:
+            builder.source = node.source
+            x, axis = renewed[changed[0]], class_axes[changed[0]]
+            followed = len(changed) == len(node.outputs) == 1 and _follow(builder, node, x, axis, keep_sigmoid)
+            if not followed:
+                raise GradletError(
+                    f"{key} cannot carry a new class count through {node.source}; "
+                    "export the model up to its logits or softmax"
+                )
+            renewed[node.output], class_axes[node.output] = followed
+            tail += builder.nodes
+        nodes += builder.nodes if changed or node is old else [node]
+        if changed or node is old:
+            builder.nodes = []
+    graph = Graph(model.graph.inputs, model.graph.outputs, tuple(nodes)).reading(renewed).pruned()
+    named = {name: renewed.get(tensor, tensor) for name, tensor in model.named.items()}
+    return replace(model, graph=graph, named=named), Classifier(layer, tuple(tail))
+
+
+def fresh_constant(key: str, values: Array, op: int, slot: int) -> Tensor:
+    return Tensor(key, values.shape, data=values.astype(np.float32), origin=Origin(key, (0, op, slot), is_fresh=True))
+
+
+def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bool) -> tuple[Tensor, int] | None:
+    """Repeats a node that came after the old layer, on `x`, whose classes lie along `axis`."""
+    op, is_last = node.op, axis == x.rank - 1
+    if isinstance(op, Reshape):
+        before = node.inputs[0].shape
+        place = math.prod(before[:axis]), before[axis]
+        candidates = [a for a, extent in enumerate(op.to) if (math.prod(op.to[:a]), extent) == place]
+        if not candidates:
+            return None
+        new_axis = candidates[-1]
+        return reshape(builder, x, (*op.to[:new_axis], x.shape[axis], *op.to[new_axis + 1 :])), new_axis
+    if isinstance(op, Transpose):
+        return builder.add(op, x), op.order.index(axis)
+    if isinstance(op, Reduce) and axis not in op.axes:
+        return builder.add(op, x), axis if op.keep else axis - sum(each < axis for each in op.axes)
+    if (isinstance(op, Softmax | Pool) and is_last) or (op == Map("sigmoid") and keep_sigmoid):
+        return builder.add(op, x), axis
+    if isinstance(op, Map | Clip | Convert | BatchNorm | Dropout) and node.output.rank == x.rank:
+        return x, axis
+    return None

@@ -1,0 +1,1 @@
+"""What works on a compiled folder: training, verifying, profiling and exporting."""

@@ -1,0 +1,130 @@
+"""Reading a checkpoint file or a dump of flash for an output folder, and saying why one does not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gradlet import pipeline
+from gradlet.artifact.checkpoint import MODEL, WEIGHTS, Key, layout_of, read_description
+from gradlet.artifact.folder import Folder
+from gradlet.artifact.records import FORMAT, Record, find_records
+from gradlet.errors import GradletError
+from gradlet.ir import Array, limits
+from gradlet.select.job import Job, choose
+
+_NAMED = 8
+
+
+def job_of(folder: Folder) -> Job:
+    """What the folder trains, worked out again from the model and the recipe that it keeps."""
+    job = choose(*pipeline.read(folder.model, folder.recipe, {}))
+    if layout_of(job).identity != _identity(folder):
+        raise GradletError(f"{folder.path}: its model or recipe has changed since it was compiled; compile it again")
+    return job
+
+
+def require_checkpoints(folder: Folder) -> None:
+    if not folder.weight_count:
+        raise GradletError(f"{folder.path} trains nothing, so it has no checkpoints; compile it with another --train")
+
+
+def read_checkpoint(path: Path, folder: Folder) -> tuple[Record, int]:
+    """The record that a device would load, and how many newer ones are damaged."""
+    identity, dump = _identity(folder), read_dump(path)
+    records = []
+    for record in find_records(dump):
+        records.append(record)
+        if record.format > FORMAT and record.body is not None:
+            raise GradletError(f"{path} was written by a newer gradlet, in format {record.format}; upgrade")
+        # A dump of all flash may also hold a region of something else, such as a replay memory.
+        if WEIGHTS in record.sections():
+            if record.identity != identity:
+                raise GradletError(f"{path} does not fit {folder.path}: {_mismatch(record, job_of(folder))}")
+            return record, sum(each.body is None and each.identity == identity for each in records)
+    if any(record.body is None for record in records):
+        raise GradletError(f"{path}: its checkpoint is damaged or cut short; copy it again, or dump the whole region")
+    raise GradletError(
+        f"{path} holds no checkpoint; give a file from `gradlet train --checkpoint`, or a raw binary dump of the region"
+    )
+
+
+def stored_weights(record: Record, job: Job, path: Path) -> list[Array]:
+    """Each variable's values, in the source file's layout and the variable's type."""
+    layout, section = layout_of(job), record.sections()[WEIGHTS]
+    if len(section) != layout.weights_bytes:
+        raise unusable(path)
+    arrays, offset = [], 0
+    for key, variable in zip(layout.keys, job.variables, strict=True):
+        values = np.frombuffer(section, np.dtype(key.dtype).newbyteorder("<"), key.size, offset)
+        arrays.append(values.astype(key.dtype).reshape(variable.shape))
+        offset += key.nbytes
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise unusable(path)
+    return arrays
+
+
+def unusable(path: Path) -> GradletError:
+    return GradletError(f"{path} has the right checksums but holds what gradlet never writes; use another checkpoint")
+
+
+def _identity(folder: Folder) -> bytes:
+    require_checkpoints(folder)
+    try:
+        return bytes.fromhex(folder.manifest["checkpoint"]["identity"])
+    except (LookupError, TypeError, ValueError):
+        raise GradletError(f"{folder.path}: its manifest is damaged; compile the model again") from None
+
+
+def read_dump(path: Path) -> bytes:
+    most = 4 * limits.MAX_FILE_BYTES
+    try:
+        with path.open("rb") as file:
+            chunks = [chunk for _ in range((most >> 24) + 1) if (chunk := file.read(1 << 24))]
+    except OSError as error:
+        raise GradletError(f"cannot read {path}: {error.strerror}; give a checkpoint or a dump of flash") from None
+    if sum(map(len, chunks)) > most:
+        raise GradletError(f"{path} is larger than the limit of {most >> 20} MiB; dump only the region")
+    return b"".join(chunks)
+
+
+def _mismatch(record: Record, job: Job) -> str:
+    ours, theirs = layout_of(job), read_description(record.sections().get(MODEL, b""))
+    names = {_place(key): variable.name for key, variable in zip(ours.keys, job.variables, strict=True)}
+    is_same_file = theirs.fingerprint == ours.fingerprint
+    if is_same_file:
+        names = {(p.ops[0], p.role, p.ordinal, None): p.name for p in job.parameters} | names
+    wanted, held = ({_place(key): key for key in keys} for keys in (ours.keys, theirs.keys))
+    unlisted = theirs.count - len(theirs.keys)
+    reach = theirs.keys[-1].op if unlisted and theirs.keys else float("inf")
+
+    def label(key: Key, is_ours: bool = True) -> str:
+        whole = names.get(_place(replace(key, cut=None)))
+        name = names.get(_place(key), whole) if is_ours or is_same_file else None
+        cut = " [{1}:{2}] of axis {0}".format(*key.cut) if key.cut else ""
+        return f"op {key.op}'s {key.role}{cut}" + (f" ({name!r})" if name else "")
+
+    problems = [] if is_same_file else ["it was made from another model file, whose constants differ"]
+    problems += _listed("it lacks", [label(k) for place, k in wanted.items() if place not in held and k.op < reach])
+    problems += _listed("it also holds", [label(key, False) for place, key in held.items() if place not in wanted])
+    changed = [(key, held[place]) for place, key in wanted.items() if held.get(place, key) != key]
+    problems += _listed("it has", [f"{label(key)} as {_form(other)} instead of {_form(key)}" for key, other in changed])
+    if unlisted:
+        problems.append(f"it lists only the first {len(theirs.keys)} of its {theirs.count} tensors")
+    return "; ".join([*problems, "use the folder that it came from, or compile the same model with the same selection"])
+
+
+def _place(key: Key) -> tuple[int, str, int, tuple[int, int, int] | None]:
+    return key.op, key.role, key.ordinal, key.cut
+
+
+def _form(key: Key) -> str:
+    return f"{key.size:,} {key.dtype}" + " of a fresh classifier" * key.is_fresh + ", tied" * key.is_tied
+
+
+def _listed(opening: str, items: Sequence[str]) -> list[str]:
+    more = f" and {len(items) - _NAMED} more" if len(items) > _NAMED else ""
+    return [f"{opening} {', '.join(items[:_NAMED])}{more}"] if items else []

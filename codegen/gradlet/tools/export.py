@@ -1,0 +1,171 @@
+"""From a checkpoint to a model file in the source's format."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gradlet.artifact.checkpoint import OPTIMIZER
+from gradlet.artifact.folder import MANIFEST, Folder, write_file
+from gradlet.errors import GradletError
+from gradlet.formats import is_flatbuffer, read_content
+from gradlet.formats.changes import Head, Rewrite, Written
+from gradlet.ir import Array, Graph, Model, Shape, Tensor
+from gradlet.ir.execute import execute
+from gradlet.passes.modes import with_running_averages, without_dropout
+from gradlet.select.head import is_fresh
+from gradlet.select.job import Job
+from gradlet.select.parameters import Parameter
+from gradlet.select.spares import with_spares_silenced
+from gradlet.select.variables import Variable
+from gradlet.tools.checkpoint_files import job_of, read_checkpoint, stored_weights
+
+_FORMATS = {".tflite": "TFLite", ".circle": "Circle", ".onnx": "ONNX"}
+
+
+@dataclass(frozen=True)
+class Movement:
+    """How far a tensor's real values are from the source file's. A fresh classifier has none to be far from."""
+
+    name: str
+    shape: Shape
+    largest: float | None
+    relative: float | None
+    """The change's norm over the old values'; None if those are all zero."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    step: int | None
+    """None for a checkpoint of weights alone."""
+    movements: Sequence[Movement]
+    notes: Sequence[str]
+    nbytes: int
+
+
+def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
+    _check_destination(folder, checkpoint, out)
+    record, damaged = read_checkpoint(checkpoint, folder)
+    job = job_of(folder)
+    learned = dict(zip(job.variables, stored_weights(record, job, checkpoint), strict=True))
+    wholes = with_spares_silenced(_whole_values(learned))
+    trained = job.model.graph.reading(
+        {use.constant: replace(use.constant, data=values) for each, values in wholes.items() for use in each.uses}
+    )
+    try:
+        written, model = _write(folder, job, _rewrites(wholes, job), _head(job, trained))
+        _check_agreement(trained, model.graph, written.is_rounded)
+    except GradletError as error:
+        raise GradletError(f"cannot export {folder.path}: {error}") from None
+    write_file(out, written.content)
+    notes = [*written.notes, *[f"{checkpoint} also holds {damaged} newer but damaged checkpoints"] * bool(damaged)]
+    counters = record.sections().get(OPTIMIZER, b"")[8:12]
+    step = struct.unpack("<I", counters)[0] if len(counters) == 4 else None
+    movements = [_movement(variable, wholes[variable.parameter]) for variable in job.variables]
+    return Exported(step, movements, notes, len(written.content))
+
+
+def _check_destination(folder: Folder, checkpoint: Path, out: Path) -> None:
+    suffix = folder.model.suffix
+    if out.suffix.lower() in _FORMATS and out.suffix.lower() != suffix:
+        raise GradletError(f"cannot write {out}: export keeps the source's format, {_FORMATS[suffix]}; end in {suffix}")
+    if out.is_dir():
+        raise GradletError(f"cannot write {out}: it is a folder; name a {suffix} file")
+    needed = (checkpoint, *(folder.path / name for name in (MANIFEST, *folder.manifest["files"])))
+    if out.exists() and any(path.exists() and path.samefile(out) for path in needed):
+        raise GradletError(f"cannot write {out}: it is the checkpoint or a file of {folder.path}; choose another name")
+
+
+def _part(variable: Variable) -> tuple[slice, ...]:
+    cut = variable.cut
+    return (*[slice(None)] * cut.axis, slice(cut.indices.start, cut.indices.stop)) if cut else ()
+
+
+def _whole_values(learned: Mapping[Variable, Array]) -> dict[Parameter, Array]:
+    """Slices are put back among the channels that stayed in flash."""
+    wholes: dict[Parameter, Array] = {}
+    for variable, values in learned.items():
+        parameter = variable.parameter
+        wholes.setdefault(parameter, np.array(parameter.tensor.data))[_part(variable)] = values
+    return wholes
+
+
+def _rewrites(wholes: Mapping[Parameter, Array], job: Job) -> list[Rewrite]:
+    names = {variable.parameter: variable.name for variable in job.variables if not variable.cut}
+    rewrites = []
+    for parameter, values in wholes.items():
+        origins = [use.constant.origin for use in parameter.uses if use.constant.origin]
+        if not is_fresh(parameter.tensor):
+            sites = frozenset(origin.site for origin in origins)
+            rewrites.append(Rewrite(names.get(parameter, parameter.name), origins[0].key, sites, values))
+    return rewrites
+
+
+def _head(job: Job, trained: Graph) -> Head | None:
+    if not job.classifier:
+        return None
+    producers, source = trained.producers(), job.classifier.layer.source
+    assert source
+    nodes = [producers[job.classifier.layer.output]]
+    while (earlier := producers.get(nodes[0].inputs[0])) and earlier.source == source:
+        nodes.insert(0, earlier)
+    nodes += [producers[node.output] for node in job.classifier.tail if node.output in producers]
+    features, made = nodes[0].inputs[0], {node.output for node in nodes}
+    names = [features.name, *(name for name, tensor in job.model.named.items() if tensor is features)]
+    outputs = {position: tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
+    return Head(source, features, earlier.source if earlier else None, names, nodes, outputs)
+
+
+def _write(folder: Folder, job: Job, rewrites: Sequence[Rewrite], head: Head | None) -> tuple[Written, Model]:
+    """The new file, and what our reader makes of it. Each format's library is slow to import."""
+    content, shapes = read_content(folder.model), job.recipe.input_shape
+    if is_flatbuffer(content):
+        from gradlet.formats.tflite.reader import read_tflite
+        from gradlet.formats.tflite.writer import write_tflite
+
+        written = write_tflite(content, rewrites, head)
+        return written, read_tflite(written.content, shapes)
+    from gradlet.formats.onnx.reader import read_onnx
+    from gradlet.formats.onnx.writer import write_onnx
+
+    written = write_onnx(content, folder.model.parent, rewrites, head)
+    return written, read_onnx(written.content, folder.model.parent, shapes)
+
+
+def _check_agreement(trained: Graph, written: Graph, is_rounded: bool) -> None:
+    """A file can share constants in ways that a writer cannot undo. Better to refuse than to write another model."""
+    rng, tolerance = np.random.default_rng(0), 5e-2 if is_rounded else 1e-5
+    sample = [_drawn(tensor, rng) for tensor in trained.inputs]
+    for wanted, found in zip(_predict(trained, sample), _predict(written, sample), strict=True):
+        reach = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        if wanted.shape != found.shape or not np.allclose(found, wanted, 0, reach, equal_nan=True):
+            raise GradletError(
+                "the file would not predict what the trained model does, because of how it shares its constants; "
+                "compile with `tie` selecting them, or report this"
+            )
+
+
+def _drawn(tensor: Tensor, rng: np.random.Generator) -> Array:
+    """Plain integers may be indices, of which only 0 is always safe."""
+    return tensor.encode(rng.normal(size=tensor.shape) if tensor.is_real else np.zeros(tensor.shape))
+
+
+def _predict(graph: Graph, sample: Sequence[Array]) -> list[Array]:
+    graph = with_running_averages(without_dropout(graph)).pruned()
+    with np.errstate(all="ignore"):
+        values = execute(graph, dict(zip(graph.inputs, sample, strict=True)))
+    return [np.asarray(values[output], np.float64) for output in graph.outputs]
+
+
+def _movement(variable: Variable, whole: Array) -> Movement:
+    tensor = variable.parameter.tensor
+    if is_fresh(tensor):
+        return Movement(variable.name, variable.shape, None, None)
+    before, after = (tensor.decode(np.asarray(each)).astype(float)[_part(variable)] for each in (tensor.data, whole))
+    size = float(np.linalg.norm(np.ravel(before)))
+    relative = float(np.linalg.norm(np.ravel(after - before))) / size if size else None
+    return Movement(variable.name, variable.shape, float(np.abs(after - before).max()), relative)

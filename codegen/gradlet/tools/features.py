@@ -1,0 +1,65 @@
+"""Cached features on the PC: an array with one opaque element for each sample."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradlet.artifact.folder import Folder
+from gradlet.artifact.port import Port
+from gradlet.data import Dataset, make_dataset
+from gradlet.errors import GradletError
+from gradlet.ir import Array
+from gradlet.tools.library import Library
+from gradlet.tools.statuses import succeed
+
+_FIELD = "gradlet features "
+"""The one field's name ends in the features' identity, so that another model's are refused even from a file."""
+
+
+def require(folder: Folder, is_there: object, setting: str) -> None:
+    if not is_there:
+        raise GradletError(f"{folder.path} was compiled without that; compile it with {setting} in its recipe")
+
+
+def are_features(x: Any) -> bool:
+    names = x.dtype.names if isinstance(x, np.ndarray | np.void) else None
+    return bool(names and names[0].startswith(_FIELD))
+
+
+def _dtype(folder: Folder) -> np.dtype[np.void]:
+    require(folder, "features" in folder.manifest, "cache_features = true")
+    entry = folder.manifest["features"]
+    return np.dtype([(_FIELD + entry["identity"], np.uint32, (entry["bytes"] // 4,))], align=True)
+
+
+def dataset_of(folder: Folder, x: Any, y: Any, targets: Sequence[Port]) -> Dataset:
+    """From inputs, or from features, which are then its one input."""
+    if isinstance(x, Dataset):
+        return x
+    if not are_features(x):
+        return make_dataset(x, y, folder.inputs, targets)
+    if x.dtype != _dtype(folder):
+        raise GradletError(f"these features come from another model or selection than {folder.path}; extract again")
+    features = np.require(np.reshape(x, -1), requirements=["C", "A"])
+    stand_in = make_dataset(np.zeros(len(features), np.int8), y, [Port("features", (1,), "int8")], targets)
+    return Dataset((features,), stand_in.targets, stand_in.class_names)
+
+
+def extract(library: Library, data: Dataset) -> Array:
+    if are_features(data.inputs[0]):
+        return data.inputs[0]
+    features = np.zeros(len(data), _dtype(library.folder))
+    for index in range(len(data)):
+        rows = (array[index : index + 1] for array in (*data.inputs, features))
+        succeed(library.call("extract", library.state, library.arena, *rows), index)
+    return features
+
+
+def class_number(label: object, classes: int) -> int:
+    if isinstance(label, bool) or not isinstance(label, numbers.Integral) or not 0 <= int(label) < classes:
+        raise GradletError(f"label must be a class number from 0 to {classes - 1}, not {label!r}")
+    return int(label)

@@ -1,0 +1,81 @@
+"""A folder's C, built for the PC and called through cffi."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import cffi
+import numpy as np
+
+from gradlet.artifact.folder import Folder
+from gradlet.ir import Array
+from gradlet.targets.toolchain import require_tool, run_tool
+
+
+class Status(IntEnum):
+    """As in runtime_c/gradlet.h."""
+
+    OK = 0
+    AGAIN = 1
+    BUSY = 2
+    BAD_ARGUMENT = 3
+    BAD_LABEL = 4
+    NOT_FINITE = 5
+    DIVERGED = 6
+    FLASH_ERROR = 7
+    NO_SPACE = 8
+    NO_CHECKPOINT = 9
+    WRONG_MODEL = 10
+    WEIGHTS_ONLY = 11
+
+
+def build(folder: Folder, extra: Sequence[str | Path] = ()) -> tuple[cffi.FFI, Any]:
+    """Builds and loads a shared library. `extra` holds more flags and sources; $CC chooses the compiler."""
+    compiler = shlex.split(os.environ.get("CC") or "gcc")
+    require_tool(compiler[0], "install a C compiler, or name yours in the CC environment variable")
+    with tempfile.TemporaryDirectory(prefix="gradlet-", ignore_cleanup_errors=True) as scratch:
+        library = Path(scratch, "model.so")
+        # Advised flags that only Arm's GCC knows are left out.
+        flags = [flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-"))]
+        sources = [source.absolute() for source in folder.sources]
+        run_tool([*compiler, *flags, "-shared", "-fPIC", "-iquote", folder.path, *extra, *sources, "-o", library])
+        ffi = cffi.FFI()
+        return ffi, ffi.dlopen(str(library))
+
+
+class Library:
+    """One state and one arena, and the generated functions by their names without the prefix."""
+
+    def __init__(self, folder: Folder, extra: Sequence[str | Path] = ()) -> None:
+        self.folder = folder
+        self.ffi, self._symbols = build(folder, extra)
+        self._functions: dict[str, Any] = {}
+        memory = folder.manifest["memory"]
+        self.state, self.arena = (np.zeros(memory[key] // 4, np.uint32) for key in ("state_bytes", "arena_bytes"))
+        self.call("init", self.state, returns="void")
+
+    def call(self, function: str, *arguments: Array | int | float | None, returns: str = "int") -> Any:
+        """Arrays and None go as pointers, ints as uint32_t and floats as float."""
+        if function not in self._functions:
+            types = ", ".join({int: "uint32_t", float: "float"}.get(type(each), "void *") for each in arguments)
+            self.ffi.cdef(f"{returns} {self.folder.name}_{function}({types or 'void'});")
+            self._functions[function] = getattr(self._symbols, f"{self.folder.name}_{function}")
+        return self._functions[function](*map(self._passed, arguments))
+
+    def read_vector(self, function: str, count: int) -> Array:
+        """From get_weights or get_gradients."""
+        values = np.empty(count, np.float32)
+        status = self.call(function, self.state, 0, count, values)
+        assert status == Status.OK
+        return values
+
+    def _passed(self, argument: Array | int | float | None) -> Any:
+        if argument is None:
+            return self.ffi.NULL
+        return self.ffi.from_buffer(argument.data) if isinstance(argument, np.ndarray) else argument

@@ -1,0 +1,103 @@
+"""What a folder's C costs on an emulated core: instructions, modelled Cortex-M4 cycles, stack and flash."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gradlet.artifact.folder import Folder
+from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR
+from gradlet.targets.toolchain import ToolFailed, run_tool, runtime_file
+from gradlet.tools.emulator import build_player, play_on
+from gradlet.tools.script import Script, player_source
+
+PLUGIN_OPTIONS = ("-plugin", "./plugin.so,out=counts")
+Layer = tuple[int, str]
+"""A source op, or -1 for checks, losses and the optimizer's shared work; and a phase."""
+
+
+@dataclass
+class Cost:
+    """Of one API call. There are cycles only for Cortex-M4 code, and only where QEMU loads plugins."""
+
+    instructions: Counter[Layer] = field(default_factory=Counter)
+    cycles: Counter[Layer] = field(default_factory=Counter)
+    stack_bytes: int = 0
+
+
+def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> list[Cost]:
+    """A cost for each of the script's commands. Marking the layers adds a few instructions to each."""
+    with player_source(script.folder) as source:
+        scratch = source.parent
+        for name in ("probe.c", "probe.h"):
+            (scratch / name).write_bytes(runtime_file(f"harness/{name}"))
+        has_plugin = use_plugin and _loads_plugin(scratch)
+        defines = ["-DPROBE_LAYERS"] * by_layer + ["-DPROBE_TICKS"] * (not has_plugin)
+        image = build_player(script.folder, source, [*defines, "-include", scratch / "probe.h", scratch / "probe.c"])
+        printed = play_on(image, script, PLUGIN_OPTIONS if has_plugin else ["-icount", "shift=0"])
+        counts = (scratch / "counts").read_text() if has_plugin else None
+    return _costs(printed, counts, BOARDS[script.folder.manifest["target"]].core == "cortex-m4")
+
+
+def flash_bytes(folder: Folder, functions: Sequence[str]) -> tuple[int, int]:
+    """The code and the constants that stay in an image which calls only these functions."""
+    board, kept = BOARDS[folder.manifest["target"]], [f"{folder.name}_{function}" for function in functions]
+    with tempfile.TemporaryDirectory(prefix="gradlet-") as scratch:
+        image = Path(scratch, "size.elf")
+        linking = ["-nostartfiles", f"-Wl,--gc-sections,-e,{kept[0]}", *(f"-Wl,-u,{name}" for name in kept)]
+        flags = [*board.flags, *folder.manifest["cflags"], "-ffunction-sections", "-fdata-sections", *linking]
+        run_tool([COMPILER, *flags, "-iquote", folder.path, *(path.absolute() for path in folder.sources), "-o", image])
+        rows = [line.split() for line in run_tool([COMPILER.replace("gcc", "size"), "-A", image]).splitlines()]
+    sizes = {row[0]: int(row[1]) for row in rows if len(row) == 3 and row[0].startswith(".")}
+    return sizes.get(".text", 0), sizes.get(".rodata", 0)
+
+
+def build_plugin(scratch: Path) -> None:
+    """QEMU then takes PLUGIN_OPTIONS in that folder, and leaves the file `counts` there."""
+    (scratch / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
+    run_tool(["gcc", "-O2", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"], scratch)
+
+
+def _loads_plugin(scratch: Path) -> bool:
+    if not shutil.which("gcc") or not shutil.which(EMULATOR):
+        return False
+    try:
+        build_plugin(scratch)
+        # Plugins load before QEMU reads the monitor's "quit", so this fails exactly where they cannot.
+        trial = [
+            "-M",
+            "none",
+            "-nographic",
+            "-serial",
+            "none",
+            "-monitor",
+            "stdio",
+            *PLUGIN_OPTIONS,
+        ]
+        run_tool([EMULATOR, *trial], scratch, timeout=30, typed="quit\n")
+    except ToolFailed:
+        return False
+    return True
+
+
+def _costs(printed: str, counts: str | None, is_m4: bool) -> list[Cost]:
+    regions = iter((counts or "").split("--\n"))
+    costs, per_tick = [Cost()], 0.0
+    for tag, *words in map(str.split, filter(str.strip, printed.splitlines())):
+        if tag == "@calibration":
+            per_tick = int(words[0]) / int(words[1])
+        elif tag == "@end":
+            costs[-1].stack_bytes = int(words[0])
+            costs.append(Cost())
+        elif tag == "@region":
+            layer = int(words[0]), words[1]
+            costs[-1].instructions[layer] += round(int(words[2]) * per_tick)
+            for symbol, instructions, cycles in map(str.split, next(regions, "").splitlines()):
+                if not symbol.startswith("gradlet_probe"):
+                    costs[-1].instructions[layer] += int(instructions)
+                    costs[-1].cycles[layer] += int(cycles) * is_m4
+    return costs[:-1]

@@ -1,0 +1,292 @@
+"""Training on the PC with the generated C: a preview of what the device will learn."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm import tqdm
+
+from gradlet.artifact.folder import Folder
+from gradlet.data import Dataset
+from gradlet.errors import GradletError
+from gradlet.ir import Array
+from gradlet.recipe.table import suggestion
+from gradlet.tools import checkpoints
+from gradlet.tools.features import are_features, class_number, dataset_of, extract, require
+from gradlet.tools.library import Library, Status
+from gradlet.tools.replay import ReplayMemory
+from gradlet.tools.statuses import Diverged, succeed
+
+__all__ = ["Diverged", "Epoch", "Metrics", "Trainer"]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Means over the samples. `accuracy` is a fraction; it and `mae` belong to the first loss that has them."""
+
+    samples: int
+    loss: float
+    """The weighted sum of `losses`."""
+    losses: tuple[float, ...]
+    accuracy: float | None
+    mae: float | None
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    train: Metrics
+    validation: Metrics | None
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A trainer's whole state, for its `keep_if_better`."""
+
+    _library: Library
+    _state: Array
+
+
+class Trainer:
+    """Data is one sample or many, as an array, or as a sequence or mapping by name where the model has several.
+
+    Wherever inputs are taken, so are the features that `extract` gives.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._library = Library(folder)
+
+    @property
+    def manifest(self) -> Mapping[str, Any]:
+        return self._folder.manifest
+
+    @property
+    def step(self) -> int:
+        """Updates so far."""
+        return int(self._library.call("step", self._library.state, returns="uint32_t"))
+
+    def reset(self) -> None:
+        self._library.call("init", self._library.state, returns="void")
+
+    def scale_rate(self, factor: float) -> None:
+        if not 0 <= factor < 1e38:
+            raise GradletError(f"the rate's factor must be a finite number of 0 or more, not {factor!r}")
+        self._library.call("scale_rate", self._library.state, float(factor), returns="void")
+
+    def predict(self, x: Any) -> Any:
+        """The output in the file's type, or a tuple of them. Samples lie along the first axis, as they do in `x`."""
+        folder, library = self._folder, self._library
+        data = dataset_of(folder, x, None, ())
+        outputs = [np.empty((len(data), *port.shape), port.dtype) for port in folder.outputs]
+        for index in range(len(data)):
+            rows = (array[index : index + 1] for array in (*data.inputs, *outputs))
+            succeed(library.call(_on("predict", data), library.state, library.arena, *rows), index)
+        if not self._has_sample_axis_of_its_own(x):
+            outputs = [y[0] if len(data) == 1 else y[:, 0] if y.shape[1:2] == (1,) else y for y in outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def evaluate(self, x: Any, y: Any = None) -> Metrics:
+        data = self._dataset(x, y)
+        return self._score("evaluate", data, np.arange(len(data)).reshape(-1, 1))
+
+    def train(self, x: Any, y: Any = None) -> Metrics:
+        """Takes the samples in order, as firmware would. A short last batch stays pending until `flush`."""
+        data, group = self._trainable(x, y), self._samples_per_call
+        if len(data) % group:
+            raise GradletError(f'batch_norm = "batch" takes whole batches of {group}, and got {len(data)} samples')
+        return self._score(self._train_function, data, np.arange(len(data)).reshape(-1, group))
+
+    def flush(self) -> None:
+        if self._folder.trained_count:
+            succeed(self._library.call("flush", self._library.state, self._library.arena))
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        epochs: int = 10,
+        validate: tuple[Any, Any] | None = None,
+        progress: bool = False,
+        on_epoch: Callable[[Epoch], None] | None = None,
+    ) -> list[Epoch]:
+        """Shuffles by the seed and the step count, so a run resumed between epochs goes on as it would have."""
+        if not isinstance(epochs, int) or epochs < 1:
+            raise GradletError(f"epochs must be a whole number of 1 or more, not {epochs!r}")
+        data, group = self._trainable(x, y), self._samples_per_call
+        held_out = self._dataset(*validate) if validate else None
+        if len(data) < group:
+            raise GradletError(f'batch_norm = "batch" needs at least one batch of {group} samples; lower batch_size')
+        history = []
+        for number in range(1, epochs + 1):
+            order = np.random.default_rng([self._folder.recipe["seed"], self.step]).permutation(len(data))
+            calls = order[: len(data) // group * group].reshape(-1, group)
+            with tqdm(calls, f"epoch {number}/{epochs}", leave=False, disable=None if progress else True) as bar:
+                trained = self._score(self._train_function, data, bar, applies=self._folder.exposes_gradients)
+            self.flush()
+            history.append(Epoch(number, trained, None if held_out is None else self.evaluate(held_out)))
+            if on_epoch:
+                on_epoch(history[-1])
+        return history
+
+    def extract(self, x: Any) -> Array:
+        """Runs the frozen layers. The result has one opaque element for each sample: index it, join it or save it."""
+        return extract(self._library, dataset_of(self._folder, x, None, ()))
+
+    @functools.cached_property
+    def replay(self) -> ReplayMemory:
+        return ReplayMemory(self._library)
+
+    @property
+    def live_classes(self) -> list[int]:
+        library = self._library
+        return [label for label in range(self._class_count) if library.call("has_class", library.state, label)]
+
+    def add_class(self, x: Any, label: int | None = None) -> int:
+        """Starts a spare class from samples of it, and returns its label. By default that is the first spare one."""
+        library, spare = self._library, sorted(set(range(self._class_count)).difference(self.live_classes))
+        if not spare:
+            raise GradletError("every class is live; remove one, or compile with more spare_classes")
+        label = spare[0] if label is None else class_number(label, self._class_count)
+        if label not in spare:
+            raise GradletError(f"class {label} is live already; the first spare one is {spare[0]}")
+        features = self.extract(x)
+        status = library.call("add_class", library.state, library.arena, label, len(features), features)
+        if status == Status.BAD_ARGUMENT:
+            raise GradletError("the classifier sees only zeros of these samples, or an index is wrong; give others")
+        succeed(status, "a sample of the new class")
+        return label
+
+    def remove_class(self, label: int) -> None:
+        if self._library.call("remove_class", self._library.state, class_number(label, self._class_count)):
+            raise GradletError(f"class {label} is not one that add_class added, so it cannot be removed")
+
+    def snapshot(self) -> Snapshot:
+        require(self._folder, self._folder.recipe.get("keep_if_better"), 'keep_if_better = "loss"')
+        return Snapshot(self._library, self._library.state.copy())
+
+    def keep_if_better(self, before: Snapshot, x: Any, y: Any = None) -> bool:
+        """Goes back to `before` if that does better on these held-back samples. True if the training was kept."""
+        library, kept = self._library, np.zeros(1, np.intc)
+        if not isinstance(before, Snapshot) or before._library is not library:
+            raise GradletError("`before` must come from this trainer's snapshot(); take one before training")
+        data = self._dataset(x, y)
+        samples = extract(library, data), *data.targets
+        status = library.call("keep_if_better", library.state, library.arena, before._state, len(data), *samples, kept)
+        succeed(status, "a held-back sample")
+        return bool(kept[0])
+
+    def weights(self) -> dict[str, Array]:
+        """Real values in the source file's layout, by the manifest's names."""
+        return self._by_name(self._library.read_vector("get_weights", self._folder.weight_count))
+
+    def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
+        """Any of them. Nothing changes unless all are right."""
+        self._write("set_weights", weights, self.manifest["parameters"])
+
+    def gradients(self) -> dict[str, Array]:
+        self._require_exposed()
+        return self._by_name(self._library.read_vector("get_gradients", self._folder.trained_count))
+
+    def apply_gradients(self, gradients: Mapping[str, ArrayLike] | None = None) -> None:
+        """Clips, updates and clears. Any gradients given take the place of the accumulated ones."""
+        self._require_exposed()
+        self._write("set_gradients", gradients or {}, [p for p in self.manifest["parameters"] if p["trained"]])
+        succeed(self._library.call("apply_gradients", self._library.state, self._library.arena))
+
+    def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
+        """Writes a checkpoint in the device's own format, atomically. Pending samples are not part of it."""
+        checkpoints.save(self._library, Path(path), weights_only)
+
+    def load(self, path: str | os.PathLike[str]) -> bool:
+        """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh."""
+        return checkpoints.load(self._library, Path(path))
+
+    @property
+    def _samples_per_call(self) -> int:
+        return int(self._folder.recipe["batch_size"]) if self._folder.takes_batches else 1
+
+    @property
+    def _train_function(self) -> str:
+        return "train_batch" if self._folder.takes_batches else "train"
+
+    @property
+    def _class_count(self) -> int:
+        require(self._folder, "classes" in self.manifest, "spare_classes = 1, or more,")
+        return int(self.manifest["classes"]["count"])
+
+    def _has_sample_axis_of_its_own(self, x: Any) -> bool:
+        """Whether the samples lie along an axis ahead of the model's batch axis."""
+        if are_features(x):
+            return False
+        ports = self._folder.inputs
+        first = x[ports[0].name] if isinstance(x, Mapping) else x[0] if len(ports) > 1 else x
+        return np.ndim(first) > len(ports[0].shape)
+
+    def _require_exposed(self) -> None:
+        if not self._folder.exposes_gradients:
+            raise GradletError(f'{self._folder.path} hides its gradients; compile it with gradients = "exposed"')
+
+    def _dataset(self, x: Any, y: Any) -> Dataset:
+        if not self.manifest["losses"]:
+            raise GradletError(f"{self._folder.path} has no loss; compile it with --loss")
+        return dataset_of(self._folder, x, y, self._folder.targets)
+
+    def _trainable(self, x: Any, y: Any) -> Dataset:
+        if not self._folder.trained_count:
+            raise GradletError(f"{self._folder.path} trains nothing; compile it with another --train")
+        return self._dataset(x, y)
+
+    def _score(self, function: str, data: Dataset, calls: Iterable[Array], applies: bool = False) -> Metrics:
+        """The metrics come from the generated C too."""
+        folder, library = self._folder, self._library
+        losses = np.zeros(len(self.manifest["losses"]), np.float32)
+        function, totals, samples = _on(function, data), np.zeros(1 + 3 * len(losses), np.uint32), 0
+        for indices in calls:
+            inputs, targets = ([array[indices] for array in arrays] for arrays in (data.inputs, data.targets))
+            outputs = [np.empty((len(indices), *port.shape), port.dtype) for port in folder.outputs]
+            succeed(
+                library.call(function, library.state, library.arena, *inputs, *targets, *outputs, losses), indices[0]
+            )
+            for row in range(len(indices)):
+                library.call("metrics_add", totals, *(a[row : row + 1] for a in (*targets, *outputs)), losses)
+            samples += len(indices)
+            if applies and samples % folder.recipe["batch_size"] == 0:
+                self.flush()
+        means, accuracies, errors = (
+            [library.call(f"metrics_{metric}", totals, number, returns="float") for number in range(len(losses))]
+            for metric in ("loss", "accuracy", "mae")
+        )
+        total = sum(mean * table["weight"] for mean, table in zip(means, folder.recipe["loss"], strict=True))
+        accuracy, mae = (next((value for value in values if value >= 0), None) for values in (accuracies, errors))
+        return Metrics(samples, total, tuple(means), accuracy, mae)
+
+    def _by_name(self, vector: Array) -> dict[str, Array]:
+        inside = (p for p in self.manifest["parameters"] if p["offset"] < len(vector))
+        return {p["name"]: vector[p["offset"] :][: p["size"]].reshape(p["shape"]) for p in inside}
+
+    def _write(self, function: str, arrays: Mapping[str, ArrayLike], parameters: Sequence[Mapping[str, Any]]) -> None:
+        known, checked = {parameter["name"]: parameter for parameter in parameters}, []
+        for name, values in arrays.items():
+            if name not in known:
+                raise GradletError(f"no parameter is named {name!r}; {suggestion(name, known)}")
+            with np.errstate(over="ignore"):
+                array, shape = np.array(values, np.float32, order="C"), known[name]["shape"]
+            if list(array.shape) not in (shape, [math.prod(shape)]) or not np.isfinite(array).all():
+                raise GradletError(f"{name!r} needs finite values of shape {shape}; got shape {list(array.shape)}")
+            checked.append((known[name]["offset"], array))
+        for offset, array in checked:
+            succeed(self._library.call(function, self._library.state, offset, array.size, array.reshape(-1)))
+
+
+def _on(function: str, data: Dataset) -> str:
+    return f"{function}_features" if are_features(data.inputs[0]) else function

@@ -1,0 +1,25 @@
+"""What the generated C must compute, before any kernel is chosen. The NumPy reference runs these programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gradlet.ir import Graph
+from gradlet.recipe import Recipe
+from gradlet.select.job import Job
+from gradlet.train.programs import Program
+from gradlet.train.state import State
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    job: Job
+    network: Graph
+    """The job's graph, simplified, with the variables as its last inputs."""
+    state: State
+    programs: Mapping[str, Program]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.job.recipe

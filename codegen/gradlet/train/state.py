@@ -1,0 +1,75 @@
+"""Everything that persists between calls: the members of the generated state struct."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gradlet.errors import GradletError
+from gradlet.ir import Tensor
+from gradlet.recipe import Recipe
+from gradlet.select.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """What the state holds for one variable."""
+
+    variable: Variable
+    moments: tuple[Tensor, ...]
+    accumulator: Tensor | None
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (self.variable.tensor, *self.moments, *filter(None, [self.accumulator]))
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    step: Tensor
+    pending: Tensor
+    """Samples in the accumulators."""
+    seed: Tensor
+    rate_scale: Tensor
+    slots: tuple[Slots, ...]
+
+    @property
+    def counters(self) -> tuple[Tensor, ...]:
+        return self.step, self.pending, self.seed, self.rate_scale
+
+    @property
+    def trained(self) -> list[Slots]:
+        return [slots for slots in self.slots if slots.variable.optimizer]
+
+    @property
+    def accumulates(self) -> bool:
+        return any(slots.accumulator for slots in self.slots)
+
+    def tensors(self) -> Iterator[Tensor]:
+        yield from self.counters
+        for slots in self.slots:
+            yield from slots.tensors
+
+    @property
+    def nbytes(self) -> int:
+        """Members are padded to whole words."""
+        return sum(-(-tensor.nbytes // 4) * 4 for tensor in self.tensors())
+
+
+def plan_state(variables: Sequence[Variable], recipe: Recipe) -> State:
+    accumulates = recipe.gradients == "exposed" or (recipe.batch_size > 1 and recipe.batch_norm == "frozen")
+
+    def slots(variable: Variable) -> Slots:
+        if not variable.optimizer:
+            return Slots(variable, (), None)
+        shape, quant = variable.tensor.shape, variable.tensor.quant
+        if quant and (variable.tensor.dtype not in ("int8", "uint8", "int32") or len(set(quant.zero_points)) > 1):
+            raise GradletError(
+                f"train: {variable.name!r} cannot learn, which takes int8, uint8 or int32 with the same zero point in "
+                f"every channel; add --freeze {variable.parameter.ops[0]}, or quantise the weights symmetrically"
+            )
+        moments = tuple(Tensor(name, shape) for name in ("m", "v")[: variable.optimizer.moments])
+        return Slots(variable, moments, Tensor("gradient", shape) if accumulates else None)
+
+    step, pending, seed = (Tensor(name, (1,), "uint32") for name in ("step", "pending", "seed"))
+    return State(step, pending, seed, Tensor("rate_scale", (1,)), tuple(map(slots, variables)))

@@ -1,0 +1,194 @@
+"""From gradients to new weights: accumulation, clipping and the optimizers, each as early as it can run."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gradlet.integer.forms import is_bytes
+from gradlet.ir import Builder, Node, Tensor, constant
+from gradlet.ops.conv import Conv, ConvWeightGrad, Depthwise, DepthwiseWeightGrad
+from gradlet.ops.effects import Check, Count, Trace, Zeros
+from gradlet.ops.linear import Dense, DenseWeightGrad
+from gradlet.ops.optimizers import ClipGradient, Coefficients, NormFactor, Reciprocal, Update
+from gradlet.ops.random import RandomKey, mix
+from gradlet.ops.rounding import RoundedDescent, RoundedUpdate, Rounding, is_byte_weight
+from gradlet.recipe import Optimizer, Recipe
+from gradlet.select.variables import Variable
+from gradlet.train.autodiff import accumulate
+from gradlet.train.state import Slots, State
+
+_NO_SAMPLE = 0xFFFFFFFF
+"""In place of a sample's number, so that rounding shares no random bits with dropout."""
+
+
+def averages_over_batch(recipe: Recipe) -> bool:
+    """Whether accumulated gradients are divided by their count. Beside a summed loss, a mean is weighted instead."""
+    return all(loss.reduction == "mean" for loss in recipe.loss)
+
+
+def is_fused(slots: Slots, recipe: Recipe) -> bool:
+    """Whether the gradient kernel adds straight onto the weights, so that no gradient is ever stored."""
+    optimizer, clips = slots.variable.optimizer, recipe.clip_norm or recipe.clip_value
+    return bool(optimizer and optimizer.is_plain_sgd and not slots.accumulator and not clips)
+
+
+def learn(
+    backward: Sequence[Node], gradients: Mapping[Tensor, Tensor], state: State, recipe: Recipe, samples: int
+) -> list[Node]:
+    """The backward pass with each gradient consumed as soon as it is whole, and then the step's bookkeeping."""
+    updater = _Updater(state, recipe)
+    start = [] if state.accumulates else updater.begin()
+    ready = _ready_positions(backward)
+    after: defaultdict[int, list[Node]] = defaultdict(list)
+    waiting = {}
+    slopes, absorbed = _fusible_slopes(backward, gradients), set()
+    for number, slots in enumerate(state.trained):
+        builder, weight = updater.builder_for(slots), slots.variable.tensor
+        gradient = gradients.get(weight) or builder.add(Zeros(weight.shape))
+        if slots.accumulator:
+            builder.add_many(Trace(number, "sum"), accumulate(builder, slots.accumulator, gradient))
+        elif is_fused(slots, recipe) and weight in slopes:
+            absorbed.add(slopes[weight])
+            updater.descend_rounding(builder, slots, slopes[weight])
+        elif is_fused(slots, recipe) and not weight.quant:
+            builder.add_many(Trace(number, "weights"), updater.descend(builder, slots, gradient))
+        else:
+            builder.add_many(Trace(number), gradient)
+            waiting[slots] = gradient
+            if not recipe.clip_norm:
+                builder.nodes += updater.update({slots: waiting.pop(slots)}, constant([1.0]))
+        last_read = -1 if slots.accumulator else ready.get(weight, -1)
+        after[max(ready.get(gradient, -1), last_read)] += builder.nodes
+    nodes = start + after[-1]
+    for position, node in enumerate(backward):
+        nodes += [node] * (node not in absorbed) + after[position]
+    if state.accumulates:
+        counter = Builder(phase="update")
+        counter.add_many(Count(samples), state.pending)
+        return nodes + counter.nodes
+    return nodes + updater.update(waiting, constant([1.0])) + updater.end()
+
+
+def apply_accumulated(state: State, recipe: Recipe) -> list[Node]:
+    updater, builder = _Updater(state, recipe), Builder(phase="update")
+    builder.nodes += updater.begin()
+    share = builder.add(Reciprocal(), state.pending) if averages_over_batch(recipe) else constant([1.0])
+    builder.nodes += updater.update({slots: slots.accumulator for slots in state.slots if slots.accumulator}, share)
+    builder.add_many(Count(None), state.pending)
+    return builder.nodes + updater.end()
+
+
+def _ready_positions(backward: Sequence[Node]) -> dict[Tensor, int]:
+    """For a gradient, the node that finishes it. For anything else, the last node that reads it."""
+    last_reads = {tensor: position for position, node in enumerate(backward) for tensor in node.reads}
+    return last_reads | {tensor: position for position, node in enumerate(backward) for tensor in node.outputs}
+
+
+def _fusible_slopes(backward: Sequence[Node], gradients: Mapping[Tensor, Tensor]) -> dict[Tensor, Node]:
+    """The quantised weights whose gradient one kernel makes whole from quantised activations, for them alone."""
+    uses = Counter([*gradients.values(), *(tensor for node in backward for tensor in node.reads)])
+    slopes = {
+        node.output: node
+        for node in backward
+        if isinstance(node.op, DenseWeightGrad | ConvWeightGrad | DepthwiseWeightGrad)
+        and is_bytes(node.inputs[0])
+        and not node.inputs[1].quant
+        and uses[node.output] == 1
+    }
+    return {
+        weight: slopes[gradient]
+        for weight, gradient in gradients.items()
+        if gradient in slopes and is_byte_weight(weight, isinstance(slopes[gradient].op, DepthwiseWeightGrad))
+    }
+
+
+def _rounding(variable: Variable) -> Rounding:
+    tensor, parameter = variable.tensor, variable.parameter
+    assert tensor.quant
+    low, high = int(np.iinfo(tensor.dtype).min), int(np.iinfo(tensor.dtype).max)
+    layer = parameter.uses[0].node
+    if tensor.dtype == "int32" and isinstance(layer.op, Conv | Dense | Depthwise):
+        # Room for the layer's products, which are added to the bias in 32 bits.
+        high -= min(layer.inputs[1].size // layer.output.shape[-1] * 255 * 255, 1 << 30)
+    if low < 0 and not any(tensor.quant.zero_points):
+        low = -high
+    stream = parameter.ops[0]
+    for part in (parameter.role == "bias", parameter.ordinal, variable.cut.channels.start if variable.cut else 0):
+        stream = int(mix(stream, part)[0])
+    return Rounding(tensor.quant, low, high, stream)
+
+
+class _Updater:
+    def __init__(self, state: State, recipe: Recipe) -> None:
+        self.state, self.recipe = state, recipe
+        self.coefficients: dict[Optimizer | None, Tensor] = {}
+        self.updated: dict[Slots, Tensor] = {}
+        self.keying = Builder(phase="update")
+        self.key = self.keying.add(RandomKey(), state.seed, state.step, constant(np.array([_NO_SAMPLE], np.uint32)))
+
+    def builder_for(self, slots: Slots) -> Builder:
+        return Builder(slots.variable.parameter.uses[0].source, "update")
+
+    def begin(self) -> list[Node]:
+        builder = Builder(phase="update")
+        for optimizer in dict.fromkeys(slots.variable.optimizer for slots in self.state.slots):
+            if optimizer:
+                self.coefficients[optimizer] = builder.add(
+                    Coefficients(optimizer), self.state.step, self.state.rate_scale
+                )
+        return builder.nodes + self.keying.nodes
+
+    def descend(self, builder: Builder, slots: Slots, gradient: Tensor) -> Tensor:
+        variable = slots.variable
+        self.updated[slots] = accumulate(builder, variable.tensor, gradient, self.coefficients[variable.optimizer])
+        return self.updated[slots]
+
+    def descend_rounding(self, builder: Builder, slots: Slots, slope: Node) -> None:
+        variable, earlier = slots.variable, self.state.slots[: self.state.slots.index(slots)]
+        op = RoundedDescent(slope.op, _rounding(variable), sum(each.variable.tensor.size for each in earlier))
+        builder.phase = slope.phase
+        inputs = variable.tensor, *slope.inputs, self.coefficients[variable.optimizer], self.key
+        (self.updated[slots],) = builder.add_many(op, *inputs)
+
+    def update(self, gradients: Mapping[Slots, Tensor], factor: Tensor) -> list[Node]:
+        """Clips these gradients together and applies them."""
+        builder, recipe = Builder(phase="update"), self.recipe
+        if recipe.clip_value or recipe.clip_norm:
+            squares, conditioned = builder.add(Zeros((1,))), {}
+            for slots, gradient in gradients.items():
+                builder.source = slots.variable.parameter.uses[0].source
+                conditioned[slots], squares = builder.add_many(
+                    ClipGradient(recipe.clip_value), gradient, squares, factor
+                )
+            gradients = conditioned
+            factor = builder.add(NormFactor(recipe.clip_norm), squares) if recipe.clip_norm else constant([1.0])
+        for slots, gradient in gradients.items():
+            variable = slots.variable
+            assert variable.optimizer
+            builder.source = variable.parameter.uses[0].source
+            op = Update(variable.optimizer, clears=slots.accumulator is not None)
+            inputs = variable.tensor, *slots.moments, gradient, factor, self.coefficients[variable.optimizer]
+            if variable.tensor.quant:
+                self.updated[slots] = builder.add_many(RoundedUpdate(op, _rounding(variable)), *inputs, self.key)[0]
+            else:
+                self.updated[slots] = builder.add_many(op, *inputs)[0]
+        return builder.nodes
+
+    def end(self) -> list[Node]:
+        """Counts the step, then looks for divergence where it is cheap to see.
+
+        A ReLU can hide a NaN weight from the loss. Any overflow in a layer's output gradient reaches its bias,
+        so the weights are searched only for layers that train no bias. A quantised update checks its own steps.
+        """
+        builder = Builder(phase="update")
+        builder.add_many(Count(1), self.state.step)
+        parameters = [slots.variable.parameter for slots in self.updated]
+        with_bias = {parameter.layer for parameter in parameters if parameter.role == "bias"}
+        for parameter, weight in zip(parameters, self.updated.values(), strict=True):
+            if not weight.quant and (parameter.role == "bias" or parameter.layer not in with_bias):
+                builder.source = parameter.uses[0].source
+                builder.add_many(Check("DIVERGED"), weight)
+        return builder.nodes

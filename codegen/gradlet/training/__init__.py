@@ -1,1 +1,0 @@
-"""What learns, and the graphs that make it learn."""

@@ -5,14 +5,25 @@ import functools
 import numpy as np
 import pytest
 
-from gradlet.ir import Builder, Epilogue, Graph, Node, Quantization, Tensor
+from gradlet.ir import (
+    AddOnto,
+    Clamp,
+    Epilogue,
+    GateBy,
+    Graph,
+    Node,
+    Quantization,
+    SaveMask,
+    Tensor,
+    placeholder,
+)
 from gradlet.ir.execute import execute
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
-from gradlet.ops.elementwise import Mask
-from gradlet.ops.optimizers import Update
-from gradlet.ops.rounding import Narrow, RoundedDescent, RoundedUpdate, Rounding
+from gradlet.ops.elementwise import Convert, Mask
+from gradlet.ops.optimizers import Optimizer, Update
+from gradlet.ops.rounding import StoreRounded
+from gradlet.ops.schedules import Schedule
 from gradlet.ops.window import Window
-from gradlet.recipe import Optimizer, Schedule
 from support import needs
 from support.kernel_runs import Run, play
 
@@ -34,15 +45,19 @@ def coded(name, shape, dtype, scales, zero_point=0, axis=None):
     return Tensor(name, shape, dtype, Quantization(scales, (zero_point,) * len(scales), axis))
 
 
-def node_of(op, *inputs, like=None, **epilogue):
-    outputs = (Builder().add(op, *inputs, like=like),) if like else op.results(*inputs)
-    return Node(op, inputs, outputs, epilogue=Epilogue(**epilogue))
+def node_of(op, *inputs, steps=(), outputs=None):
+    return Node(op, inputs, outputs or op.results(*inputs), epilogue=Epilogue(steps))
+
+
+def descends(node):
+    return bool(node.epilogue.onto and node.epilogue.find(StoreRounded))
 
 
 @functools.cache
 def nodes():
     rng, made = np.random.default_rng(0), {}
     key, rates, factor = Tensor("key", (1,), "uint32"), Tensor("rates", (3,)), Tensor("factor", (1,))
+    rate = Tensor("rates", (1,))
     for number, (name, (image, channels, window, groups)) in enumerate(LAYERS.items()):
         x = coded("x", image, "int8", 0.05, -128)
         shape = (channels, *window.size, image[3] // groups) if groups else (1, *window.size, channels)
@@ -52,22 +67,25 @@ def nodes():
         dy = Tensor("dy", (Conv(window, groups) if groups else Depthwise(window)).shape(x, weight))
         back = ConvTranspose(window, image, groups) if groups else DepthwiseInputGrad(window, image)
         slope = ConvWeightGrad(window, groups) if groups else DepthwiseWeightGrad(window)
-        onto = Tensor("onto", image) if number % 2 == 0 else None
-        made[f"{name} dx"] = node_of(
-            back, dy, weight, onto=onto, gate=Tensor("gate", image, "bits"), gate_bounds=(0, 1)
+        steps = [AddOnto(Tensor("onto", image)), GateBy(Tensor("gate", image, "bits"), (0, 1))]
+        made[f"{name} dx"] = node_of(back, dy, weight, steps=steps[number % 2 :])
+        made[f"{name} dw"] = node_of(slope, x, dy, steps=[AddOnto(Tensor("onto", shape))] if number % 2 else [])
+        rounding = StoreRounded(key, weight.quant, *((0, 255) if weight.dtype == "uint8" else (-127, 127)), number)
+        made[f"{name} sgd"] = node_of(
+            slope, x, dy, steps=[AddOnto(weight, rate), rounding], outputs=(placeholder(weight),)
         )
-        made[f"{name} dw"] = node_of(slope, x, dy, onto=Tensor("onto", shape) if number % 2 else None)
-        rounding = Rounding(weight.quant, *((0, 255) if weight.dtype == "uint8" else (-127, 127)), number)
-        made[f"{name} sgd"] = node_of(RoundedDescent(slope, rounding, 0), weight, x, dy, rates, key)
     wide = coded("wide", (75,), "int16", 0.5, -128)
-    made["narrow"] = node_of(Narrow((0.0, 1e3)), wide, like=coded("y", (75,), "int8", 0.5, -128))
+    narrowed = coded("y", (75,), "int8", 0.5, -128), Tensor("mask", (75,), "bits")
+    for high in (100.0, 127.5):
+        steps = [SaveMask((-0.25, high + 0.25)), Clamp((0.0, high))]
+        made[f"narrow to {high}"] = node_of(Convert(), wide, steps=steps, outputs=narrowed)
     made["mask"] = node_of(Mask((-0.25, 100.25)), wide)
     for kind, dtype in (("sgd", "int32"), ("adam", "int8"), ("lamb", "int8")):
         weight = coded("w", (4, 3), dtype, [0.01, 0.02, 0.03], axis=1)
         optimizer = Optimizer(kind=kind, lr=Schedule("constant", 1.0), weight_decay=0.1)
         moments = [Tensor("moment", weight.shape) for _ in range(optimizer.moments)]
-        op = RoundedUpdate(Update(optimizer, clears=True), Rounding(weight.quant, -127, 127, 1))
-        made[kind] = node_of(op, weight, *moments, Tensor("g", weight.shape), factor, rates, key)
+        op, steps = Update(optimizer, clears=True), [StoreRounded(key, weight.quant, -127, 127, 1)]
+        made[kind] = node_of(op, weight, *moments, Tensor("g", weight.shape), factor, rates, steps=steps)
     return made
 
 
@@ -78,7 +96,7 @@ def feed_of(node, case):
         if tensor.dtype == "bits":
             values = rng.random(tensor.shape) < (0.4 if case == "sparse" else 1)
         elif tensor.name == "rates":
-            values = np.float32([-1e-3 if case == "sparse" else -1e6, 0.5, 0.25])
+            values = np.float32([-1e-3 if case == "sparse" else -1e6, 0.5, 0.25])[: tensor.size]
         elif tensor.dtype == "float32" and case == "sparse":
             live = (rng.random(tensor.shape) < 0.6) & (np.arange(tensor.shape[-1]) % 3 != 1)
             values = np.abs if tensor.name == "moment" else np.asarray
@@ -100,7 +118,7 @@ def assert_right(name, run):
             assert error.max() <= 2e-4 * np.abs(expected[tensor]).max(), name
         else:
             # A step within rounding of the random threshold may go either way.
-            assert error.max() <= isinstance(run.node.op, RoundedDescent) and error.mean() < 0.01, name
+            assert error.max() <= descends(run.node) and error.mean() < 0.01, name
 
 
 def runs_of(chunk):
@@ -147,7 +165,7 @@ def test_what_is_not_finite_spreads_but_moves_no_weight(tmp_path, flags):
                 runs.append(Run(node, feed))
     play(runs, "portable", tmp_path, False, flags)
     for run in runs:
-        if isinstance(run.node.op, RoundedDescent):
-            assert np.array_equal(run.outputs[0], run.feed[run.node.inputs[0]])
+        if descends(run.node):
+            assert np.array_equal(run.outputs[0], run.feed[run.node.epilogue.onto])
         else:
             assert not np.isfinite(run.outputs[0]).all()

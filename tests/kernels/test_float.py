@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradlet.ir import Graph
+from gradlet.ir import Clamp, Epilogue, Graph
 from gradlet.ir.execute import execute
-from gradlet.ops.linear import LayerGrad
+from gradlet.ops.layer import LayerGrad
 from gradlet.ops.window import Window
 from support import needs
 from support.float_cases import CASES, RELU, convolution, same, update
@@ -63,7 +63,9 @@ def played(request, tmp_path_factory):
 def test_results_match_numpy(played):
     for name, runs in played[0].items():
         for run in runs:
-            unclamped = replace(run.node, epilogue=replace(run.node.epilogue, clamp=None))
+            unclamped = replace(
+                run.node, epilogue=Epilogue(step for step in run.node.epilogue if not isinstance(step, Clamp))
+            )
             expected, sums = (execute(Graph((), (), (each,)), run.feed) for each in (run.node, unclamped))
             for tensor, found in zip(run.node.outputs, run.outputs, strict=True):
                 allowed = 2e-6 * max(np.abs(sums[tensor].astype(float)).max(), 1)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from gradlet.ops.loop import Loop
+from gradlet.ir import Loop
 from support.onnx_files import assert_matches_onnxruntime, build, read
 
 

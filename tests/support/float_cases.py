@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from gradlet.ir import Epilogue, Node, Tensor
+from gradlet.ir import AddOnto, Clamp, Epilogue, GateBy, Node, Tensor
 from gradlet.ops import conv, linear, pool
 from gradlet.ops.elementwise import Clip, Convert, Gate, Map, Mask
-from gradlet.ops.optimizers import Update
+from gradlet.ops.optimizers import Optimizer, Update
 from gradlet.ops.reduce import Reduce
+from gradlet.ops.schedules import Schedule
 from gradlet.ops.window import Window
-from gradlet.recipe import Optimizer, Schedule
 
 RELU, RELU6, UNIT = (0.0, math.inf), (0.0, 6.0), (-1.0, 1.0)
 
@@ -18,13 +18,12 @@ def node(op, *inputs, onto=False, factor=False, clamp=None, gate=None, bits=Fals
     inputs = tuple(x if isinstance(x, Tensor) else Tensor("x", x) for x in inputs)
     outputs = op.results(*inputs)
     shape = outputs[0].shape
-    epilogue = Epilogue(
-        Tensor("onto", shape) if onto or factor else None,
-        Tensor("factor", (1,)) if factor else None,
-        clamp,
-        Tensor("gate", shape, "bits" if bits else "float32") if gate else None,
-        gate,
-    )
+    steps = [
+        (onto or factor) and AddOnto(Tensor("onto", shape), Tensor("factor", (1,)) if factor else None),
+        clamp and Clamp(clamp),
+        gate and GateBy(Tensor("gate", shape, "bits" if bits else "float32"), gate),
+    ]
+    epilogue = Epilogue(filter(None, steps))
     return Node(op, inputs, outputs, epilogue=epilogue)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.formats.tflite.reader import read_tflite
-from gradlet.ir import Epilogue, Node, Quantization, Tensor
+from gradlet.ir import Clamp, Epilogue, Node, Quantization, Tensor
 from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.elementwise import Map
 from gradlet.ops.linear import Dense
@@ -26,7 +26,7 @@ def encoded(shape, scale=0.03, zero=-7, dtype="int8"):
 
 
 def node(op, *inputs, clamp=None, **output):
-    return Node(op, inputs, (encoded(op.shape(*inputs), **output),), epilogue=Epilogue(clamp=clamp))
+    return Node(op, inputs, (encoded(op.shape(*inputs), **output),), epilogue=Epilogue([Clamp(clamp)] if clamp else []))
 
 
 def layer(op, image, weight_shape, trained="", gain=1.0, bias=True, x_zero=-128, **output):

@@ -5,7 +5,7 @@ import pytest
 
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.reader import read_tflite
-from gradlet.ops.loop import Loop
+from gradlet.ir import Loop
 from support.tflite_checks import agrees_with_litert, kinds, run_model
 from support.tflite_files import Net
 from support.tflite_loops import below, fused_lstm, looped_rnn, lstm_weights, row_of, variable, while_loop, with_row

@@ -6,7 +6,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from gradlet.recipe.settings import LOSS_KINDS, OPTIMIZER_KEYS, PACKAGES
+from gradlet.ops.losses import LOSSES
+from gradlet.ops.optimizers import OPTIMIZER_KEYS
+from gradlet.recipe.settings import PACKAGES
 from gradlet.targets.cores import TARGETS
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -15,7 +17,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "train": {"metavar": "SEL", "help": "what learns, such as last:2 or all:bias,11 (default: all)"},
     "freeze": {"metavar": "SEL", "help": "what is taken out of --train"},
     "classes": {"metavar": "N", "type": int, "help": "replace the last layer by a fresh one with N classes"},
-    "loss": {"metavar": "KIND", "action": "append", "help": f"{', '.join(LOSS_KINDS)}; once, or once per output"},
+    "loss": {"metavar": "KIND", "action": "append", "help": f"{', '.join(LOSSES)}; once, or once per output"},
     "optimizer": {"metavar": "KIND", "help": f"{', '.join(OPTIMIZER_KEYS)} (default: adam)"},
     "lr": {"metavar": "X", "type": float, "help": "learning rate (default: 0.001; for sgd, 0.01)"},
     "batch_size": {"metavar": "N", "type": int, "help": "samples per update (default: 8)"},

@@ -84,7 +84,7 @@ class Result:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class LayerForm:
     """bias + the sum of (x - x_zero) * (weight - weight_zero), in 32 bits that wrap, rescaled per output channel."""
 
     x_zero: int
@@ -94,7 +94,7 @@ class Layer:
     result: Result
 
 
-def layer_form(node: Node) -> Layer | None:
+def layer_form(node: Node) -> LayerForm | None:
     op = node.op
     if not isinstance(op, Conv | Depthwise | Dense | MatMul) or node.epilogue.tensors:
         return None
@@ -112,7 +112,7 @@ def layer_form(node: Node) -> Layer | None:
     if isinstance(op, MatMul) or (weight.dtype == "uint8" and not rounds_once):
         units = units.astype(np.float32).astype(np.float64)
     multiplier = (LongMultiplier if rounds_once else Multiplier).of(units / scale(y))
-    return Layer(zero(x), np.broadcast_to(weight.quant.zero_points, units.shape), bias, multiplier, Result.of(node))
+    return LayerForm(zero(x), np.broadcast_to(weight.quant.zero_points, units.shape), bias, multiplier, Result.of(node))
 
 
 def _in_units(bias: Tensor, units: Array) -> Tensor | None:
@@ -127,7 +127,7 @@ def _in_units(bias: Tensor, units: Array) -> Tensor | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Binary:
+class BinaryForm:
     """Each operand loses its zero point, is raised by `headroom` bits and is rescaled; so is what they give."""
 
     function: str
@@ -140,7 +140,7 @@ class Binary:
     """For prelu, where the first operand is not negative."""
 
 
-def binary_form(node: Node) -> Binary | None:
+def binary_form(node: Node) -> BinaryForm | None:
     if not isinstance(node.op, Map) or len(node.inputs) != 2 or not from_bytes(node):
         return None
     (a, b), y, function = node.inputs, node.output, node.op.function
@@ -149,20 +149,20 @@ def binary_form(node: Node) -> Binary | None:
         first, second, last = (np.float32(scale(tensor)) for tensor in (a, b, y))
         with np.errstate(all="ignore"):
             positive = Multiplier.of(first / last) if function == "prelu" else None
-            return Binary(function, zeros, 0, None, Multiplier.of(first * second / last), result, positive)
+            return BinaryForm(function, zeros, 0, None, Multiplier.of(first * second / last), result, positive)
     if function in ("maximum", "minimum") and same_encoding(a, y) and same_encoding(b, y):
-        return Binary(function, zeros, 0, None, None, result)
+        return BinaryForm(function, zeros, 0, None, None, result)
     if function not in ("add", "sub", "maximum", "minimum", "squared_difference"):
         return None
     common = 2 * max(scale(a), scale(b))
     headroom, power = (7, 2) if function == "squared_difference" else (20, 1)
     operands = Multiplier.of(scale(a) / common), Multiplier.of(scale(b) / common)
     multiplier = Multiplier.of((common / 2**headroom) ** power / scale(y))
-    return Binary(function, zeros, headroom, operands, multiplier, result)
+    return BinaryForm(function, zeros, headroom, operands, multiplier, result)
 
 
 @dataclass(frozen=True, eq=False)
-class Pooling:
+class PoolingForm:
     """With a multiplier, the sum of (x - x_zero) is rescaled. Without, stored values are compared or averaged."""
 
     kind: str
@@ -171,23 +171,23 @@ class Pooling:
     result: Result
 
 
-def pooling_form(node: Node) -> Pooling | None:
+def pooling_form(node: Node) -> PoolingForm | None:
     op = node.op
     if isinstance(op, MaxPoolIndex) and is_bytes(node.inputs[0]):
-        return Pooling("index", 0, None, Result(0, 0, op.window.taps))
+        return PoolingForm("index", 0, None, Result(0, 0, op.window.taps))
     if not isinstance(op, MaxPool | AveragePool | Reduce) or not on_bytes(node):
         return None
     (x,), y = node.inputs, node.output
     kind = op.kind if isinstance(op, Reduce) else "max" if isinstance(op, MaxPool) else "mean"
     count = x.size // max(y.size, 1) if isinstance(op, Reduce) else op.window.taps
     if kind in ("max", "min"):
-        return Pooling(kind, zero(x), None, Result.of(node)) if same_encoding(x, y) else None
+        return PoolingForm(kind, zero(x), None, Result.of(node)) if same_encoding(x, y) else None
     if kind == "prod" or not 0 < count < _MOST_SUMMED_BYTES:
         return None
     if isinstance(op, AveragePool):
         if same_encoding(x, y) and op.counted == NO_PADDING and op.window.dilation == (1, 1):
-            return Pooling("average", zero(x), None, Result.of(node))
+            return PoolingForm("average", zero(x), None, Result.of(node))
         if op.counted != op.window.padding:
             return None
     multiplier = Multiplier.of(scale(x) / scale(y))
-    return Pooling("sum", zero(x), multiplier.divided_by(count) if kind == "mean" else multiplier, Result.of(node))
+    return PoolingForm("sum", zero(x), multiplier.divided_by(count) if kind == "mean" else multiplier, Result.of(node))

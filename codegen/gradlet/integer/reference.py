@@ -44,7 +44,7 @@ def _stored_result(node: Node, reads: list[Array]) -> Array | None:
     return forms.quantize(reads[0], node.output) if is_quantise(node) else None
 
 
-def _layer(node: Node, form: forms.Layer, reads: list[Array]) -> Array:
+def _layer(node: Node, form: forms.LayerForm, reads: list[Array]) -> Array:
     weight = node.inputs[1]
     assert weight.quant
     # Double precision holds these sums exactly, and multiplies matrices much faster than integers do.
@@ -55,7 +55,7 @@ def _layer(node: Node, form: forms.Layer, reads: list[Array]) -> Array:
     return form.result(form.multiplier(wrapped(sums)))
 
 
-def _binary(node: Node, form: forms.Binary, reads: list[Array]) -> Array:
+def _binary(node: Node, form: forms.BinaryForm, reads: list[Array]) -> Array:
     a, b = (array.astype(np.int64) - zero << form.headroom for array, zero in zip(reads, form.zeros, strict=True))
     if form.operands:
         a, b = form.operands[0](a), form.operands[1](b)
@@ -64,7 +64,7 @@ def _binary(node: Node, form: forms.Binary, reads: list[Array]) -> Array:
     return form.result(np.where(a >= 0, form.positive(a), steps) if form.positive else steps)
 
 
-def _pooling(node: Node, form: forms.Pooling, x: Array) -> Array:
+def _pooling(node: Node, form: forms.PoolingForm, x: Array) -> Array:
     op = node.op
     if form.kind not in ("sum", "average"):
         return np.asarray(np.clip(op.evaluate(x), form.result.low, form.result.high))

@@ -20,7 +20,7 @@ _FRACTION_BITS = 26
 
 
 @dataclass(frozen=True, eq=False)
-class Normalisation:
+class SoftmaxForm:
     exponentials: Array
     """In Q31, by how many steps an element lies below its row's largest. The last entry serves all beyond it."""
     multiplier: Multiplier
@@ -43,7 +43,7 @@ class Normalisation:
         return self.result(rounded_shift(high_product(shares, factor) if factor else shares, shift))
 
 
-def softmax_form(node: Node) -> Normalisation | None:
+def softmax_form(node: Node) -> SoftmaxForm | None:
     if node.op != Softmax() or not on_bytes(node) or node.output.shape[-1] >= 1 << _SUM_BITS:
         return None
     if not 2.0**-16 < scale(node.output) <= 1:
@@ -51,7 +51,7 @@ def softmax_form(node: Node) -> Normalisation | None:
     to_fixed = Multiplier.of(min(scale(node.inputs[0]) * 2**_FRACTION_BITS, (1 << 30) - 1))
     reach = min((31 << _FRACTION_BITS) >> max(int(to_fixed.exponent), 0), 255)
     exponentials = np.append(np.trim_zeros(_exponential(to_fixed(-np.arange(reach + 1))), "b"), 0)[:256]
-    return Normalisation(exponentials, Multiplier.of(1 / scale(node.output)), Result.of(node))
+    return SoftmaxForm(exponentials, Multiplier.of(1 / scale(node.output)), Result.of(node))
 
 
 def _q31(real: float) -> Array:

@@ -1,28 +1,9 @@
 """The intermediate representation that every stage reads and writes."""
 
+# ruff: noqa: F401
 from gradlet.ir.builder import Builder
-from gradlet.ir.graph import Backward, Bounds, Epilogue, Graph, InvalidGraph, Node, NoGradient, Op, Source, require
+from gradlet.ir.epilogue import AddOnto, Clamp, Epilogue, GateBy, SaveMask
+from gradlet.ir.graph import Graph, Loop, Node, Phase, Source
 from gradlet.ir.model import Model
-from gradlet.ir.tensor import Array, Origin, Quantization, Shape, Site, Tensor, constant
-
-__all__ = [
-    "Array",
-    "Backward",
-    "Bounds",
-    "Builder",
-    "Epilogue",
-    "Graph",
-    "InvalidGraph",
-    "Model",
-    "NoGradient",
-    "Node",
-    "Op",
-    "Origin",
-    "Quantization",
-    "Shape",
-    "Site",
-    "Source",
-    "Tensor",
-    "constant",
-    "require",
-]
+from gradlet.ir.op import Backward, InvalidGraph, NoGradient, Op, Reach, require
+from gradlet.ir.tensor import Array, Bounds, Order, Origin, Quantization, Shape, Site, Tensor, constant, placeholder

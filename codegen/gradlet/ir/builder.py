@@ -8,14 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.ir import limits
-from gradlet.ir.graph import Graph, InvalidGraph, Node, Op, Source, require
+from gradlet.ir.execute import execute
+from gradlet.ir.graph import Graph, Loop, Node, Phase, Source
+from gradlet.ir.op import InvalidGraph, Op, require
 from gradlet.ir.tensor import Array, Quantization, Tensor
 
 
 class Builder:
     """Collects nodes, checks their shapes, and at once folds those that involve no possible parameter."""
 
-    def __init__(self, source: Source | None = None, phase: str = "forward") -> None:
+    def __init__(self, source: Source | None = None, phase: Phase = Phase.FORWARD) -> None:
         self.nodes: list[Node] = []
         self.source = source
         self.phase = phase
@@ -63,7 +65,7 @@ class Builder:
         return Graph(tuple(inputs), tuple(outputs), tuple(self.nodes))
 
     def _append(self, node: Node) -> tuple[Tensor, ...]:
-        if node.inputs and not node.op.has_effect and all(map(self.is_constant, node.inputs)):
+        if node.inputs and not node.has_effect and all(map(self.is_constant, node.inputs)):
             if all(tensor.data is not None and tensor.origin is None for tensor in node.inputs):
                 return tuple(replace(out, data=data) for out, data in zip(node.outputs, self._fold(node), strict=True))
             self._derived.update(dict.fromkeys(node.outputs, node))
@@ -77,11 +79,15 @@ class Builder:
     def _fold(self, node: Node) -> list[Array]:
         self._folded_elements += sum(output.size for output in node.outputs) + node.op.macs(node) // 16
         require(self._folded_elements <= limits.MAX_FOLDED_ELEMENTS, "its computed constants are absurdly large")
-        return fold(node, [self._real(tensor) for tensor in node.inputs])
+        return _evaluate(node, [self._real(tensor) for tensor in node.inputs])
 
 
-def fold(node: Node, real_inputs: Sequence[Array]) -> list[Array]:
+def _evaluate(node: Node, real_inputs: Sequence[Array]) -> list[Array]:
     """The stored values of a node's outputs, from the real values of its inputs."""
+    if isinstance(node.op, Loop):
+        feed = {x: x.encode(array) for x, array in zip(node.inputs, real_inputs, strict=True)}
+        values = execute(Graph((), node.outputs, (node,)), feed, np.float32)
+        return [values[output] for output in node.outputs]
     with np.errstate(all="ignore"):
         results = node.op.evaluate(*real_inputs)
         arrays = results if isinstance(results, tuple) else (results,)

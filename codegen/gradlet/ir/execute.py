@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.ir.graph import Graph, Node
+from gradlet.ir.graph import Graph, Loop, Node
 from gradlet.ir.tensor import Array, Tensor
 
 Precision = type[np.floating[Any]]
@@ -31,9 +31,10 @@ def execute(
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             reads = [stored(tensor) for tensor in node.reads]
-            results = exact(node, reads) if exact else None
-            if results is None:
-                results = _on_real_values(node, reads, precision)
+            if isinstance(node.op, Loop):
+                results = _run_loop(node, node.op, reads, precision, exact)
+            else:
+                results = (exact and exact(node, reads)) or _on_real_values(node, reads, precision)
             values.update(zip(node.outputs, results, strict=True))
     values.update({tensor: stored(tensor) for tensor in graph.outputs})
     return values
@@ -41,33 +42,30 @@ def execute(
 
 def _on_real_values(node: Node, reads: list[Array], precision: Precision) -> tuple[Array, ...]:
     real = {tensor: tensor.decode(array) for tensor, array in zip(node.reads, reads, strict=True)}
-    results = node.op.evaluate(*(real[tensor] for tensor in node.inputs))
-    if not isinstance(results, tuple):
-        results = (_finish(node, results, real),)
+    computed = node.op.evaluate(*(real[tensor] for tensor in node.inputs))
+    results = list(computed) if isinstance(computed, tuple) else [computed]
+    for step in node.epilogue:
+        results += step.side_outputs(results[0])
+        results[0] = step.apply(results[0], real, real[node.overwritten[0]] if node.overwritten else None)
     return tuple(
         np.asarray(array, precision) if tensor.dtype == "float32" else tensor.encode(array)
         for tensor, array in zip(node.outputs, results, strict=True)
     )
 
 
-def _finish(node: Node, result: Array, real: Mapping[Tensor, Array]) -> Array:
-    epilogue = node.epilogue
-    if epilogue.factor:
-        result = result * real[epilogue.factor].reshape(())
-    if epilogue.onto:
-        result = result + real[epilogue.onto].reshape(result.shape)
-    if epilogue.clamp:
-        result = np.clip(result, *epilogue.clamp)
-    if epilogue.gate and epilogue.gate_bounds:
-        result = np.where(inside(real[epilogue.gate], epilogue.gate_bounds).reshape(result.shape), result, 0)
-    return result
-
-
-def inside(values: Array, bounds: tuple[float, float]) -> Array:
-    """Which values lie strictly inside the bounds. A mask is its own answer."""
-    if values.dtype == bool:
-        return values
-    # Compared as float32, so that a value clamped to a bound is on it in either precision.
-    with np.errstate(over="ignore"):
-        narrow, (low, high) = values.astype(np.float32), np.asarray(bounds, np.float32)
-    return np.asarray((low < narrow) & (narrow < high))
+def _run_loop(
+    node: Node, loop: Loop, reads: list[Array], precision: Precision, exact: Exact | None
+) -> tuple[Array, ...]:
+    body, count = loop.body, loop.carries
+    stored = [
+        array if outer.quant == inner.quant else inner.encode(outer.decode(array))
+        for outer, inner, array in zip(node.inputs, body.inputs, reads, strict=True)
+    ]
+    rows = {}
+    for trip in reversed(range(loop.trips)) if loop.reverse else range(loop.trips):
+        feed = [array[trip] if loop.is_scanned(position) else array for position, array in enumerate(stored)]
+        values = execute(body, dict(zip(body.inputs, feed, strict=True)), precision, exact)
+        stored[:count] = [values[tensor] for tensor in body.outputs[:count]]
+        rows[trip] = [values[tensor] for tensor in body.outputs[count:]]
+    columns = zip(*(rows[trip] for trip in range(loop.trips)), strict=True)
+    return (*stored[:count], *map(np.stack, columns))

@@ -1,29 +1,25 @@
-"""Ops, nodes and graphs."""
+"""Nodes, graphs, and the loops that nest one graph in another."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from enum import StrEnum
 
-from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array, Shape, Tensor
-
-Bounds = tuple[float, float]
-
-
-class InvalidGraph(GradletError):
-    """An op was given shapes, types or attributes that its definition does not allow."""
+from gradlet.ir import limits
+from gradlet.ir.epilogue import Epilogue
+from gradlet.ir.op import Op, require
+from gradlet.ir.tensor import Tensor
 
 
-class NoGradient(Exception):
-    """The backward walk reached an op that has no useful derivative."""
+class Phase(StrEnum):
+    """Which part of a training step a node belongs to. Only forward nodes are ever computed again."""
 
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise InvalidGraph(message)
+    FORWARD = "forward"
+    RECOMPUTE = "recompute"
+    BACKWARD = "backward"
+    UPDATE = "update"
 
 
 @dataclass(frozen=True)
@@ -38,72 +34,6 @@ class Source:
         return f"op {self.index} ({self.kind})"
 
 
-@dataclass(frozen=True)
-class Backward:
-    """What a gradient rule may use. Only the tensors that it passes to `emit` are kept for the backward pass."""
-
-    inputs: tuple[Tensor, ...]
-    output: Tensor
-    grad: Tensor
-    emit: Callable[..., Tensor]
-
-
-@dataclass(frozen=True)
-class Op:
-    """An operation with its attributes. It is defined on real values, however its tensors encode them."""
-
-    moves_data: ClassVar[bool] = False
-    """The output holds elements of the first input, and so keeps its type and quantisation."""
-    overwrites: ClassVar[tuple[int, ...]] = ()
-    """Output k takes over the storage of input `overwrites[k]`, whose readers must all come earlier."""
-    has_effect: ClassVar[bool] = False
-    """The node matters even though nothing reads its outputs."""
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        """The output's shape. Raises InvalidGraph for inputs that do not fit."""
-        raise NotImplementedError
-
-    def dtype(self, *inputs: Tensor) -> str:
-        return inputs[0].dtype if self.moves_data else "float32"
-
-    def results(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Fresh output tensors. Ops with several outputs, or none, override this instead of `shape`."""
-        return (Tensor(type(self).__name__.lower(), self.shape(*inputs), self.dtype(*inputs)),)
-
-    def evaluate(self, *inputs: Array) -> Array | tuple[Array, ...]:
-        """The NumPy reference, in the precision of its inputs."""
-        raise NotImplementedError
-
-    def gradient(self, back: Backward, index: int) -> Tensor:
-        """The gradient of input `index`, built from ordinary nodes. The walk sums it over broadcast axes."""
-        raise NoGradient
-
-    def macs(self, node: Node) -> int:
-        return 0
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """Work fused behind an op: output = gate(clamp(onto + factor * result)), each part optional.
-
-    The output takes over the storage of `onto`. `factor` has one element and comes only with `onto`.
-    `gate` zeroes the elements where that tensor is not strictly inside `gate_bounds`, or where its bit is clear.
-    """
-
-    onto: Tensor | None = None
-    factor: Tensor | None = None
-    clamp: Bounds | None = None
-    gate: Tensor | None = None
-    gate_bounds: Bounds | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.tensors or self.clamp)
-
-    @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        return tuple(tensor for tensor in (self.onto, self.factor, self.gate) if tensor)
-
-
 @dataclass(frozen=True, eq=False)
 class Node:
     op: Op
@@ -111,8 +41,7 @@ class Node:
     outputs: tuple[Tensor, ...]
     source: Source | None = None
     epilogue: Epilogue = Epilogue()
-    phase: str = "forward"
-    """forward, backward, update or recompute: a label for comments and reports."""
+    phase: Phase = Phase.FORWARD
 
     @property
     def output(self) -> Tensor:
@@ -120,7 +49,23 @@ class Node:
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        return self.inputs + self.epilogue.tensors
+        return self.inputs + self.epilogue.tensors if self.epilogue else self.inputs
+
+    @property
+    def is_forward(self) -> bool:
+        return self.phase is Phase.FORWARD
+
+    @property
+    def has_effect(self) -> bool:
+        if isinstance(self.op, Loop):
+            return any(node.has_effect for node in self.op.body.nodes)
+        return self.op.has_effect or any(step.has_effect for step in self.epilogue)
+
+    def walk(self) -> Iterator[Node]:
+        """This node and, if it is a loop, every node inside it."""
+        yield self
+        if isinstance(self.op, Loop):
+            yield from self.op.body.walk()
 
     @property
     def overwritten(self) -> tuple[Tensor, ...]:
@@ -133,10 +78,8 @@ class Node:
         """This node with some of the tensors that it reads exchanged."""
         if not any(tensor in substitutes for tensor in self.reads):
             return self
-        old = self.epilogue
-        onto, factor, gate = (tensor and substitutes.get(tensor, tensor) for tensor in (old.onto, old.factor, old.gate))
         inputs = tuple(substitutes.get(tensor, tensor) for tensor in self.inputs)
-        return replace(self, inputs=inputs, epilogue=replace(old, onto=onto, factor=factor, gate=gate))
+        return replace(self, inputs=inputs, epilogue=self.epilogue.reading(substitutes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +89,10 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of loop bodies included."""
+        return (inner for node in self.nodes for inner in node.walk())
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
@@ -166,7 +113,42 @@ class Graph:
         """Without the nodes that no output and no effect depends on."""
         needed, kept = set(self.outputs), []
         for node in reversed(self.nodes):
-            if node.op.has_effect or needed.intersection(node.outputs):
+            if node.has_effect or needed.intersection(node.outputs):
                 needed.update(node.reads)
                 kept.append(node)
         return replace(self, nodes=tuple(reversed(kept)))
+
+
+@dataclass(frozen=True)
+class Loop(Op):
+    """Runs `body` `trips` times.
+
+    Inputs: `carries` initial values; `scans` tensors whose first axis counts the trips; then values that stay fixed.
+    The body takes the same, with one row of each scanned tensor, and gives the next carries and then any rows.
+    Outputs: the final carries, then the rows stacked. With `reverse` the rows are visited last to first.
+    """
+
+    body: Graph
+    trips: int
+    carries: int
+    scans: int
+    reverse: bool = False
+
+    def results(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        require(0 < self.trips <= limits.MAX_TRIPS, f"a loop must make 1 to {limits.MAX_TRIPS:,} trips")
+        for position, (outer, inner) in enumerate(zip(inputs, self.body.inputs, strict=True)):
+            expected = (self.trips, *inner.shape) if self.is_scanned(position) else inner.shape
+            require(outer.shape == expected, f"a loop input has shape {list(outer.shape)}, not {list(expected)}")
+        for before, after in zip(self.body.inputs[: self.carries], self.body.outputs, strict=False):
+            same = (before.shape, before.dtype, before.quant) == (after.shape, after.dtype, after.quant)
+            require(same, "a value carried around a loop changes its shape or type")
+        return tuple(
+            Tensor(t.name, t.shape if position < self.carries else (self.trips, *t.shape), t.dtype, t.quant)
+            for position, t in enumerate(self.body.outputs)
+        )
+
+    def is_scanned(self, position: int) -> bool:
+        return self.carries <= position < self.carries + self.scans
+
+    def macs(self, node: Node) -> int:
+        return self.trips * sum(inner.op.macs(inner) for inner in self.body.nodes)

@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Order = tuple[int, ...]
+"""Of a transpose: the input axis that each output axis is."""
+Bounds = tuple[float, float]
 Site = tuple[int, int, int]
 """One use of a constant in the source file: subgraph, op, input slot."""
 
@@ -68,6 +71,15 @@ class Tensor:
         """Whether it stands for real numbers, and so can have a gradient."""
         return self.dtype == "float32" or self.quant is not None
 
+    @property
+    def is_per_channel(self) -> bool:
+        return self.quant is not None and self.quant.axis is not None
+
+    @property
+    def encoding(self) -> tuple[float, int] | None:
+        """The scale and zero point, of a tensor that has one of each."""
+        return (self.quant.scales[0], self.quant.zero_points[0]) if self.quant else None
+
     def decode(self, stored: Array) -> Array:
         """The real values behind stored ones."""
         if self.quant is None:
@@ -91,3 +103,7 @@ def constant(values: ArrayLike, name: str = "constant") -> Tensor:
     if data.dtype.kind == "f":
         data = data.astype(np.float32)
     return Tensor(name, data.shape, data.dtype.name, data=data)
+
+
+def placeholder(like: Tensor) -> Tensor:
+    return Tensor(like.name, like.shape, like.dtype, like.quant)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from gradlet.ir import Node, Op, Tensor
+from gradlet.ir import AddOnto, Clamp, Epilogue, GateBy, Node, Op, Tensor
+from gradlet.ir.epilogue import Step
 from gradlet.targets.cores import Target
 
 
@@ -15,7 +16,7 @@ from gradlet.targets.cores import Target
 class Kernel:
     """One C function, specialised by `params`. Calls with the same template, params and types share it.
 
-    The function takes the pointers of `reads`, the epilogue's `factor` and `gate`, `writes` and `scratch`. With more
+    The function takes the pointers of `reads`, the epilogue's operands, `writes` and `scratch`. With more
     than one unit it also takes `first` and `last`, and does units [first, last). Running all units in ascending
     order must give the same bits however they are divided among calls; scratch keeps its contents between those.
 
@@ -46,6 +47,7 @@ class Kernel:
     """Files of runtime_c/ that it needs, beyond gradlet_port.h and gradlet_math.h."""
 
 
+USUAL_STEPS = (AddOnto, Clamp, GateBy)
 AnyOp = TypeVar("AnyOp", bound=Op)
 Chooser = Callable[[Node, AnyOp, Target], Kernel | None]
 
@@ -54,7 +56,7 @@ Chooser = Callable[[Node, AnyOp, Target], Kernel | None]
 class _Entry:
     chooser: Chooser[Any]
     priority: int
-    epilogue: bool
+    epilogue: Sequence[type[Step]]
     quantized: bool
 
 
@@ -62,11 +64,12 @@ _REGISTRY: defaultdict[type[Op], list[_Entry]] = defaultdict(list)
 
 
 def kernel_for(
-    *op_types: type[Op], priority: int = 0, epilogue: bool = False, quantized: bool = False
+    *op_types: type[Op], priority: int = 0, epilogue: Sequence[type[Step]] = (), quantized: bool = False
 ) -> Callable[[Chooser[AnyOp]], Chooser[AnyOp]]:
     """Registers a function that offers a kernel for a node, or declines with None. Higher priorities are asked first.
 
-    It is asked about nodes with an epilogue, or with quantised tensors, only if it says so here.
+    It is asked only about nodes whose epilogue has some of the steps listed, in that order; and about nodes with
+    quantised tensors only if it says so.
     """
 
     def register(chooser: Chooser[AnyOp]) -> Chooser[AnyOp]:
@@ -82,9 +85,14 @@ def is_quantized(node: Node) -> bool:
     return any(tensor.quant for tensor in (*node.reads, *node.outputs))
 
 
+def _has_only(epilogue: Epilogue, kinds: Sequence[type[Step]]) -> bool:
+    found = [type(step) for step in epilogue]
+    return found == [kind for kind in kinds if kind in found]
+
+
 def find_kernel(node: Node, target: Target) -> Kernel | None:
     for entry in _REGISTRY[type(node.op)]:
-        is_eligible = (entry.epilogue or not node.epilogue) and (entry.quantized or not is_quantized(node))
+        is_eligible = _has_only(node.epilogue, entry.epilogue) and (entry.quantized or not is_quantized(node))
         if is_eligible and (kernel := entry.chooser(node, node.op, target)):
             return kernel
     return None

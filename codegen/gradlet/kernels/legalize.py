@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 import gradlet.kernels.registry  # noqa: F401 (it fills the registry)
 from gradlet.errors import GradletError
 from gradlet.integer.forms import binary_form
 from gradlet.integer.unary import lone_operand
-from gradlet.ir import Builder, Epilogue, Graph, Node, Tensor
+from gradlet.ir import Builder, Clamp, Epilogue, Graph, Loop, Node, SaveMask, Tensor
+from gradlet.ir.analyses import downstream, upstream, view_offset
 from gradlet.kernels.kernel import Kernel, find_kernel
 from gradlet.ops.compose import to_float
-from gradlet.ops.elementwise import Clip, Convert, Map
-from gradlet.ops.loop import Loop
-from gradlet.ops.movement import Reshape, Slice
+from gradlet.ops.elementwise import Clip, Convert, Map, Mask
 from gradlet.ops.pool import Pool
 from gradlet.targets.cores import Target
-
-ALIGNMENT = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,40 +35,19 @@ def legalize(graph: Graph, target: Target) -> Lowered:
 
 def _fallbacks(graph: Graph) -> frozenset[int]:
     """The ops that compute in float on a path from one quantised activation to another."""
-    forward = [node for node in graph.nodes if node.phase == "forward" and node.source]
-    decoded: set[Tensor] = set()
-    for node in forward:
-        if any(x in decoded or (x.quant and x.data is None) for x in node.inputs):
-            decoded.update(node.outputs)
-    found: set[int] = set()
-    encoded: set[Tensor] = set()
-    for node in reversed(forward):
-        if any(y in encoded or y.quant for y in node.outputs):
-            encoded.update(node.inputs)
-            computes = not (isinstance(node.op, Convert) or (node.op.moves_data and not isinstance(node.op, Pool)))
-            if node.source and computes and decoded.intersection(node.outputs) and _is_in_float(node):
-                found.add(node.source.index)
-    return frozenset(found)
+    forward = [node for node in graph.nodes if node.is_forward and node.source]
+    quantized = [x for node in forward for x in (*node.inputs, *node.outputs) if x.quant and x.data is None]
+    behind, ahead = downstream(forward, quantized), upstream(forward, quantized)
+    between = (node for node in forward if not behind.isdisjoint(node.inputs) and not ahead.isdisjoint(node.outputs))
+    return frozenset(node.source.index for node in between if node.source and _is_in_float(node))
 
 
 def _is_in_float(node: Node) -> bool:
+    if isinstance(node.op, Convert) or (node.op.moves_data and not isinstance(node.op, Pool)):
+        return False
     if isinstance(node.op, Map | Clip) and node.output.quant:
         return not (binary_form(node) or lone_operand(node))
     return node.output.dtype == "float32"
-
-
-def view_offset(node: Node) -> int | None:
-    """If the output is just a run of the input's bytes, where that run starts."""
-    if node.epilogue or not isinstance(node.op, Reshape | Slice):
-        return None
-    if isinstance(node.op, Reshape):
-        return 0
-    x, ranges = node.inputs[0], node.op.ranges
-    strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
-    first, last = (sum(r[end] * stride for r, stride in zip(ranges, strides, strict=True)) for end in (0, -1))
-    is_run = last - first + 1 == node.output.size and all(r.step > 0 or len(r) == 1 for r in ranges)
-    offset = first * np.dtype(x.dtype).itemsize
-    return offset if is_run and offset % ALIGNMENT == 0 else None
 
 
 class _Legalizer:
@@ -100,11 +73,13 @@ class _Legalizer:
                 yield from self.node(simpler)
 
     def simplified(self, node: Node) -> list[Node]:
-        if not isinstance(node.op, Convert):
-            is_quantized = any(tensor.quant for tensor in (*node.inputs, *node.outputs))
-            if node.epilogue.tensors or (node.epilogue and not is_quantized):
-                return _split_epilogue(node)
-            if is_quantized and not node.op.overwrites:
+        is_quantized = any(tensor.quant for tensor in (*node.inputs, *node.outputs))
+        # A quantised node keeps its clamp, which must come ahead of the rounding.
+        can_split = any(not (is_quantized and isinstance(step, Clamp)) for step in node.epilogue)
+        if not node.has_effect:
+            if can_split and (node.op != Convert() or node.epilogue.find(SaveMask)):
+                return _split_last_step(node)
+            if is_quantized and node.op != Convert():
                 return _in_float(node)
         types = ", ".join(dict.fromkeys(tensor.dtype for tensor in node.inputs))
         raise GradletError(
@@ -112,16 +87,16 @@ class _Legalizer:
         )
 
 
-def _split_epilogue(node: Node) -> list[Node]:
-    """Takes the gate off first, since the kernel may be able to do the rest."""
-    epilogue, result = node.epilogue, Tensor(node.output.name, node.output.shape)
-    kept, moved = Epilogue(), epilogue
-    if epilogue.gate and (epilogue.onto or epilogue.clamp):
-        kept = replace(epilogue, gate=None, gate_bounds=None)
-        moved = Epilogue(gate=epilogue.gate, gate_bounds=epilogue.gate_bounds)
+def _split_last_step(node: Node) -> list[Node]:
+    """One step at a time, since the kernel may be able to do the rest."""
+    *kept, last = node.epilogue
+    if isinstance(last, SaveMask):
+        rest = replace(node, outputs=node.outputs[:-1], epilogue=Epilogue(kept))
+        return [rest, Node(Mask(last.bounds), (node.output,), node.outputs[-1:], node.source, phase=node.phase)]
+    result = Tensor(node.output.name, node.output.shape)
     return [
-        replace(node, outputs=(result,), epilogue=kept),
-        replace(node, op=Convert(), inputs=(result,), epilogue=moved),
+        replace(node, outputs=(result, *node.outputs[1:]), epilogue=Epilogue(kept)),
+        Node(Convert(), (result,), (node.output,), node.source, Epilogue([last]), node.phase),
     ]
 
 

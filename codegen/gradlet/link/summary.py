@@ -6,13 +6,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from gradlet.ir import Node, Shape, Source, Tensor
+from gradlet.ir.analyses import downstream, upstream
 from gradlet.memory.plan import Plan
-from gradlet.ops.conv import Conv, Depthwise
-from gradlet.ops.linear import Dense
+from gradlet.ops.layer import Layer
 from gradlet.schedule.calls import Buffer, calls
-from gradlet.select.job import leading_to
 from gradlet.select.parameters import Parameter
-from gradlet.train.autodiff import depending_on
 from gradlet.train.design import Design
 
 TRAINED, PASSES, FROZEN = "trained", "passes gradient", "frozen"
@@ -65,11 +63,10 @@ class _Summarizer:
     def __init__(self, design: Design, plan: Plan) -> None:
         job = self.job = design.job
         graph = job.model.graph
-        self.varying = set(graph.inputs)
+        self.varying = downstream(graph.nodes, graph.inputs)
         self.nodes: defaultdict[int, list[Node]] = defaultdict(list)
         for node in graph.nodes:
             if node.source and self.varying.intersection(node.inputs):
-                self.varying.update(node.outputs)
                 self.nodes[node.source.index].append(node)
         self.parameters: defaultdict[int, list[Parameter]] = defaultdict(list)
         for parameter in job.parameters:
@@ -82,15 +79,16 @@ class _Summarizer:
             self.state_bytes[slots.variable.parameter.ops[0]] += sum(tensor.nbytes for tensor in slots.tensors)
             self.trained[slots.variable.parameter] += slots.variable.tensor.size * bool(slots.variable.optimizer)
         sources = (use.constant for parameter in +self.trained for use in parameter.uses)
-        self.downstream = depending_on(graph.nodes, sources)
-        self.upstream = leading_to(graph, (term.argument for term in job.terms))
-        self.undone = leading_to(graph, (term.subject for term in job.terms)) - self.upstream
+        self.downstream = downstream(graph.nodes, sources, real_only=True)
+        self.upstream = upstream(graph.nodes, (term.argument for term in job.terms), real_only=True)
+        self.undone = upstream(graph.nodes, (term.subject for term in job.terms), real_only=True) - self.upstream
         self.fallbacks = plan.routines["predict"].fallbacks
         self.forward_macs, self.backward_macs = (Counter[int]() for _ in range(2))
         for node in design.programs["predict"].graph.nodes:
             self.forward_macs[_index(node)] += node.op.macs(node)
         for node in design.programs["train"].graph.nodes if "train" in design.programs else ():
-            self.backward_macs[_index(node)] += node.op.macs(node) * (node.phase != "forward")
+            if not node.is_forward:
+                self.backward_macs[_index(node)] += node.op.macs(node)
         self.saved_bytes = _saved_bytes(plan)
 
     def op(self, source: Source) -> OpSummary:
@@ -144,7 +142,7 @@ class _Summarizer:
             elif parameter.sharing == "split":
                 notes.append(f"its {parameter.role} was split from a constant that the converter had merged")
         layers = {parameter.layer for parameter in parameters}
-        is_layer = len(layers) == 1 and any(isinstance(node.op, Dense | Conv | Depthwise) for node in nodes)
+        is_layer = len(layers) == 1 and any(isinstance(node.op, Layer) and node.op.takes_bias for node in nodes)
         if is_layer and not any(p.role == "bias" and p.layer in layers for p in self.job.parameters):
             notes.append("it has no bias")
         if source.index in self.fallbacks:
@@ -161,7 +159,7 @@ def _saved_bytes(plan: Plan) -> Counter[int]:
     from_forward: set[Buffer] = set()
     for call, _ in calls(plan.routines["train"].steps) if "train" in plan.routines else ():
         written = {view.buffer for view in call.writes.values() if view.buffer.space == "arena"}
-        if call.node.phase == "forward":
+        if call.node.is_forward:
             from_forward |= written
             continue
         for buffer in from_forward.intersection(view.buffer for view in call.reads.values()):

@@ -80,7 +80,7 @@ class Symbols:
     def kernel(self, call: Call) -> str:
         kernel, epilogue, is_ranged = call.kernel, call.node.epilogue, call.kernel.units > 1
         gate = epilogue.gate
-        encoding = (gate.quant.scales[0], gate.quant.zero_points[0]) if gate and gate.quant else None
+        encoding = gate.encoding if gate else None
         finish = Finish(
             bool(epilogue.onto),
             bool(epilogue.factor),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gradlet.kernels.legalize import ALIGNMENT
+from gradlet.ir.analyses import ALIGNMENT
 from gradlet.schedule.calls import Buffer, Call, Step, calls
 
 

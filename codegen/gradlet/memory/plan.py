@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
-from gradlet.kernels.legalize import ALIGNMENT
+from gradlet.ir.analyses import ALIGNMENT
 from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.placement import live_bytes
 from gradlet.memory.routine import Draft, Routine

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradlet.ir import Graph, Node
+from gradlet.ir.analyses import ALIGNMENT
 from gradlet.ir.check import check
 from gradlet.kernels.kernel import Kernel
-from gradlet.kernels.legalize import ALIGNMENT, Lowered, legalize
+from gradlet.kernels.legalize import Lowered, legalize
 from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.placement import live_bytes, place
 from gradlet.memory.validate import validate
+from gradlet.passes.density import mark_densities
 from gradlet.passes.epilogues import fuse_epilogues
 from gradlet.schedule.buffers import lower
 from gradlet.schedule.calls import Buffer, Step, calls
@@ -58,7 +60,7 @@ class Draft:
     def __init__(self, graph: Graph, state: State, target: Target) -> None:
         self.state, self.target = state, target
         lean, self.stand_ins = save_less(graph)
-        self.legal = legalize(check(fuse_epilogues(lean)), target)
+        self.legal = legalize(check(fuse_epilogues(mark_densities(lean))), target)
         self.footprints = Footprints(self.legal)
         self.order = order_for_peak(self.footprints)
         self.nodes = self.footprints.with_views(self.order)
@@ -117,13 +119,13 @@ class Draft:
 
     def _frozen_count(self) -> int:
         """The nodes ahead of the first where a sample meets a weight that this routine trains."""
-        if all(node.phase == "forward" for node in self.nodes):
+        if all(node.is_forward for node in self.nodes):
             return len(self.nodes)
         learned = {slots.variable.tensor for slots in self.state.trained}
         sampled = set(self.callers)
         for index, node in enumerate(self.nodes):
             origins = [tensors for tensors in (learned, sampled) if not tensors.isdisjoint(node.reads)]
-            if len(origins) == 2 or (node.phase != "forward" and self.footprints.of[node].reads):
+            if len(origins) == 2 or (not node.is_forward and self.footprints.of[node].reads):
                 return index
             for tensors in origins:
                 tensors.update(node.outputs)

@@ -65,7 +65,7 @@ class _Simulation:
             _expect(self.is_intact(view.buffer), call, "has arguments that overlap")
         shared = {view.buffer for view in writes}
         for name, view in call.reads.items():
-            tensor = call.kernel.reads.get(name) or getattr(call.node.epilogue, name)
+            tensor = call.kernel.reads.get(name) or call.node.epilogue.operands[name]
             _expect(view.buffer not in shared or tensor in call.kernel.in_place, call, "runs in place but cannot")
 
     def is_intact(self, buffer: Buffer) -> bool:

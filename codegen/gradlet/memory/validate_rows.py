@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gradlet.ir import Node, Tensor
-from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.effects import Count
 from gradlet.ops.movement import Pad, Slice
-from gradlet.ops.pool import MaxPool, Pool
+from gradlet.ops.pool import MaxPool
 from gradlet.ops.rows import PutRows, RowLoop, Rows, SlideRows, TakeRows
+from gradlet.ops.window import Windowed
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ def _through_layer(node: Node, whole: Node, strips: dict[Tensor, _Strip]) -> _St
     (axis,) = (a for a, extent in enumerate(whole.output.shape) if node.output.shape[a] != extent)
     count, op = node.output.shape[axis], whole.op
     span, stride, before, after, fill = 1, 1, 0, 0, 0.0
-    if isinstance(op, Conv | Depthwise | Pool):
+    if isinstance(op, Windowed):
         span, stride, before = op.window.span[axis - 1], op.window.stride[axis - 1], op.window.padding[axis - 1][0]
     elif isinstance(op, Pad | Slice):
         before, fill = (op.ranges[axis].start, op.value) if isinstance(op, Pad) else (-op.ranges[axis].start, 0.0)
-    if isinstance(op, Conv | Depthwise | Pool | Pad):
+    if isinstance(op, Windowed | Pad):
         after = (whole.output.shape[axis] - 1) * stride + span - before - whole.inputs[0].shape[axis]
     found = set()
     for part, x in zip(node.inputs, whole.inputs, strict=True):

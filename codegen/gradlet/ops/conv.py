@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Node, Op, Shape, Tensor, require
-from gradlet.ops.linear import LayerGrad, check_layer
-from gradlet.ops.window import Window
+from gradlet.ir import Array, Backward, Node, Shape, Tensor, require
+from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
+from gradlet.ops.window import Window, Windowed
 
 
 def _grouped(array: Array, groups: int) -> Array:
@@ -21,11 +22,14 @@ def _tap(weight: Array, row: int, column: int, groups: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Conv(Op):
+class Conv(Layer, Windowed):
     """(x [N, H, W, I], weight [O, KH, KW, I / groups][, bias [O]])"""
 
-    window: Window
     groups: int = 1
+
+    @property
+    def mixes_all_channels(self) -> bool:
+        return self.groups == 1
 
     def shape(self, *inputs: Tensor) -> Shape:
         x, weight = inputs[:2]
@@ -56,12 +60,14 @@ class Conv(Op):
 
 
 @dataclass(frozen=True)
-class ConvTranspose(LayerGrad):
+class ConvTranspose(Layer, LayerGrad):
     """(dy, weight): the input gradient of the Conv that takes an image of shape `to`. Also a layer of its own."""
 
     window: Window
     to: Shape
     groups: int = 1
+    takes_bias = False
+    weight_axes: ClassVar = {"out": -1, "in": 0}
 
     def shape(self, *inputs: Tensor) -> Shape:
         dy, weight = inputs
@@ -87,10 +93,7 @@ class ConvTranspose(LayerGrad):
 
 
 @dataclass(frozen=True)
-class ConvWeightGrad(LayerGrad):
-    """(x, dy)"""
-
-    dy_index = 1
+class ConvWeightGrad(WeightGrad):
     window: Window
     groups: int = 1
 
@@ -110,10 +113,10 @@ class ConvWeightGrad(LayerGrad):
 
 
 @dataclass(frozen=True)
-class Depthwise(Op):
+class Depthwise(Layer, Windowed):
     """(x [N, H, W, C], weight [1, KH, KW, C * multiplier][, bias]). Output channel o reads input o // multiplier."""
 
-    window: Window
+    weight_axes: ClassVar = {"out": -1, "in": -1}
 
     def shape(self, *inputs: Tensor) -> Shape:
         x, weight = inputs[:2]
@@ -161,10 +164,8 @@ class DepthwiseInputGrad(LayerGrad):
 
 
 @dataclass(frozen=True)
-class DepthwiseWeightGrad(LayerGrad):
-    """(x, dy)"""
-
-    dy_index = 1
+class DepthwiseWeightGrad(WeightGrad):
+    is_depthwise = True
     window: Window
 
     def shape(self, *inputs: Tensor) -> Shape:

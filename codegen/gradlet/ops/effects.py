@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
-from gradlet.ir import Array, Op, Shape, Tensor
+from gradlet.ir import Array, Node, Op, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,11 @@ class Trace(Observer):
 class InPlace(Op):
     """Gives a new value to its first input."""
 
-    overwrites: ClassVar[tuple[int, ...]] = (0,)
     has_effect = True
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        return (0,)
 
     def results(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(Tensor(x.name, x.shape, x.dtype, x.quant) for x in (inputs[index] for index in self.overwrites))
@@ -85,3 +88,8 @@ class Zeros(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.zeros(self.to)
+
+
+def can_refuse(node: Node) -> bool:
+    """Whether the call may end at this node, or inside it."""
+    return any(isinstance(inner.op, Check) for inner in node.walk())

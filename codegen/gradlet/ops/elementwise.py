@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradlet.ir import Array, Backward, Bounds, InvalidGraph, NoGradient, Op, Shape, Tensor, require
-from gradlet.ir.execute import inside
+from gradlet.ir.epilogue import inside
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,11 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 class Map(Op):
     function: str
     constants: tuple[float, ...] = ()
+    is_pointwise = broadcasts = is_reorderable = True
+
+    @property
+    def takes_clamp(self) -> bool:
+        return self.function in ("add", "sub", "mul")
 
     def shape(self, *inputs: Tensor) -> Shape:
         arity = len(FUNCTIONS[self.function].rules)
@@ -172,6 +177,7 @@ class Clip(Unary):
     """ReLU, ReLU6 and their kin. Either bound may be infinite."""
 
     bounds: Bounds
+    is_pointwise = True
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(np.clip(inputs[0], *self.bounds))
@@ -206,10 +212,15 @@ class Gate(Unary):
         dy, y = inputs
         return np.where(inside(y, self.bounds), dy, 0)
 
+    def gradient(self, back: Backward, index: int) -> Tensor:
+        return back.emit(self, back.grad, back.inputs[1])
+
 
 @dataclass(frozen=True)
 class Convert(Unary):
     """The same real values in the output tensor's encoding: quantise, dequantise, requantise or copy."""
+
+    is_pointwise = True
 
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0]
@@ -223,6 +234,7 @@ class Cast(Unary):
     """C's conversion between plain types, except that any nonzero value is true."""
 
     to: str
+    is_pointwise = True
 
     def dtype(self, *inputs: Tensor) -> str:
         return self.to

@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Node, Op, Shape, Tensor, require
+from gradlet.ir import Array, Backward, Node, Op, Reach, Shape, Tensor, require
 from gradlet.ops.elementwise import broadcast_shape
-
-
-def check_layer(inputs: tuple[Tensor, ...], channels: int) -> None:
-    """Checks what all layers of the form (x, weight[, bias]) have in common."""
-    require(
-        all(x.is_real and x.size for x in inputs), "its input and weights must be float or quantised, and not empty"
-    )
-    for bias in inputs[2:]:
-        require(bias.shape == (channels,), f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
+from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
 
 
 @dataclass(frozen=True)
-class LayerGrad(Op):
-    """A gradient of a layer's input or weight, which it gets from that of the layer's output, dy."""
-
-    density: float = field(default=1.0, kw_only=True)
-    """The share of dy that is expected not to be zero. It guides the choice of a kernel, and changes no result."""
-    dy_index: ClassVar[int] = 0
-
-
-@dataclass(frozen=True)
-class Dense(Op):
+class Dense(Layer):
     """(x [..., K], weight [N, K][, bias [N]])"""
+
+    mixes_all_channels = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         x, weight = inputs[:2]
@@ -52,6 +38,9 @@ class Dense(Op):
     def macs(self, node: Node) -> int:
         return node.output.size * node.inputs[1].shape[1]
 
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        return [Reach(axis)] if axis < node.output.rank - 1 else []
+
 
 @dataclass(frozen=True)
 class DenseInputGrad(LayerGrad):
@@ -68,10 +57,8 @@ class DenseInputGrad(LayerGrad):
 
 
 @dataclass(frozen=True)
-class DenseWeightGrad(LayerGrad):
+class DenseWeightGrad(WeightGrad):
     """(x [..., K], dy [..., N])"""
-
-    dy_index = 1
 
     def shape(self, *inputs: Tensor) -> Shape:
         return inputs[1].shape[-1], inputs[0].shape[-1]
@@ -90,12 +77,14 @@ class MatMul(Op):
 
     transpose_a: bool = False
     transpose_b: bool = False
+    is_layer = True
+    parameter_roles: ClassVar = {0: "weight", 1: "weight"}
 
     def shape(self, *inputs: Tensor) -> Shape:
         a, b = inputs
         require(min(a.rank, b.rank) >= 2 and a.is_real and b.is_real, "both operands must be matrices of real values")
-        rows, depth = a.shape[-2:][:: -1 if self.transpose_a else 1]
-        other_depth, columns = b.shape[-2:][:: -1 if self.transpose_b else 1]
+        rows, depth = reversed(a.shape[-2:]) if self.transpose_a else a.shape[-2:]
+        other_depth, columns = reversed(b.shape[-2:]) if self.transpose_b else b.shape[-2:]
         require(depth == other_depth, f"cannot multiply {list(a.shape)} by {list(b.shape)}")
         return (*broadcast_shape(a.shape[:-2], b.shape[:-2]), rows, columns)
 

@@ -1,21 +1,68 @@
-"""The losses of one sample. The entropies take logits."""
+"""The losses of one sample, and the table that says all that the compiler knows about each kind."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from gradlet.ir import Array, Backward, Op, Shape, Tensor
-from gradlet.ops.elementwise import sigmoid
-from gradlet.ops.reduce import log_softmax
+from gradlet.ops.elementwise import Map, sigmoid
+from gradlet.ops.reduce import Softmax, log_softmax
 
-ROW_LOSSES = ("cross_entropy", "soft_cross_entropy")
-"""These average over the rows of the last axis. The others average over all elements."""
+Formula = Callable[[Array, Array, float], Array]
+"""Of the model's values z, the target y in the same shape, and Huber's delta."""
 
 
-def _distribution(kind: str, z: Array, target: Array) -> Array:
-    if kind == "cross_entropy":
+@dataclass(frozen=True)
+class LossKind:
+    terms: Formula
+    """The loss is their mean."""
+    slope: Formula
+    """Of the terms' sum, by z."""
+    target: Literal["label", "distribution", "values"] | None = "values"
+    """What the caller gives. With none, the model computes its own loss."""
+    activation: Op | None = None
+    """For an entropy, which takes logits: what would make probabilities of them."""
+
+    @property
+    def has_classes(self) -> bool:
+        """Each row of the last axis is one choice among classes, and gives one term."""
+        return self.target in ("label", "distribution")
+
+    @property
+    def has_accuracy(self) -> bool:
+        return self.activation is not None
+
+
+def _entropy(z: Array, y: Array, _: float) -> Array:
+    return np.asarray(-(y * log_softmax(z)).sum(-1))
+
+
+def _entropy_slope(z: Array, y: Array, _: float) -> Array:
+    return np.asarray(np.exp(log_softmax(z)) - y)
+
+
+def _huber(z: Array, y: Array, delta: float) -> Array:
+    distance = np.abs(z - y)
+    return np.asarray(np.where(distance <= delta, distance**2 / 2, delta * (distance - delta / 2)))
+
+
+LOSSES = {
+    "cross_entropy": LossKind(_entropy, _entropy_slope, "label", Softmax()),
+    "soft_cross_entropy": LossKind(_entropy, _entropy_slope, "distribution", Softmax()),
+    "binary_cross_entropy": LossKind(
+        lambda z, y, _: np.logaddexp(0, z) - y * z, lambda z, y, _: sigmoid(z) - y, activation=Map("sigmoid")
+    ),
+    "mse": LossKind(lambda z, y, _: (z - y) ** 2, lambda z, y, _: 2 * (z - y)),
+    "mae": LossKind(lambda z, y, _: np.abs(z - y), lambda z, y, _: np.sign(z - y)),
+    "huber": LossKind(_huber, lambda z, y, delta: np.clip(z - y, -delta, delta)),
+    "model": LossKind(lambda z, y, _: z, lambda z, y, _: np.ones_like(z), target=None),
+}
+
+
+def _in_shape_of(z: Array, target: Array, kind: LossKind) -> Array:
+    if kind.target == "label":
         return np.asarray(np.arange(z.shape[-1]) == target.reshape(*z.shape[:-1], 1)).astype(z.dtype)
     return target.reshape(z.shape)
 
@@ -31,17 +78,8 @@ class Loss(Op):
         return (1,)
 
     def evaluate(self, *inputs: Array) -> Array:
-        z, y = inputs[0], _distribution(self.kind, *inputs)
-        distance = np.abs(z - y)
-        if self.kind in ROW_LOSSES:
-            terms = -(y * log_softmax(z)).sum(-1)
-        elif self.kind == "binary_cross_entropy":
-            terms = np.logaddexp(0, z) - y * z
-        elif self.kind == "huber":
-            terms = np.where(distance <= self.delta, distance**2 / 2, self.delta * (distance - self.delta / 2))
-        else:
-            terms = distance**2 if self.kind == "mse" else distance
-        return np.reshape(np.mean(terms), 1)
+        (z, target), kind = inputs, LOSSES[self.kind]
+        return np.reshape(np.mean(kind.terms(z, _in_shape_of(z, target, kind), self.delta)), 1)
 
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(LossGrad(self.kind, self.delta), *back.inputs, back.grad)
@@ -58,13 +96,6 @@ class LossGrad(Op):
         return inputs[0].shape
 
     def evaluate(self, *inputs: Array) -> Array:
-        z, y, weight = inputs[0], _distribution(self.kind, *inputs[:2]), inputs[2].reshape(())
-        if self.kind in ROW_LOSSES:
-            return np.asarray((np.exp(log_softmax(z)) - y) * weight / (z.size // z.shape[-1]))
-        if self.kind == "binary_cross_entropy":
-            slope = sigmoid(z) - y
-        elif self.kind == "huber":
-            slope = np.clip(z - y, -self.delta, self.delta)
-        else:
-            slope = 2 * (z - y) if self.kind == "mse" else np.sign(z - y)
-        return np.asarray(slope * weight / z.size)
+        (z, target, weight), kind = inputs, LOSSES[self.kind]
+        terms = z.size // z.shape[-1] if kind.has_classes else z.size
+        return np.asarray(kind.slope(z, _in_shape_of(z, target, kind), self.delta) * weight.reshape(()) / terms)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from gradlet.ir import Array, Shape, Tensor, require
+from gradlet.ir import Array, Node, Shape, Tensor, require
 from gradlet.ops.elementwise import Unary
 
 
@@ -16,6 +17,7 @@ class BatchNorm(Unary):
 
     epsilon: float
     momentum: float
+    parameter_roles: ClassVar = {1: "weight", 2: "bias"}
 
     def shape(self, *inputs: Tensor) -> Shape:
         x, *vectors = inputs
@@ -31,6 +33,9 @@ class BatchNorm(Unary):
 @dataclass(frozen=True)
 class Dropout(Unary):
     rate: float
+    salt: int = 0
+    """Tells its random numbers from those of the model's other dropouts."""
+    is_pointwise = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         require(0 <= self.rate < 1, f"a dropout rate of {self.rate} is not in [0, 1)")
@@ -38,3 +43,8 @@ class Dropout(Unary):
 
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0]
+
+
+def has_dropout(node: Node) -> bool:
+    """Whether it gives another result each time that it runs in training."""
+    return any(isinstance(inner.op, Dropout) and inner.op.rate for inner in node.walk())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Op, Shape, Tensor, require
+from gradlet.ir import Array, Backward, Node, Op, Order, Reach, Shape, Tensor, require
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,16 @@ class Reshape(Op):
 
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(Reshape(back.inputs[0].shape), back.grad)
+
+    def view_offset(self, x: Tensor) -> int | None:
+        return 0
+
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        shape, wanted = node.inputs[0].shape, (math.prod(self.to[:axis]), self.to[axis])
+        return [Reach(own) for own, extent in enumerate(shape) if (math.prod(shape[:own]), extent) == wanted]
+
+    def on_strip(self, axis: int, output: Shape) -> Op:
+        return Reshape(output)
 
 
 @dataclass(frozen=True)
@@ -47,9 +59,16 @@ class Transpose(Op):
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(self.inverse, back.grad)
 
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        return [Reach(self.order[axis])]
+
 
 def _as_slices(ranges: tuple[range, ...]) -> tuple[slice, ...]:
     return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges)
+
+
+def _with_all_rows(ranges: tuple[range, ...], axis: int, shape: Shape) -> tuple[range, ...]:
+    return (*ranges[:axis], range(shape[axis]), *ranges[axis + 1 :])
 
 
 def _check_ranges(ranges: tuple[range, ...], shape: Shape) -> None:
@@ -64,7 +83,7 @@ class Slice(Op):
     """Takes the indices of one range per axis. Steps may be negative."""
 
     ranges: tuple[range, ...]
-    moves_data = True
+    moves_data = is_reorderable = True
 
     @staticmethod
     def along(shape: Shape, axis: int, start: int, stop: int) -> Slice:
@@ -80,6 +99,21 @@ class Slice(Op):
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(Pad(self.ranges, back.inputs[0].shape), back.grad)
 
+    def view_offset(self, x: Tensor) -> int | None:
+        first, last = (int(np.ravel_multi_index([r[end] for r in self.ranges], x.shape)) for end in (0, -1))
+        ascends = all(r.step > 0 or len(r) == 1 for r in self.ranges)
+        return first if ascends and last - first + 1 == math.prod(map(len, self.ranges)) else None
+
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        rows = self.ranges[axis]
+        return [Reach(axis, before=-rows.start)] if rows.step == 1 else []
+
+    def on_strip(self, axis: int, output: Shape) -> Op:
+        return Slice(_with_all_rows(self.ranges, axis, output))
+
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        return Slice(tuple(self.ranges[axis] for axis in order)), order
+
 
 @dataclass(frozen=True)
 class Pad(Op):
@@ -88,7 +122,7 @@ class Pad(Op):
     ranges: tuple[range, ...]
     to: Shape
     value: float = 0.0
-    moves_data = True
+    moves_data = is_reorderable = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         _check_ranges(self.ranges, self.to)
@@ -103,11 +137,21 @@ class Pad(Op):
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(Slice(self.ranges), back.grad)
 
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        rows = self.ranges[axis]
+        return [Reach(axis, before=rows.start, fill=self.value)] if rows.step == 1 else []
+
+    def on_strip(self, axis: int, output: Shape) -> Op:
+        return Pad(_with_all_rows(self.ranges, axis, output), output, self.value)
+
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        return Pad(tuple(self.ranges[a] for a in order), tuple(self.to[a] for a in order), self.value), order
+
 
 @dataclass(frozen=True)
 class Concat(Op):
     axis: int
-    moves_data = True
+    moves_data = is_reorderable = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         require(inputs and 0 <= self.axis < inputs[0].rank, f"there is no axis {self.axis} to join")
@@ -126,13 +170,20 @@ class Concat(Op):
         stop = start + back.inputs[index].shape[self.axis]
         return back.emit(Slice.along(back.grad.shape, self.axis, start, stop), back.grad)
 
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        return [Reach(axis) for _ in node.inputs if axis != self.axis]
+
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        return Concat(order.index(self.axis)), order
+
 
 @dataclass(frozen=True)
 class Gather(Op):
     """(table, indices): NumPy's `take`. Negative indices count from the end."""
 
     axis: int
-    moves_data = True
+    moves_data = is_reorderable = is_layer = True
+    parameter_roles: ClassVar = {0: "weight"}
 
     def shape(self, *inputs: Tensor) -> Shape:
         table, indices = inputs
@@ -149,6 +200,12 @@ class Gather(Op):
 
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(ScatterAdd(self.axis, back.inputs[0].shape), back.grad, back.inputs[1])
+
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        """The indices' axes take the place of the gathered one."""
+        count, place = node.inputs[1].rank, order.index(self.axis)
+        others = [axis + count - 1 if axis > self.axis else axis for axis in order]
+        return Gather(place), (*others[:place], *range(self.axis, self.axis + count), *others[place + 1 :])
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,50 @@
-"""Schedules, clipping and weight updates."""
+"""Optimizers: their settings, clipping, and the weight updates."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gradlet.ir import Array, Op, Shape, Tensor
 from gradlet.ops.effects import InPlace
-from gradlet.recipe import Optimizer, Schedule
+from gradlet.ops.schedules import Schedule
 
 LARGEST_TRUST_RATIO = 10.0
 
+_ADAM_KEYS = ("lr", "weight_decay", "beta1", "beta2", "epsilon")
+OPTIMIZER_KEYS = {
+    "sgd": ("lr", "weight_decay", "momentum", "nesterov"),
+    "adam": (*_ADAM_KEYS, "epsilon_mode"),
+    "adamw": (*_ADAM_KEYS, "epsilon_mode"),
+    "lamb": _ADAM_KEYS,
+}
 
-def rate_at(schedule: Schedule, step: int) -> float:
-    start, end, steps = schedule.start, schedule.end, schedule.steps
-    if step < schedule.warmup:
-        return start * step / schedule.warmup
-    if schedule.cycle:
-        steps *= max(math.ceil(step / steps), 1)
-    progress = min(step, steps) / steps
-    match schedule.kind:
-        case "polynomial":
-            return float((start - end) * (1 - progress) ** schedule.power + end)
-        case "cosine":
-            return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
-        case "exponential":
-            return float(start * schedule.factor ** (step / steps))
-        case "step":
-            return start * schedule.factor ** (step // steps)
-    return start
+
+@dataclass(frozen=True)
+class Optimizer:
+    kind: str
+    lr: Schedule
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    nesterov: bool = False
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    epsilon_mode: str = "pytorch"
+
+    @property
+    def moments(self) -> int:
+        """How many numbers it keeps per weight."""
+        return int(self.momentum > 0) if self.kind == "sgd" else 2
+
+    @property
+    def is_plain_sgd(self) -> bool:
+        return not self.moments and not self.weight_decay
+
+    def as_table(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("kind", *OPTIMIZER_KEYS[self.kind])} | {"lr": self.lr.as_table()}
 
 
 @dataclass(frozen=True)
@@ -44,7 +58,7 @@ class Coefficients(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         step, optimizer = int(inputs[0].item()), self.optimizer
-        descent = -rate_at(optimizer.lr, step) * inputs[1].item()
+        descent = -optimizer.lr.rate_at(step) * inputs[1].item()
         corrections = [1 - optimizer.beta1 ** (step + 1), 1 - optimizer.beta2 ** (step + 1)]
         return np.array([descent, *corrections][: self.shape()[0]])
 
@@ -99,14 +113,15 @@ class Update(InPlace):
     clears: bool
 
     @property
-    def overwrites(self) -> tuple[int, ...]:  # type: ignore[override]
+    def overwrites(self) -> tuple[int, ...]:
         return tuple(range(1 + self.optimizer.moments + self.clears))
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
         weight, *moments, gradient, factor, coefficients = inputs
         rule = {"sgd": _sgd, "lamb": _lamb}.get(self.optimizer.kind, _adam)
         direction, moments = rule(self.optimizer, weight, moments, gradient * factor.item(), coefficients)
-        return (weight + coefficients[0] * direction, *moments, *[np.zeros_like(gradient)] * self.clears)
+        cleared = [np.zeros_like(gradient)] if self.clears else []
+        return (weight + coefficients[0] * direction, *moments, *cleared)
 
 
 def _sgd(o: Optimizer, w: Array, moments: list[Array], g: Array, _: Array) -> tuple[Array, list[Array]]:

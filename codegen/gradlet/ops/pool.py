@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Op, Shape, Tensor, require
-from gradlet.ops.window import NO_PADDING, Padding, Window
+from gradlet.ir import Array, Backward, Node, Op, Reach, Shape, Tensor, require
+from gradlet.ops.window import NO_PADDING, Padding, Window, Windowed, unpadded
 
 
 @dataclass(frozen=True)
-class Pool(Op):
-    window: Window
+class Pool(Windowed):
+    takes_clamp = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         (x,) = inputs
@@ -29,6 +30,7 @@ class Pool(Op):
 @dataclass(frozen=True)
 class MaxPool(Pool):
     moves_data = True
+    pad_value = float(np.finfo(np.float32).min)
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(self._stacked(inputs[0], -np.inf).max(0))
@@ -85,6 +87,14 @@ class AveragePool(Pool):
 
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.emit(AveragePoolGrad(self.window, self.counted, back.inputs[0].shape), back.grad)
+
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        """In a strip, padding is rows like any other, so it must count."""
+        counts_padding = axis in (1, 2) and self.counted[axis - 1] == self.window.padding[axis - 1]
+        return super().reach(node, axis) if counts_padding else []
+
+    def on_strip(self, axis: int, output: Shape) -> Op:
+        return Windowed.on_strip(replace(self, counted=unpadded(self.counted, axis)), axis, output)
 
 
 @dataclass(frozen=True)

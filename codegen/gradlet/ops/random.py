@@ -39,7 +39,7 @@ class RandomDrop(Unary):
     """(x, key): dropout as it runs in training. Its gradient draws the same bits again, so no mask is kept."""
 
     rate: float
-    stream: int
+    salt: int
 
     @property
     def threshold(self) -> int:
@@ -47,7 +47,7 @@ class RandomDrop(Unary):
 
     def evaluate(self, *inputs: Array) -> Array:
         x, key = inputs
-        kept = mix(mix(key, self.stream), np.arange(x.size)) >= self.threshold
+        kept = mix(mix(key, self.salt), np.arange(x.size)) >= self.threshold
         return np.where(kept.reshape(x.shape), x / (1 - self.rate), 0)
 
     def gradient(self, back: Backward, index: int) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Builder, NoGradient, Op, Shape, Tensor, constant, require
+from gradlet.ir import Array, Backward, Builder, Node, NoGradient, Op, Order, Shape, Tensor, constant, require
 from gradlet.ops.elementwise import Map
 from gradlet.ops.movement import Reshape
 
@@ -19,6 +19,7 @@ class Reduce(Op):
     axes: tuple[int, ...]
     """Ascending and not negative."""
     keep: bool = False
+    is_reorderable = True
 
     def kept_shape(self, shape: Shape) -> Shape:
         return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(shape))
@@ -53,6 +54,14 @@ class Reduce(Op):
             grad = back.emit(Map("mul"), grad, constant(grad.size / x.size))
         return back.emit(Broadcast(x.shape), grad)
 
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        moved = replace(self, axes=tuple(sorted(order.index(axis) for axis in self.axes)))
+        return moved, order if self.keep else _without(order, self.axes)
+
+
+def _without(order: Order, dropped: tuple[int, ...]) -> Order:
+    return tuple(axis - sum(gone < axis for gone in dropped) for axis in order if axis not in dropped)
+
 
 def sum_to(builder: Builder, grad: Tensor, shape: Shape) -> Tensor:
     """Undoes broadcasting: sums a gradient down to the shape of the tensor that it belongs to."""
@@ -68,7 +77,7 @@ def sum_to(builder: Builder, grad: Tensor, shape: Shape) -> Tensor:
 @dataclass(frozen=True)
 class Broadcast(Op):
     to: Shape
-    moves_data = True
+    moves_data = broadcasts = is_reorderable = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         (x,) = inputs
@@ -82,6 +91,9 @@ class Broadcast(Op):
     def gradient(self, back: Backward, index: int) -> Tensor:
         return back.grad
 
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        return Broadcast(tuple(self.to[axis] for axis in order)), order
+
 
 @dataclass(frozen=True)
 class ArgMax(Op):
@@ -89,6 +101,7 @@ class ArgMax(Op):
 
     axis: int
     index_type: str = "int32"
+    is_reorderable = True
 
     def shape(self, *inputs: Tensor) -> Shape:
         return Reduce("max", (self.axis,)).shape(*inputs)
@@ -98,6 +111,9 @@ class ArgMax(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(np.argmax(inputs[0], self.axis))
+
+    def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
+        return replace(self, axis=order.index(self.axis)), _without(order, (self.axis,))
 
 
 def log_softmax(z: Array) -> Array:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradlet.ir import Array, Node, Op, Shape, Tensor
+from gradlet.ir import Array, Loop, Node, Op, Shape, Tensor
 from gradlet.ops.effects import InPlace
-from gradlet.ops.loop import Loop
 
 
 def with_rows(shape: Shape, axis: int, count: int) -> Shape:

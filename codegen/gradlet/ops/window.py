@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
-from gradlet.ir import Array, Shape, require
+from gradlet.ir import Array, Node, Op, Reach, Shape, require
 
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]
@@ -64,3 +65,25 @@ class Window:
         for row, column in np.ndindex(self.size):
             top, left = row * self.dilation[0], column * self.dilation[1]
             yield row, column, padded[:, top : top + rows : self.stride[0], left : left + columns : self.stride[1]]
+
+
+def unpadded(padding: Padding, axis: int) -> Padding:
+    """Without the padding along axis 1 or 2 of the image."""
+    return ((0, 0), padding[1]) if axis == 1 else (padding[0], (0, 0))
+
+
+@dataclass(frozen=True)
+class Windowed(Op):
+    """An op that slides a window over its first input. That is all that row tiling needs to know."""
+
+    window: Window
+    pad_value: ClassVar[float] = 0.0
+
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        if axis not in (1, 2):
+            return []
+        window, side = self.window, axis - 1
+        return [Reach(axis, window.span[side], window.stride[side], window.padding[side][0], self.pad_value)]
+
+    def on_strip(self, axis: int, output: Shape) -> Op:
+        return replace(self, window=replace(self.window, padding=unpadded(self.window.padding, axis)))

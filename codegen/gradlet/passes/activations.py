@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gradlet.ir import Builder, Epilogue, Graph, Node, Tensor
+from gradlet.ir import Builder, Clamp, Epilogue, Graph, Node, Tensor
+from gradlet.ir.analyses import constants
 from gradlet.ops.compose import reshape
-from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
 from gradlet.ops.elementwise import Clip, Map
-from gradlet.ops.linear import Dense
-from gradlet.ops.loop import in_bodies
+from gradlet.ops.layer import Layer
 from gradlet.ops.movement import Reshape
-from gradlet.ops.pool import AveragePool, MaxPool
-
-_TAKES_BIAS = Dense | Conv | Depthwise
-_TAKES_CLAMP = _TAKES_BIAS | ConvTranspose | AveragePool | MaxPool
+from gradlet.ops.pool import MaxPool
+from gradlet.passes.rewrite import graph_pass
 
 
 class _Chains:
@@ -44,21 +41,17 @@ class _Chains:
         return replace(self.graph, nodes=nodes).reading(self.substitutes)
 
 
+@graph_pass
 def fuse_biases(graph: Graph) -> Graph:
     """Runs while parameters are still constants, so that the bias is sure to exist ahead of its layer."""
-    constants: set[Tensor] = set()
-    first, rest = [], []
-    for node in graph.nodes:
-        if all(tensor.data is not None or tensor in constants for tensor in node.inputs):
-            constants.update(node.outputs)
-            first.append(node)
-        else:
-            rest.append(node)
+    known = constants(graph.nodes)
+    first = [node for node in graph.nodes if known.issuperset(node.inputs)]
+    rest = [node for node in graph.nodes if not known.issuperset(node.inputs)]
     chains = _Chains(replace(graph, nodes=(*first, *rest)))
     for node in rest:
         for x, bias in (node.inputs, node.inputs[::-1]) if node.op == Map("add") else ():
-            layer = chains.feeder(x) if bias.data is not None or bias in constants else None
-            if not layer or not isinstance(layer.op, _TAKES_BIAS) or len(layer.inputs) > 2:
+            layer = chains.feeder(x) if bias in known else None
+            if not layer or not (isinstance(layer.op, Layer) and layer.op.takes_bias) or len(layer.inputs) > 2:
                 continue
             channels = layer.output.shape[-1]
             is_vector = bias.size == channels and (channels == 1 or bias.shape[-1] == channels == x.shape[-1])
@@ -70,8 +63,9 @@ def fuse_biases(graph: Graph) -> Graph:
     return chains.result()
 
 
+@graph_pass
 def fuse_activations(graph: Graph) -> Graph:
-    chains = _Chains(in_bodies(graph, fuse_activations))
+    chains = _Chains(graph)
     for node in chains.graph.nodes:
         if not isinstance(node.op, Clip) or node.output.quant != node.inputs[0].quant:
             continue
@@ -79,12 +73,7 @@ def fuse_activations(graph: Graph) -> Graph:
         readers = chains.consumers[node.output]
         pools = chains.is_private(node.output) and isinstance(readers[0].op, MaxPool)
         host = readers[0] if pools else chains.feeder(node.inputs[0])
-        if host and not host.epilogue and _can_clamp(host):
-            chains.replaced[host] = [replace(host, epilogue=Epilogue(clamp=node.op.bounds))]
+        if host and not host.epilogue and host.op.takes_clamp:
+            chains.replaced[host] = [replace(host, epilogue=Epilogue([Clamp(node.op.bounds)]))]
             chains.bypass(node, node.inputs[0])
     return chains.result()
-
-
-def _can_clamp(node: Node) -> bool:
-    """Only ops whose gradient rule does not read their output, which the clamp changes."""
-    return isinstance(node.op, _TAKES_CLAMP) or node.op in (Map("add"), Map("sub"), Map("mul"))

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from gradlet.ir import Graph, Node, Tensor
 from gradlet.ops.elementwise import Gate
-from gradlet.ops.linear import LayerGrad
+from gradlet.ops.layer import LayerGrad
 from gradlet.ops.movement import Reshape
 from gradlet.ops.pool import MaxPoolGrad
+from gradlet.passes.rewrite import graph_pass
 
 _OPEN_GATES = 0.5
 """About half of a trained network's ReLUs are active for any one sample."""
 
 
+@graph_pass
 def mark_densities(graph: Graph) -> Graph:
     densities: dict[Tensor, float] = {}
     nodes: list[Node] = []

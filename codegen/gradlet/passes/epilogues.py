@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from gradlet.ir import Epilogue, Graph, Node, Tensor
+from gradlet.ir import Epilogue, GateBy, Graph, Loop, Node, Tensor
 from gradlet.ops.elementwise import Convert, Gate
-from gradlet.ops.loop import Loop, in_bodies
 from gradlet.ops.movement import Reshape
-from gradlet.passes.density import mark_densities
+from gradlet.passes.rewrite import graph_pass
 
 
+@graph_pass
 def fuse_epilogues(graph: Graph) -> Graph:
     """Lowering splits an epilogue off again where the chosen kernel cannot do it."""
-    graph = mark_densities(in_bodies(graph, fuse_epilogues))
     reads = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.reads)])
     nodes: list[Node | None] = []
     made_at: dict[Tensor, int] = {}
@@ -44,7 +43,7 @@ def _joined(producer: Node, follower: Node) -> Epilogue | None:
     if not is_kernel or producer.output.dtype != "float32" or producer.epilogue.gate:
         return None
     if isinstance(follower.op, Gate) and not follower.epilogue:
-        return replace(producer.epilogue, gate=follower.inputs[1], gate_bounds=follower.op.bounds)
+        return producer.epilogue.then(GateBy(follower.inputs[1], follower.op.bounds))
     if isinstance(follower.op, Convert) and follower.epilogue.onto and not producer.epilogue:
         return None if follower.epilogue.onto in producer.inputs else follower.epilogue
     return None

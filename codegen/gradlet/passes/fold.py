@@ -7,12 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.integer import exact
-from gradlet.ir import Graph, Node, Tensor
+from gradlet.ir import Graph, Loop, Node, Tensor
 from gradlet.ir.execute import execute
-from gradlet.ops.elementwise import Map
-from gradlet.ops.loop import Loop
 from gradlet.ops.movement import Reshape
-from gradlet.ops.reduce import Broadcast
 from gradlet.passes.padding import fold_padding
 
 _ALWAYS_FOLDED_ELEMENTS = 4096
@@ -46,10 +43,10 @@ def fold_constants(graph: Graph) -> Graph:
 
 def _is_worth_folding(node: Node) -> bool:
     """A small constant that is spread over a large tensor is better spread at run time than kept in flash."""
-    if not node.reads or node.op.has_effect or any(tensor.data is None for tensor in node.reads):
+    if not node.reads or node.has_effect or any(tensor.data is None for tensor in node.reads):
         return False
     made, read = (sum(tensor.size for tensor in tensors) for tensors in (node.outputs, node.reads))
-    spreads = isinstance(node.op, Broadcast | Map) and all(tensor.is_real for tensor in node.outputs)
+    spreads = node.op.broadcasts and all(tensor.is_real for tensor in node.outputs)
     return not spreads or made <= max(_ALWAYS_FOLDED_ELEMENTS, _MOST_GROWTH * read)
 
 
@@ -65,7 +62,7 @@ def _stored_type(tensor: Tensor) -> str:
 def _pruned(graph: Graph) -> Graph:
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes):
-        if node.op.has_effect or needed.intersection(node.outputs):
+        if node.has_effect or needed.intersection(node.outputs):
             kept.append(_trimmed_loop(node, node.op, needed) if isinstance(node.op, Loop) else node)
             needed.update(kept[-1].reads)
     return replace(graph, nodes=tuple(reversed(kept)))

@@ -9,21 +9,23 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from gradlet.ir import Builder, Graph, Node, Op, Shape, Tensor, limits
+from gradlet.ir import Builder, Graph, Node, Op, Order, Shape, Tensor, limits
+from gradlet.ir.analyses import constants
 from gradlet.ops.compose import reshape, transpose
 from gradlet.ops.elementwise import Map
 from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.loop import in_bodies
 from gradlet.ops.movement import Reshape, Transpose
 from gradlet.ops.reduce import Reduce
-from gradlet.passes.layout_rules import arranged_inputs, has_axes, is_pointwise, preferences, reordered, working_rank
-from gradlet.passes.layout_view import LazyLayout, Order, Run, inverse, long_axes, same_layout, without_units
+from gradlet.passes.layout_rules import arranged_inputs, is_pointwise, preferences, working_rank
+from gradlet.passes.layout_view import LazyLayout, Run, inverse, long_axes, same_layout, without_units
+from gradlet.passes.rewrite import graph_pass
 
 
+@graph_pass
 def settle_layout(graph: Graph) -> Graph:
     """An equal graph with the same input and output tensors. Constants with an origin only gain nodes on top."""
     walk = _Walk(graph)
-    for node in in_bodies(graph, settle_layout).nodes:
+    for node in graph.nodes:
         walk.visit(node)
     return walk.finish(graph)
 
@@ -33,14 +35,13 @@ class _Walk:
         self.builder = Builder()
         self.preferences = preferences(graph)
         self.views: dict[Tensor, LazyLayout] = {}
-        self.constants: set[Tensor] = set()
+        self.constants = constants(graph.nodes)
         self.rearranged: dict[tuple[Tensor, tuple[Run, ...]], Tensor] = {}
         self.reshaped: dict[tuple[Tensor, Shape], Tensor] = {}
 
     def visit(self, node: Node) -> None:
         self.builder.source, self.builder.phase = node.source, node.phase
         if node.reads and all(map(self._is_constant, node.reads)):
-            self.constants.update(node.outputs)
             self.builder.nodes.append(node)
         elif self._is_pinned(node):
             self._keep(node)
@@ -53,7 +54,7 @@ class _Walk:
         elif is_pointwise(node):
             view = self._view(node.inputs[0])
             self.views[node.output] = replace(view, base=self._emit(node, node.op, view.base))
-        elif has_axes(node):
+        elif node.op.is_reorderable:
             self._sink(node)
         elif isinstance(node.op, Dense):
             self._dense(node)
@@ -86,7 +87,7 @@ class _Walk:
     def _is_pinned(self, node: Node) -> bool:
         """Per-channel scales and fused work refer to the axes as they are, and an empty tensor has no strides."""
         tensors = [*node.inputs, *node.outputs]
-        per_channel = any(t.quant and t.quant.axis is not None and not self._is_weight(node, t) for t in tensors)
+        per_channel = any(t.is_per_channel and not self._is_weight(node, t) for t in tensors)
         return bool(node.epilogue) or per_channel or not all(tensor.size for tensor in tensors)
 
     def _is_weight(self, node: Node, tensor: Tensor) -> bool:
@@ -137,7 +138,7 @@ class _Walk:
         if isinstance(node.op, Map | Reduce) and self._sink_with_split_axes(node, node.op, views):
             return
         order = self._cheapest_order(node, views)
-        op, output_order = reordered(node, order)
+        op, output_order = node.op.reordered(node, order)
         shape = tuple(node.output.shape[axis] for axis in output_order)
         if isinstance(op, Map):
             result = self._map(node, [self._transposed(view, order) for view in views], shape)
@@ -179,7 +180,7 @@ class _Walk:
             candidates.append(wanted)
 
         def cost(order: Order) -> int:
-            suits = not wanted or same_layout(node.output.shape, reordered(node, order)[1], wanted)
+            suits = not wanted or same_layout(node.output.shape, node.op.reordered(node, order)[1], wanted)
             return sum(self._cost(view, order) for view in views) + (0 if suits else node.output.size)
 
         return min(candidates, key=cost)
@@ -231,7 +232,7 @@ class _Walk:
         ):
             return False
         starts = [axis for axis in range(len(preference.shape)) if math.prod(preference.shape[axis:]) == units]
-        if not starts or any(tensor.quant and tensor.quant.axis is not None for tensor in weights):
+        if not starts or any(tensor.is_per_channel for tensor in weights):
             return False
         first, identity = starts[0], tuple(range(len(preference.order)))
         if preference.order[:first] != identity[:first] or same_layout(preference.shape, preference.order, identity):

@@ -1,25 +1,16 @@
-"""Which ops can work in another order of axes, and which order their readers would like."""
+"""Which order of axes the readers of each tensor would like."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gradlet.ir import Graph, Node, Op, Shape, Tensor
-from gradlet.ops.elementwise import Cast, Clip, Convert, Map
-from gradlet.ops.modes import Dropout
-from gradlet.ops.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
-from gradlet.ops.reduce import ArgMax, Broadcast, Reduce
-from gradlet.passes.layout_view import Order
+from gradlet.ir import Graph, Node, Order, Shape, Tensor
+from gradlet.ops.movement import Gather, Reshape, Transpose
 
 
 def is_pointwise(node: Node) -> bool:
     """Whether each output element depends on the same element of a single input."""
-    return isinstance(node.op, Map | Clip | Convert | Cast | Dropout) and len(node.inputs) == 1
-
-
-def has_axes(node: Node) -> bool:
-    """Whether `reordered` knows the node's op."""
-    return isinstance(node.op, Map | Broadcast | Concat | Slice | Pad | Gather | Reduce | ArgMax)
+    return node.op.is_pointwise and len(node.inputs) == 1
 
 
 def arranged_inputs(node: Node) -> tuple[Tensor, ...]:
@@ -27,35 +18,7 @@ def arranged_inputs(node: Node) -> tuple[Tensor, ...]:
 
 
 def working_rank(node: Node) -> int:
-    return node.output.rank if isinstance(node.op, Map | Broadcast) else node.inputs[0].rank
-
-
-def reordered(node: Node, order: Order) -> tuple[Op, Order]:
-    """The op that does the node's work on inputs transposed by `order`, and how its output is then transposed."""
-    op = node.op
-    match op:
-        case Broadcast():
-            return Broadcast(tuple(op.to[axis] for axis in order)), order
-        case Concat():
-            return Concat(order.index(op.axis)), order
-        case Slice():
-            return Slice(tuple(op.ranges[axis] for axis in order)), order
-        case Pad():
-            return Pad(tuple(op.ranges[a] for a in order), tuple(op.to[a] for a in order), op.value), order
-        case Gather():
-            count, place = node.inputs[1].rank, order.index(op.axis)
-            others = [axis + (count - 1) * (axis > op.axis) for axis in order]
-            return Gather(place), (*others[:place], *range(op.axis, op.axis + count), *others[place + 1 :])
-        case Reduce():
-            moved = replace(op, axes=tuple(sorted(order.index(axis) for axis in op.axes)))
-            return moved, order if op.keep else _without(order, op.axes)
-        case ArgMax():
-            return replace(op, axis=order.index(op.axis)), _without(order, (op.axis,))
-    return op, order
-
-
-def _without(order: Order, dropped: tuple[int, ...]) -> Order:
-    return tuple(axis - sum(gone < axis for gone in dropped) for axis in order if axis not in dropped)
+    return node.output.rank if node.op.broadcasts else node.inputs[0].rank
 
 
 @dataclass(frozen=True)
@@ -89,7 +52,7 @@ def preferences(graph: Graph) -> dict[Tensor, Preference]:
         elif isinstance(node.op, Reshape) or is_pointwise(node):
             if later:
                 prefer(node.inputs[0], later)
-        elif has_axes(node):
+        elif node.op.is_reorderable:
             for tensor in arranged_inputs(node):
                 if order and tensor.rank == len(order):
                     prefer(tensor, Preference(tensor.shape, order))

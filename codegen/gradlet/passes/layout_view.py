@@ -6,10 +6,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gradlet.ir import Builder, Shape, Source, Tensor, limits
+from gradlet.ir import Builder, Order, Shape, Source, Tensor, limits
 from gradlet.ops.compose import reshape, transpose
 
-Order = tuple[int, ...]
 Run = tuple[int, int]
 """A count of elements, and the stride between them."""
 

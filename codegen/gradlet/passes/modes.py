@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gradlet.ir import Builder, Graph, Node, Tensor
-from gradlet.ir.rewrite import rewrite
+import numpy as np
+
+from gradlet.ir import Builder, Graph, Loop, Node, Tensor, constant, placeholder
 from gradlet.ops.compose import apply
-from gradlet.ops.modes import BatchNorm, Dropout
-from gradlet.ops.random import RandomDrop
+from gradlet.ops.modes import BatchNorm, Dropout, has_dropout
+from gradlet.ops.random import RandomDrop, RandomKey
+from gradlet.passes.rewrite import rewrite
 
 
 def without_dropout(graph: Graph) -> Graph:
@@ -16,15 +18,28 @@ def without_dropout(graph: Graph) -> Graph:
 
 
 def with_dropout(graph: Graph, key: Tensor) -> Graph:
-    def draw(builder: Builder, node: Node) -> Tensor | None:
+    """The key becomes the graph's last input."""
+
+    def draw(builder: Builder, node: Node) -> Tensor | Node | None:
+        if isinstance(node.op, Loop) and has_dropout(node):
+            return _with_key_per_trip(node, node.op, key)
         if not isinstance(node.op, Dropout):
             return None
-        if not node.op.rate:
-            return node.inputs[0]
-        assert node.source
-        return builder.add(RandomDrop(node.op.rate, node.source.index), node.inputs[0], key)
+        x = node.inputs[0]
+        return builder.add(RandomDrop(node.op.rate, node.op.salt), x, key) if node.op.rate else x
 
     return rewrite(replace(graph, inputs=(*graph.inputs, key)), draw)
+
+
+def _with_key_per_trip(node: Node, loop: Loop, key: Tensor) -> Node:
+    """The loop also scans the numbers of its trips, and each trip mixes its number into the key."""
+    trips = constant(np.arange(loop.trips, dtype=np.uint32).reshape(-1, 1), "trips")
+    keying, outer_key, trip = Builder(node.source), placeholder(key), placeholder(key)
+    body = with_dropout(loop.body, keying.add(RandomKey(), outer_key, trip, trip))
+    count = loop.carries
+    inputs = (*body.inputs[:count], trip, *body.inputs[count:-1], outer_key)
+    loop = replace(loop, body=Graph(inputs, body.outputs, (*keying.nodes, *body.nodes)), scans=loop.scans + 1)
+    return replace(node, op=loop, inputs=(*node.inputs[:count], trips, *node.inputs[count:], key))
 
 
 def with_running_averages(graph: Graph) -> Graph:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradlet.ir import Graph, Node
-from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.movement import Pad
+from gradlet.ops.window import Windowed
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -21,7 +21,7 @@ def fold_padding(graph: Graph) -> Graph:
 def _folded(node: Node, padding: Node) -> Node:
     op, pad, (x,) = node.op, padding.op, padding.inputs
     assert isinstance(pad, Pad)
-    if not isinstance(op, Conv | Depthwise) or pad.value or padding.epilogue or not x.size:
+    if not (isinstance(op, Windowed) and op.is_layer) or pad.value or padding.epilogue or not x.size:
         return node
     is_spatial = (x.shape[0], x.shape[3]) == (pad.to[0], pad.to[3]) and all(r.step == 1 for r in pad.ranges)
     rows, columns = (

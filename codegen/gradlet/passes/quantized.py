@@ -1,4 +1,6 @@
-"""Where a quantised output saturated, and so passes no gradient: one bit per element, made in the forward pass.
+"""Training through quantised ops, as a pass before the backward walk and one after it.
+
+A gradient goes straight through rounding, but not where an output saturated. The forward pass notes that in a mask.
 
 A value that rounds to the very end of the range has not saturated, but is stored like one that has. Behind a ReLU
 there are enough of those to turn a deep network's gradient by 20 degrees, so there the layer writes int16, and the
@@ -8,39 +10,96 @@ mask is taken before that is narrowed. Elsewhere they are rare, and the stored o
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable
-from dataclasses import replace
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradlet.integer.forms import stored_bounds
-from gradlet.ir import Bounds, Builder, Epilogue, Node, Tensor
-from gradlet.ops.conv import Conv, Depthwise
-from gradlet.ops.elementwise import Clip, Convert, Map, Mask
-from gradlet.ops.linear import Dense
-from gradlet.ops.loop import Loop
+from gradlet.ir import Bounds, Builder, Clamp, Epilogue, Graph, Loop, Node, Phase, SaveMask, Tensor, placeholder
+from gradlet.ops.compose import narrow
+from gradlet.ops.elementwise import Clip, Convert, Gate, Map, Mask
+from gradlet.ops.layer import Layer, LayerGrad, WeightGrad
+from gradlet.ops.movement import Concat, Slice
 from gradlet.ops.pool import AveragePool
 from gradlet.ops.reduce import Softmax
-from gradlet.ops.rounding import Narrow
 
 _UNBOUNDED = (-math.inf, math.inf)
 
 
-def with_masks(nodes: Iterable[Node], active: Container[Tensor]) -> tuple[list[Node], dict[Tensor, Node]]:
-    """Also returns, for each active tensor that can saturate, the node that makes its mask."""
-    builder, masks = Builder(), {}
+@dataclass(frozen=True, eq=False)
+class Masked:
+    nodes: list[Node]
+    """What runs in the forward pass."""
+    surrogate: list[Node]
+    """What is differentiated in its place: the same ops without rounding and clamps, each gated by its mask."""
+    ungated: dict[Tensor, Tensor]
+    """For each tensor that only the surrogate has, the real one that a gradient rule must read instead."""
+
+
+def add_masks(nodes: Iterable[Node], active: Container[Tensor]) -> Masked:
+    """The pass before the backward walk."""
+    masked = Masked([], [], {})
     for original in nodes:
         y = original.output if len(original.outputs) == 1 and not isinstance(original.op, Loop) else None
-        if not (y in active and y and y.quant and y.quant.axis is None):
-            builder.nodes.append(original)
-            continue
-        builder.source = original.source
-        for node in _with_clamp_apart(original):
+        if y and y in active and y.quant and not y.is_per_channel:
+            for node in _with_clamp_apart(original):
+                _add_with_mask(masked, node)
+        else:
+            masked.nodes.append(original)
+            masked.surrogate.append(original)
+    return masked
+
+
+def _add_with_mask(masked: Masked, node: Node) -> None:
+    y, witness = node.output, _witness(node)
+    smooth = replace(node, op=Convert()) if isinstance(node.op, Clip) else node
+    if not witness:
+        masked.nodes.append(node)
+        masked.surrogate.append(smooth)
+        return
+    tensor, bounds = witness
+    mask, ungated = Tensor("mask", y.shape, "bits"), placeholder(y)
+    if node.op == Convert() and node.epilogue:
+        masked.nodes.append(replace(node, outputs=(y, mask), epilogue=Epilogue([SaveMask(bounds), *node.epilogue])))
+    else:
+        masked.nodes.extend([node, Node(Mask(bounds), (tensor,), (mask,), node.source)])
+    masked.surrogate.append(replace(smooth, outputs=(ungated,), epilogue=Epilogue()))
+    masked.surrogate.append(Node(Gate(bounds), (ungated, mask), (y,), node.source))
+    masked.ungated[ungated] = y
+
+
+def finish_backward(backward: Sequence[Node], masked: Masked) -> list[Node]:
+    """The pass after the walk. It also serves weights that are trained in slices, and joined for each use."""
+    joins = {node.output: node for node in masked.nodes if isinstance(node.op, Concat) and node.output.quant}
+    consumers = Graph((), (), tuple(backward)).consumers()
+    builder, replaced = Builder(phase=Phase.BACKWARD), set[Node]()
+    for original in backward:
+        node, builder.source = original.reading(masked.ungated), original.source
+        if isinstance(node.op, WeightGrad) and _is_read_in_slices(node, consumers[node.output]):
+            # The gradient of a slice reads only that slice's input channels.
+            x, dy = node.inputs
+            for reader in consumers[node.output]:
+                assert isinstance(reader.op, Slice)
+                channels = narrow(builder, x, -1, reader.op.ranges[-1].start, reader.op.ranges[-1].stop)
+                builder.nodes.append(replace(node, inputs=(channels, dy), outputs=reader.outputs))
+                replaced.add(reader)
+        elif isinstance(node.op, LayerGrad) and node.op.dy_index == 0 and (join := joins.get(node.inputs[1])):
+            # Joining the slices again is cheaper than keeping the whole.
+            builder.nodes.append(node.reading({join.output: builder.add(join.op, *join.inputs, like=join.output)}))
+        elif original not in replaced:
             builder.nodes.append(node)
-            if witness := _witness(node):
-                builder.add(Mask(witness[1]), witness[0])
-                masks[node.output] = builder.nodes[-1]
-    return builder.nodes, masks
+    return builder.nodes
+
+
+def _is_read_in_slices(node: Node, readers: Sequence[Node]) -> bool:
+    """Whether a weight gradient is wanted only for some ranges of its input channels."""
+    assert isinstance(node.op, WeightGrad)
+    x, shape = node.inputs[0], node.output.shape
+    if not (readers and x.quant) or node.op.is_depthwise or x.shape[-1] != shape[-1]:
+        return False
+    rest = tuple(map(range, shape[:-1]))
+    return all(isinstance(r.op, Slice) and r.op.ranges[:-1] == rest and r.op.ranges[-1].step == 1 for r in readers)
 
 
 def _real(y: Tensor, low: float, high: float) -> Bounds:
@@ -65,11 +124,12 @@ def _with_clamp_apart(node: Node) -> list[Node]:
         inner = replace(y, dtype="int16")
     else:
         return [node]
-    return [replace(unclamped, outputs=(inner,)), Node(Narrow(_real(y, *stored)), (inner,), (y,), node.source)]
+    narrowing = Node(Convert(), (inner,), (y,), node.source, Epilogue([Clamp(_real(y, *stored))]))
+    return [replace(unclamped, outputs=(inner,)), narrowing]
 
 
 def _can_widen(node: Node) -> bool:
-    return isinstance(node.op, Conv | Depthwise | Dense) or node.op == Map("add")
+    return (isinstance(node.op, Layer) and node.op.takes_bias) or node.op == Map("add")
 
 
 def _witness(node: Node) -> tuple[Tensor, Bounds] | None:
@@ -78,9 +138,9 @@ def _witness(node: Node) -> tuple[Tensor, Bounds] | None:
     is_squashed = isinstance(op, Softmax) or op in (Map("sigmoid"), Map("tanh"))
     if y.dtype == "int16" or is_squashed or _keeps_range(node):
         return None
-    low, high = stored_bounds(y, op.bounds if isinstance(op, Clip | Narrow) else node.epilogue.clamp)
+    low, high = stored_bounds(y, op.bounds if isinstance(op, Clip) else node.epilogue.clamp)
     x = node.inputs[0]
-    if not isinstance(op, Clip | Narrow | Convert) or (x.quant and x.quant.axis is not None):
+    if not isinstance(op, Clip | Convert) or x.is_per_channel:
         return y, _real(y, low + 0.5, high - 0.5)
     bounds = _real(y, low - 0.5, high + 0.5)
     if isinstance(op, Clip) and x.quant != y.quant:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gradlet.errors import GradletError
-from gradlet.recipe.settings import OPTIMIZER_KEYS, SCHEDULE_KEYS, Optimizer, Schedule
+from gradlet.ops.optimizers import OPTIMIZER_KEYS, Optimizer
+from gradlet.ops.schedules import SCHEDULE_KEYS, Schedule
 from gradlet.recipe.table import Table
 
 CLIP_KEYS = ("clip_norm", "clip_value")

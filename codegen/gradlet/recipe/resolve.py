@@ -12,8 +12,9 @@ from typing import Any
 
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
+from gradlet.ops.losses import LOSSES
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
-from gradlet.recipe.settings import LOSS_KINDS, PACKAGES, Group, LossSpec, Recipe, ReplaySettings
+from gradlet.recipe.settings import PACKAGES, Group, LossSpec, Recipe, ReplaySettings
 from gradlet.recipe.table import Table
 from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
 from gradlet.targets.cores import TARGETS
@@ -137,7 +138,7 @@ def _merge_losses(layers: list[Table], outputs: int) -> tuple[LossSpec, ...]:
             losses = losses or [LossSpec(output=index) for index in range(outputs)]
             if len(kinds) not in (1, len(losses)):
                 raise GradletError(f"loss is given {len(kinds)} times; give it once, or once for each of {len(losses)}")
-            checked = [Table({"loss": kind}, "", None).choice("loss", LOSS_KINDS) for kind in kinds]
+            checked = [Table({"loss": kind}, "", None).choice("loss", LOSSES) for kind in kinds]
             losses = [replace(loss, kind=checked[index % len(checked)]) for index, loss in enumerate(losses)]
         elif value is not None:
             tables = layer.tables("loss", _LOSS_KEYS)
@@ -146,7 +147,7 @@ def _merge_losses(layers: list[Table], outputs: int) -> tuple[LossSpec, ...]:
 
 
 def _read_loss(table: Table, default_output: int) -> LossSpec:
-    kind = table.choice("kind", LOSS_KINDS) if "kind" in table.values else None
+    kind = table.choice("kind", LOSSES) if "kind" in table.values else None
     if kind not in (None, "huber"):
         table.only([key for key in _LOSS_KEYS if key != "delta"], str(kind))
     output = table.values.get("output")

@@ -7,65 +7,11 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from gradlet.ir import Shape
+from gradlet.ops.optimizers import Optimizer
 
-LOSS_KINDS = ("cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "model")
 SEEDS_FILE = "replay.npz"
 """Beside an output folder's recipe: the samples that its replay memory is seeded with."""
 PACKAGES = ("arduino", "zephyr")
-_ADAM_KEYS = ("lr", "weight_decay", "beta1", "beta2", "epsilon")
-OPTIMIZER_KEYS = {
-    "sgd": ("lr", "weight_decay", "momentum", "nesterov"),
-    "adam": (*_ADAM_KEYS, "epsilon_mode"),
-    "adamw": (*_ADAM_KEYS, "epsilon_mode"),
-    "lamb": _ADAM_KEYS,
-}
-SCHEDULE_KEYS = {
-    "constant": ("start", "warmup"),
-    "polynomial": ("start", "end", "steps", "power", "cycle", "warmup"),
-    "cosine": ("start", "end", "steps", "warmup"),
-    "exponential": ("start", "factor", "steps", "warmup"),
-    "step": ("start", "factor", "steps", "warmup"),
-}
-
-
-@dataclass(frozen=True)
-class Schedule:
-    kind: str
-    start: float
-    end: float = 0.0
-    steps: int = 1
-    power: float = 1.0
-    factor: float = 1.0
-    cycle: bool = False
-    warmup: int = 0
-
-    def as_table(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("kind", *SCHEDULE_KEYS[self.kind])}
-
-
-@dataclass(frozen=True)
-class Optimizer:
-    kind: str
-    lr: Schedule
-    weight_decay: float = 0.0
-    momentum: float = 0.0
-    nesterov: bool = False
-    beta1: float = 0.9
-    beta2: float = 0.999
-    epsilon: float = 1e-8
-    epsilon_mode: str = "pytorch"
-
-    @property
-    def moments(self) -> int:
-        """How many numbers it keeps per weight."""
-        return int(self.momentum > 0) if self.kind == "sgd" else 2
-
-    @property
-    def is_plain_sgd(self) -> bool:
-        return not self.moments and not self.weight_decay
-
-    def as_table(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("kind", *OPTIMIZER_KEYS[self.kind])} | {"lr": self.lr.as_table()}
 
 
 @dataclass(frozen=True)

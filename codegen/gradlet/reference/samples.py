@@ -15,7 +15,7 @@ def draw_sample(reference: Reference, rng: np.random.Generator) -> list[Array]:
     programs = reference.design.programs
     name = "evaluate" if "evaluate" in programs else "predict"
     graph, arguments = programs[name].graph, programs[name].arguments
-    checks = [node.op for node in graph.nodes if isinstance(node.op, Check)]
+    checks = [node.op for node in graph.walk() if isinstance(node.op, Check)]
     limits = [check.allowed.stop for check in checks if check.allowed and check.status != "BAD_LABEL"]
     targets = [np.zeros(tensor.shape, tensor.dtype) for tensor in arguments.targets]
     for positive in (False, True):

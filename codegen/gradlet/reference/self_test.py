@@ -16,7 +16,6 @@ from gradlet.errors import GradletError
 from gradlet.ir import Array, Tensor
 from gradlet.ops.effects import Check
 from gradlet.ops.losses import Loss
-from gradlet.ops.optimizers import rate_at
 from gradlet.ops.random import mix
 from gradlet.reference.runner import Reference
 from gradlet.train.design import Design
@@ -98,7 +97,7 @@ def plan_self_test(design: Design) -> SelfTestPlan:
 def _noises(design: Design, positive: bool) -> Iterator[Noise]:
     program = design.programs.get("train", design.programs["predict"])
     graph = design.programs.get("evaluate", program).graph
-    checks = [node.op for node in graph.nodes if isinstance(node.op, Check)]
+    checks = [node.op for node in graph.walk() if isinstance(node.op, Check)]
     rows = min((op.allowed.stop for op in checks if op.allowed and op.status != "BAD_LABEL"), default=2)
     for tensor in program.arguments.inputs:
         if tensor.quant:
@@ -155,7 +154,7 @@ class _Run:
         for updates in (True, False) if self.design.state.accumulates else (True,):
             lessons.append(self.search(len(lessons), 0.0, updates))
         before = dict(self.reference.values)
-        rates = [rate_at(s.variable.optimizer.lr, 1) for s in self.design.state.trained if s.variable.optimizer]
+        rates = [s.variable.optimizer.lr.rate_at(1) for s in self.design.state.trained if s.variable.optimizer]
         last = self.search(len(lessons), float(np.float32(0.02 / (max(rates) or 1))), True)
         for _ in range(3):
             if last is None or (moved := self.typical_move()) is None:

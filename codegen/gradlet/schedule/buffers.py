@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from gradlet.ir import Graph, Node, Tensor
+from gradlet.ir import Graph, Loop, Node, Phase, Tensor, placeholder
+from gradlet.ir.analyses import ALIGNMENT, ViewRoots, view_offset
 from gradlet.kernels.generic.movement import copy_kernel
 from gradlet.kernels.kernel import Kernel
-from gradlet.kernels.legalize import ALIGNMENT, Lowered, view_offset
+from gradlet.kernels.legalize import Lowered
 from gradlet.ops.elementwise import Convert
-from gradlet.ops.loop import Loop, placeholder
 from gradlet.schedule.calls import Buffer, Call, Repeat, Step, View
 
 
@@ -44,10 +44,7 @@ class _Scope:
         self.owned = set(owned)
         self.steps: list[Step] = []
         self.position = 0
-        self.roots: dict[Tensor, Tensor] = {}
-        for node in graph.nodes:
-            if view_offset(node) is not None:
-                self.roots[node.output] = self.root(node.inputs[0])
+        self.root = ViewRoots(graph.nodes).root
         self.last_reads: set[tuple[Tensor, int]] = set()
         needed = set(map(self.root, graph.outputs))
         for position, node in reversed(list(enumerate(graph.nodes))):
@@ -56,9 +53,6 @@ class _Scope:
             self.last_reads.update((root, position) for root in dying)
             needed |= dying
 
-    def root(self, tensor: Tensor) -> Tensor:
-        return self.roots.get(tensor, tensor)
-
     def view(self, tensor: Tensor) -> View:
         return self.views[tensor] if tensor.data is None else _whole(Buffer("flash", tensor))
 
@@ -66,7 +60,7 @@ class _Scope:
         done: set[Node] = set()
         for position, listed in enumerate(self.graph.nodes):
             self.position = position
-            node = replace(listed, phase="recompute") if listed in done else listed
+            node = replace(listed, phase=Phase.RECOMPUTE) if listed in done else listed
             done.add(listed)
             if isinstance(node.op, Loop):
                 self.loop(node, node.op)
@@ -104,8 +98,7 @@ class _Scope:
         self.steps.append(Call(moving, copy_kernel(x, y, source.nbytes), {"x": source}, {"y": destination}, {}))
 
     def call(self, node: Node, kernel: Kernel) -> None:
-        epilogue = {"factor": node.epilogue.factor, "gate": node.epilogue.gate}
-        reads = {**kernel.reads, **{name: tensor for name, tensor in epilogue.items() if tensor}}
+        reads = {**kernel.reads, **node.epilogue.operands}
         taken = [
             self.view(tensor) if self.is_updated_in_place(tensor) else self.writable(node, tensor)
             for tensor in node.overwritten

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gradlet.ir import Node, Tensor
+from gradlet.ir import Loop, Node, Tensor
+from gradlet.ir.analyses import ALIGNMENT, ViewRoots, view_offset
 from gradlet.kernels.kernel import Kernel
-from gradlet.kernels.legalize import ALIGNMENT, Lowered, view_offset
-from gradlet.ops.loop import Loop
+from gradlet.kernels.legalize import Lowered
 
 CALL_CYCLES = 100
 _CYCLES_PER_MAC, _CYCLES_PER_RESULT = 3, 10
@@ -54,18 +54,15 @@ class Footprints:
         self.sizes: dict[Tensor, int] = {}
         self.of: dict[Node, Footprint] = {}
         self.nodes: list[Node] = []
-        self._roots: dict[Tensor, Tensor] = {}
+        self.root = ViewRoots(legal.graph.nodes).root
         for node in legal.graph.nodes:
             if view_offset(node) is None:
                 self.nodes.append(node)
                 self.of[node] = self._measure(node)
             else:
                 self.views[node.output] = node
-                self._roots[node.output] = root = self.root(node.inputs[0])
-                self.of[node] = Footprint((root,) * (root in self.sizes), (), ())
-
-    def root(self, tensor: Tensor) -> Tensor:
-        return self._roots.get(tensor, tensor)
+                root = self.root(node.output)
+                self.of[node] = Footprint((root,) if root in self.sizes else (), (), ())
 
     def writes_outside(self, node: Node) -> bool:
         return len(self.of[node].writes) < len(node.outputs) and node.output not in self.views

@@ -6,7 +6,7 @@ import heapq
 from collections import defaultdict
 
 from gradlet.ir import Node, Tensor
-from gradlet.ops.effects import Check
+from gradlet.ops.effects import can_refuse
 from gradlet.schedule.footprints import Footprints
 
 
@@ -28,9 +28,9 @@ def _followers(footprints: Footprints) -> list[set[int]]:
         reads = (*footprints.of[node].reads, *footprints.of[node].outside)
         earlier = [*last_check, *(producers[tensor] for tensor in reads if tensor in producers)]
         earlier += [reader for tensor in node.overwritten for reader in readers[footprints.root(tensor)]]
-        if isinstance(node.op, Check):
+        if can_refuse(node):
             earlier, effects, last_check = earlier + effects, [], [index]
-        elif node.op.has_effect or footprints.writes_outside(node):
+        elif node.has_effect or footprints.writes_outside(node):
             effects.append(index)
         for other in earlier:
             followers[other].add(index)

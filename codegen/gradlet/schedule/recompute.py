@@ -52,7 +52,7 @@ class Recomputer:
         self.deadlines: dict[Tensor, int] = {}
         changed_at = {footprints.root(x): at for at, node in enumerate(nodes) for x in node.overwritten}
         for node in nodes[start:]:
-            if node.phase == "forward" and not node.op.has_effect and not footprints.writes_outside(node):
+            if node.is_forward and not node.has_effect and not footprints.writes_outside(node):
                 # Once its weights have been updated, a layer would give another result.
                 deadline = min((changed_at.get(x, len(nodes)) for x in footprints.of[node].outside), default=len(nodes))
                 self.producers.update(dict.fromkeys(node.outputs, node))

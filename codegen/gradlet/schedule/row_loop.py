@@ -12,12 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradlet.ir import Builder, Graph, Node, Op, Tensor, constant
+from gradlet.ir import Builder, Graph, Node, Op, Reach, Tensor, constant, placeholder
 from gradlet.ops.compose import narrow
 from gradlet.ops.effects import Count
-from gradlet.ops.loop import placeholder
 from gradlet.ops.rows import Blank, PutRows, RowLoop, Rows, SlideRows, TakeRows
-from gradlet.schedule.reach import Reach, on_strips, strip_of
+from gradlet.schedule.reach import on_strips, strip_of
 
 
 @dataclass(frozen=True)

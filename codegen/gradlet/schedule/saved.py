@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradlet.ir import Bounds, Builder, Graph, Node, Tensor
+from gradlet.ir import Bounds, Builder, Graph, Node, Phase, Tensor
+from gradlet.ir.analyses import ViewRoots
 from gradlet.kernels.kernel import Kernel, find_kernel
-from gradlet.kernels.legalize import Lowered, view_offset
+from gradlet.kernels.legalize import Lowered
 from gradlet.ops.elementwise import Convert, Gate, Mask
 from gradlet.ops.movement import Slice
 from gradlet.ops.pool import MaxPoolIndex
@@ -28,43 +29,39 @@ def save_less(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
 
 class _Saver:
     def __init__(self, graph: Graph) -> None:
-        self.roots: dict[Tensor, Tensor] = {}
+        self.views = ViewRoots(graph.nodes)
+        self.root = self.views.root
         self.producers: dict[Tensor, Node] = {}
         self.last_readers: dict[Tensor, Node] = {}
         self.after: defaultdict[Node, list[Node]] = defaultdict(list)
         self.stand_ins: dict[tuple[Tensor, Bounds | None], Tensor] = {}
         for node in graph.nodes:
-            if view_offset(node) is not None:
-                self.roots[node.output] = self.root(node.inputs[0])
-            if node.phase == "forward":
+            if node.is_forward:
                 self.producers.update(dict.fromkeys(node.outputs, node))
                 self.last_readers.update(dict.fromkeys(map(self.root, (*node.reads, *node.outputs)), node))
         needed: defaultdict[Tensor, dict[Tensor, int]] = defaultdict(dict)
         for node in graph.nodes:
-            if node.phase != "forward" and not isinstance(node.op, MaxPoolIndex | Mask):
+            if not node.is_forward and not isinstance(node.op, MaxPoolIndex | Mask):
                 for tensor in node.inputs[:1] if isinstance(node.op, Gate) else node.reads:
                     part = node.output if isinstance(node.op, Slice) else tensor
                     needed[self.root(tensor)][part] = part.nbytes
         self.kept_anyway = {root for root, parts in needed.items() if sum(parts.values()) >= root.nbytes}
-
-    def root(self, tensor: Tensor) -> Tensor:
-        return self.roots.get(tensor, tensor)
 
     def can_go(self, tensor: Tensor) -> bool:
         root = self.root(tensor)
         return tensor in self.producers and root in self.producers and root not in self.kept_anyway
 
     def rewritten(self, node: Node) -> list[Node]:
-        if node.phase == "forward" or not node.inputs:
+        if node.is_forward or not node.inputs:
             return [node]
         x = node.inputs[0]
         is_summary = isinstance(node.op, MaxPoolIndex) or (isinstance(node.op, Mask | Slice) and self.can_go(x))
         if is_summary and x in self.producers and not node.epilogue:
             host = self.producers[x] if isinstance(node.op, Mask) else self.last_readers[self.root(x)]
-            self.after[host].append(replace(node, phase="forward"))
+            self.after[host].append(replace(node, phase=Phase.FORWARD))
             self.producers[node.output] = host
             self.last_readers[node.output] = host
-            if node.output not in self.roots:
+            if node.output not in self.views:
                 self.kept_anyway.add(node.output)
             return []
         if isinstance(node.op, Gate) and self.can_go(y := node.inputs[1]) and y.dtype != "bits":

@@ -15,8 +15,7 @@ import numpy as np
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Node, Tensor
 from gradlet.ops.compose import apply, narrow
-from gradlet.ops.conv import Conv, Depthwise
-from gradlet.ops.linear import Dense
+from gradlet.ops.layer import Layer
 from gradlet.ops.movement import Concat, Reshape, Slice, Transpose
 from gradlet.select.grammar import Channels, channel_axis
 from gradlet.select.parameters import Parameter
@@ -67,17 +66,17 @@ def run_in_pieces(graph: Graph, cut: Mapping[Node, Pieces]) -> Graph:
 
 def _rebuild(builder: Builder, node: Node, pieces: Pieces) -> None:
     op, (x, _, *bias) = node.op, node.inputs
-    is_plain = isinstance(op, Dense) or (isinstance(op, Conv) and op.groups == 1)
-    per_input = node.output.shape[-1] // x.shape[-1] if isinstance(op, Depthwise) else 0
+    assert isinstance(op, Layer)
+    per_input = node.output.shape[-1] // x.shape[-1] if op.is_depthwise else 0
     splits_inputs = per_input and all(span.start % per_input == 0 for span in pieces.spans)
-    if splits_inputs or (is_plain and pieces.axis == 0):
+    if splits_inputs or (op.mixes_all_channels and pieces.axis == op.weight_axes["out"] % node.inputs[1].rank):
         parts = []
         for span, weight in zip(pieces.spans, pieces.tensors, strict=True):
             part = narrow(builder, x, -1, span.start // per_input, span.stop // per_input) if per_input else x
             biases = [narrow(builder, vector, 0, span.start, span.stop) for vector in bias]
             parts.append(builder.add(op, part, weight, *biases, like=node.output))
         builder.add(Concat(x.rank - 1), *parts)
-    elif is_plain and not node.output.quant:
+    elif op.mixes_all_channels and not node.output.quant:
         total = None
         for span, weight in zip(pieces.spans, pieces.tensors, strict=True):
             term = builder.add(op, narrow(builder, x, -1, span.start, span.stop), weight, *([] if total else bias))

@@ -10,8 +10,7 @@ from typing import NoReturn
 
 from gradlet.errors import GradletError
 from gradlet.ir import Source
-from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
-from gradlet.ops.linear import Dense
+from gradlet.ops.layer import Layer
 from gradlet.select.parameters import Parameter
 
 _SUFFIX = re.compile(r"(?P<base>.+?)(?::(?P<role>bias|weight)|:(?P<side>in|out)\[(?P<a>\d{0,9}):(?P<b>\d{0,9})\])?")
@@ -38,13 +37,11 @@ Selection = dict[Parameter, Channels | None]
 def channel_axis(parameter: Parameter, side: str) -> tuple[int, int] | None:
     """The axis of a weight, as its layer reads it, that counts a side's channels; and how many those are."""
     node = parameter.uses[0].node
-    if parameter.role != "weight" or not isinstance(node.op, Dense | Conv | Depthwise | ConvTranspose):
+    if parameter.role != "weight" or not isinstance(node.op, Layer):
         return None
-    weight = node.inputs[1]
-    if isinstance(node.op, Depthwise):
-        return 3, (weight if side == "out" else node.inputs[0]).shape[3]
-    axis = 0 if (side == "out") != isinstance(node.op, ConvTranspose) else weight.rank - 1
-    return axis, weight.shape[axis]
+    x, weight = node.inputs[:2]
+    axis = node.op.weight_axes[side] % weight.rank
+    return axis, x.shape[-1] if node.op.is_depthwise and side == "in" else weight.shape[axis]
 
 
 def matches(glob: str, name: str) -> bool:

@@ -40,7 +40,7 @@ def is_fresh(tensor: Tensor) -> bool:
 def last_layer(graph: Graph, key: str) -> Node:
     layers = {use.node for parameter in find_parameters(graph) for use in parameter.uses if use.makes_layer}
     node = next((node for node in reversed(graph.nodes) if node in layers), None)
-    if node is None or not (isinstance(node.op, Dense) or (isinstance(node.op, Conv) and node.op.groups == 1)):
+    if node is None or not isinstance(node.op, Dense | Conv) or not node.op.mixes_all_channels:
         found = f"the last layer is {node.source}" if node else "this model has no layer with weights"
         raise GradletError(f"{key} needs a model that ends in a dense or convolution layer, but {found}")
     return node

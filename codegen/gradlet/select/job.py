@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gradlet.errors import GradletError
-from gradlet.ir import Builder, Graph, Model, Node, Tensor
-from gradlet.ops.modes import Dropout
-from gradlet.recipe import Optimizer, Recipe
+from gradlet.ir import Graph, Loop, Model, Node, Tensor
+from gradlet.ir.analyses import upstream
+from gradlet.ops.elementwise import Map
+from gradlet.ops.losses import LOSSES
+from gradlet.ops.modes import BatchNorm
+from gradlet.ops.optimizers import Optimizer
+from gradlet.recipe import Recipe
 from gradlet.select.channel_slices import Pieces, cut_weight, run_in_pieces
+from gradlet.select.dropout import with_dropout_rates
 from gradlet.select.grammar import Selection, Selector, without
 from gradlet.select.head import Classifier, is_fresh, replace_classifier
 from gradlet.select.losses import LossTerm, resolve_losses
@@ -36,7 +41,9 @@ class Job:
 def choose(model: Model, recipe: Recipe) -> Job:
     model, classifier = replace(model, graph=model.graph.pruned()), None
     if recipe.classes:
-        keep_sigmoid = recipe.classes == 1 or any(loss.kind == "binary_cross_entropy" for loss in recipe.loss)
+        keep_sigmoid = recipe.classes == 1 or any(
+            LOSSES[loss.kind].activation == Map("sigmoid") for loss in recipe.loss if loss.kind
+        )
         model, classifier = replace_classifier(model, recipe.classes, recipe.seed, keep_sigmoid)
     if recipe.spare_classes:
         model, classifier = reserve_classes(model, recipe.spare_classes)
@@ -57,21 +64,12 @@ def choose(model: Model, recipe: Recipe) -> Job:
     variables = _with_optimizers(variables, recipe, selector)
     if recipe.batch_norm == "batch":
         variables += _running_averages(model.graph, bool(variables))
-    graph = _with_dropout(graph, recipe, selector)
+    graph = with_dropout_rates(graph, recipe.dropout, selector)
     if classifier and recipe.spare_classes:
         graph, terms, flags = with_spares_masked(graph, terms, classifier)
         variables.append(flags)
     recipe = replace(recipe, loss=tuple(term.spec for term in terms))
     return Job(model, recipe, classifier, tuple(selector.parameters), terms, _uniquely_named(variables), graph)
-
-
-def leading_to(graph: Graph, tensors: Iterable[Tensor]) -> set[Tensor]:
-    """The tensors from which real values flow into the given ones."""
-    found = set(tensors)
-    for node in reversed(graph.nodes):
-        if found.intersection(node.outputs):
-            found.update(tensor for tensor in node.inputs if tensor.is_real)
-    return found
 
 
 def _parameters(model: Model, recipe: Recipe) -> list[Parameter]:
@@ -92,8 +90,8 @@ def _parameters(model: Model, recipe: Recipe) -> list[Parameter]:
 
 
 def _reaching_a_loss(graph: Graph, selection: Selection, terms: Sequence[LossTerm]) -> Selection:
-    upstream = leading_to(graph, (term.argument for term in terms))
-    reaching = {p: channels for p, channels in selection.items() if any(use.constant in upstream for use in p.uses)}
+    ahead = upstream(graph.nodes, (term.argument for term in terms), real_only=True)
+    reaching = {p: channels for p, channels in selection.items() if any(use.constant in ahead for use in p.uses)}
     if selection and not reaching:
         raise GradletError("train: nothing that it selects leads to a loss; select earlier ops, or move the loss")
     return reaching
@@ -142,6 +140,9 @@ def _is_in(variable: Variable, selection: Selection, key: str) -> bool:
 
 
 def _running_averages(graph: Graph, is_training: bool) -> list[Variable]:
+    for node in graph.nodes:
+        if isinstance(node.op, Loop) and any(isinstance(inner.op, BatchNorm) for inner in node.walk()):
+            raise GradletError(f'batch_norm: samples cannot meet inside the loop of {node.source}; use "frozen"')
     averages = running_averages(graph)
     if not averages:
         raise GradletError('batch_norm = "batch", but no BatchNorm survives in this file; use "frozen"')
@@ -153,41 +154,15 @@ def _running_averages(graph: Graph, is_training: bool) -> list[Variable]:
     return [whole_variable(average, None) for average in averages]
 
 
-def _with_dropout(graph: Graph, recipe: Recipe, selector: Selector) -> Graph:
-    rates: dict[int, float] = {}
-    for text, rate in recipe.dropout.items():
-        for index in selector.select_ops(text, "dropout"):
-            if rates.setdefault(index, rate) != rate:
-                raise GradletError(f"dropout: op {index} is given two rates; select it once")
-    markers = {node.source.index for node in graph.nodes if node.source and isinstance(node.op, Dropout)}
-    varying = set(graph.inputs)
-    dropped: dict[int, dict[Tensor, Tensor]] = {}
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        if varying.intersection(node.inputs):
-            varying.update(node.outputs)
-        if node.source and node.source.index in rates:
-            index = node.source.index
-            if index in markers:
-                node = replace(node, op=Dropout(rates[index])) if isinstance(node.op, Dropout) else node
-            elif index not in dropped and (x := next((t for t in node.inputs if t in varying and t.is_real), None)):
-                builder = Builder(node.source)
-                dropped[index] = {x: builder.add(Dropout(rates[index]), x)}
-                nodes += builder.nodes
-            node = node.reading(dropped.get(index, {}))
-        nodes.append(node)
-    if rates and not dropped and not markers.intersection(rates):
-        raise GradletError("dropout selects no op that reads an activation; `gradlet inspect` lists the ops")
-    return replace(graph, nodes=tuple(nodes))
-
-
 def _uniquely_named(variables: list[Variable]) -> tuple[Variable, ...]:
     """A split constant, or one with no name of its own, is told apart by its op."""
     counts, taken, named = Counter(variable.name for variable in variables), set(), []
     for variable in variables:
         name, parameter = variable.name, variable.parameter
         if not name or counts[name] > 1 or parameter.sharing == "split":
-            name = f"{name or parameter.role}@{parameter.ops[0]}" + f".{parameter.ordinal}" * bool(parameter.ordinal)
+            name = f"{name or parameter.role}@{parameter.ops[0]}"
+            if parameter.ordinal:
+                name += f".{parameter.ordinal}"
         while name in taken:
             name += "'"
         taken.add(name)

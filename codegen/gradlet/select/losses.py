@@ -9,8 +9,8 @@ from gradlet.artifact.port import Port
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Model, Node, Tensor
 from gradlet.ops.compose import reshape, to_float
-from gradlet.ops.elementwise import Convert, Map
-from gradlet.ops.losses import ROW_LOSSES, Loss
+from gradlet.ops.elementwise import Convert
+from gradlet.ops.losses import LOSSES, Loss, LossKind
 from gradlet.ops.modes import Dropout
 from gradlet.ops.movement import Reshape, Transpose
 from gradlet.ops.reduce import Softmax
@@ -41,6 +41,10 @@ class LossTerm:
     """Behind spare classes: the labels below this are live from the start."""
 
     @property
+    def kind(self) -> LossKind:
+        return LOSSES[str(self.spec.kind)]
+
+    @property
     def is_squashed(self) -> bool:
         return self.argument is not self.subject
 
@@ -55,22 +59,19 @@ def resolve_losses(model: Model, recipe: Recipe, fresh: Sequence[Tensor] = ()) -
     for number, spec in enumerate(specs):
         name, subject = _subject(model, spec)
         path, last = _last_op(subject, producers)
-        ends_in = last.op if last else None
+        activation = Softmax() if last and isinstance(last.op, Softmax) else last and last.op
+        fitting = next((key for key, kind in LOSSES.items() if activation and kind.activation == activation), None)
         if spec.kind is None:
-            if not isinstance(ends_in, Softmax) and ends_in != Map("sigmoid") and subject not in fresh:
+            if not fitting and subject not in fresh:
                 raise LossNeeded(
                     f"output {name!r} ends in neither softmax nor sigmoid, so its loss is not evident; "
                     "add --loss cross_entropy for class scores or --loss mse for values"
                 )
-            spec = replace(spec, kind="binary_cross_entropy" if ends_in == Map("sigmoid") else "cross_entropy")
-        undoes_softmax = spec.kind in ROW_LOSSES and isinstance(ends_in, Softmax)
-        undoes_sigmoid = spec.kind == "binary_cross_entropy" and ends_in == Map("sigmoid")
-        if (spec.kind in ROW_LOSSES and ends_in == Map("sigmoid")) or (
-            spec.kind == "binary_cross_entropy" and isinstance(ends_in, Softmax)
-        ):
-            fitting = "cross_entropy" if isinstance(ends_in, Softmax) else "binary_cross_entropy"
+            spec = replace(spec, kind=fitting or "cross_entropy")
+        undone = LOSSES[str(spec.kind)].activation
+        if fitting and undone and undone != activation:
             raise GradletError(f"loss {spec.kind} would squash the probabilities of {name!r} again; use {fitting}")
-        argument = last.inputs[0] if last and (undoes_softmax or undoes_sigmoid) else subject
+        argument = last.inputs[0] if last and fitting and undone else subject
         target = _target(spec, name, subject, argument, f"_{number}" if len(specs) > 1 else "")
         output = outputs.index(subject) if subject in outputs else None
         terms.append(LossTerm(spec, name, subject, argument, () if argument is subject else path, target, output))
@@ -137,11 +138,12 @@ def _last_op(tensor: Tensor, producers: Mapping[Tensor, Node]) -> tuple[tuple[No
 
 
 def _target(spec: LossSpec, name: str, subject: Tensor, argument: Tensor, suffix: str) -> Port | None:
-    if spec.kind == "model":
+    kind = LOSSES[str(spec.kind)]
+    if not kind.target:
         if subject.size != 1:
             raise GradletError(f"loss model needs a scalar, but {name!r} has shape {list(subject.shape)}")
         return None
-    if spec.kind not in ROW_LOSSES:
+    if not kind.has_classes:
         return Port(f"target{suffix}", subject.shape, "float32")
     classes = argument.shape[-1] if argument.rank else 1
     if classes < 2:
@@ -149,7 +151,7 @@ def _target(spec: LossSpec, name: str, subject: Tensor, argument: Tensor, suffix
             f"loss {spec.kind} needs two or more classes on the last axis, but {name!r} has shape "
             f"{list(argument.shape)}; use binary_cross_entropy or mse, or end the model in a softmax"
         )
-    if spec.kind == "soft_cross_entropy":
+    if kind.target == "distribution":
         return Port(f"target{suffix}", subject.shape, "float32", classes=classes)
     rows = argument.shape[:-1] if argument.size > classes else (1,)
     return Port(f"label{suffix}", rows, "int32", classes=classes)

@@ -8,23 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradlet.ir import Graph, Node, Source, Tensor
-from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
+from gradlet.ir import Graph, Loop, Node, Source, Tensor
+from gradlet.ir.analyses import constants, inlined
 from gradlet.ops.elementwise import Cast, Convert, Map
-from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.loop import Loop
+from gradlet.ops.linear import Dense
 from gradlet.ops.modes import BatchNorm
 from gradlet.ops.movement import Concat, Gather
-from gradlet.ops.reduce import Broadcast
 
-_LAYER_ROLES = {
-    Dense: {1: "weight", 2: "bias"},
-    Conv: {1: "weight", 2: "bias"},
-    Depthwise: {1: "weight", 2: "bias"},
-    ConvTranspose: {1: "weight"},
-    MatMul: {0: "weight", 1: "weight"},
-    Gather: {0: "weight"},
-}
 _MAP_ROLES = {"add": "bias", "sub": "bias", "mul": "weight", "div": "weight", "prelu": "weight"}
 _MASKING_LOGIT = -1e4
 
@@ -64,6 +54,11 @@ class Parameter:
         return self.uses[0].constant
 
     @property
+    def key(self) -> str | None:
+        """Which of the file's stored tensors it is."""
+        return self.tensor.origin.key if self.tensor.origin else None
+
+    @property
     def ops(self) -> tuple[int, ...]:
         return tuple(sorted({use.source.index for use in self.uses if not use.is_incidental}))
 
@@ -82,7 +77,11 @@ def find_parameters(graph: Graph, keep_tied: Callable[[Parameter], bool | None] 
             separate[use.constant].append(use)
         if len(separate) == 1:
             parameters.append(whole)
-        elif not _merged_by_accident(whole) if (wish := keep_tied(whole)) is None else wish:
+            continue
+        is_tied = keep_tied(whole)
+        if is_tied is None:
+            is_tied = not _merged_by_accident(whole)
+        if is_tied:
             parameters.append(replace(whole, sharing="tied"))
         else:
             parameters += [replace(whole, role=u[0].role, uses=tuple(u), sharing="split") for u in separate.values()]
@@ -177,14 +176,11 @@ class _Finder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.producers = graph.producers()
-        self.derived: set[Tensor] = set()
-        for node in graph.nodes:
-            if all(map(self.is_constant, node.inputs)):
-                self.derived.update(node.outputs)
+        self.constants = constants(graph.nodes)
         self.preprocessing = self._preprocessing()
 
     def is_constant(self, tensor: Tensor) -> bool:
-        return tensor.data is not None or tensor in self.derived
+        return tensor.data is not None or tensor in self.constants
 
     def _preprocessing(self) -> set[Node]:
         """The nodes that standardise an input. A leading BatchNorm differs: it multiplies and then adds."""
@@ -204,17 +200,15 @@ class _Finder:
         for node in self.graph.nodes:
             if node in self.preprocessing:
                 continue
-            for inner, inputs in _with_bodies(node, node.inputs):
+            for inner, inputs in inlined(node, node.inputs):
                 # An unrolled recurrent layer multiplies its constant first state by a weight that is trained.
                 if isinstance(inner.op, Dense) or not all(map(self.is_constant, inputs)):
                     yield from self._uses_of(inner, inputs, node)
 
     def _uses_of(self, inner: Node, inputs: tuple[Tensor, ...], node: Node) -> Iterator[Use]:
         op = inner.op
-        roles = _LAYER_ROLES.get(type(op), {})
-        if isinstance(op, BatchNorm):
-            roles = {1: "weight", 2: "bias"}
-        elif isinstance(op, Map) and op.function in _MAP_ROLES:
+        roles = op.parameter_roles
+        if isinstance(op, Map) and op.function in _MAP_ROLES:
             roles = dict.fromkeys((0, 1), _MAP_ROLES[op.function])
         elif isinstance(op, Concat) and inner.output.rank == 3 and op.axis == 1:
             tokens = (found for tensor in inputs for found in self._behind(tensor))
@@ -222,7 +216,7 @@ class _Finder:
         for slot, tensor in enumerate(inputs):
             for found in self._behind(tensor) if slot in roles else ():
                 if not isinstance(op, Map) or self._is_learned(op.function, slot, found, inputs[1 - slot]):
-                    yield Use(found, roles[slot], node, type(op) in _LAYER_ROLES and roles[slot] == "weight")
+                    yield Use(found, roles[slot], node, op.is_layer and roles[slot] == "weight")
 
     def _behind(self, tensor: Tensor) -> Iterator[Tensor]:
         """The file's constants that a tensor is a rearrangement, sum or product of."""
@@ -231,9 +225,9 @@ class _Finder:
             current = pending.pop(0)
             if current.origin and current.is_real and current.size:
                 yield current
-            elif current in self.derived:
+            elif current in self.constants and current.data is None:
                 node = self.producers[current]
-                spreads = isinstance(node.op, Broadcast | Map) and current.size > 1
+                spreads = node.op.broadcasts and current.size > 1
                 combines = isinstance(node.op, Map) and node.op.function in (*_MAP_ROLES, "neg")
                 if node.op.moves_data or combines or isinstance(node.op, Convert):
                     pending += [x for x in node.inputs if x not in seen and (x.size > 1 or not spreads)]
@@ -257,16 +251,4 @@ class _Finder:
         node = self.producers.get(tensor)
         while node and node.op.moves_data:
             node = self.producers.get(node.inputs[0])
-        is_layer = node and isinstance(node.op, Dense | Conv | Depthwise | ConvTranspose | MatMul)
-        return bool(node and is_layer and len(node.inputs) == 2 and node.output.shape[-1] == 1)
-
-
-def _with_bodies(node: Node, inputs: tuple[Tensor, ...]) -> Iterator[tuple[Node, tuple[Tensor, ...]]]:
-    """A node, or the nodes of its body, each with its inputs as the main graph knows them."""
-    if not isinstance(node.op, Loop):
-        yield node, inputs
-        return
-    first_fixed = node.op.carries + node.op.scans
-    outer = dict(zip(node.op.body.inputs[first_fixed:], inputs[first_fixed:], strict=True))
-    for inner in node.op.body.nodes:
-        yield from _with_bodies(inner, tuple(outer.get(tensor, tensor) for tensor in inner.inputs))
+        return bool(node and node.op.is_layer and len(node.inputs) == 2 and node.output.shape[-1] == 1)

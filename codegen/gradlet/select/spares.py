@@ -12,15 +12,13 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Model, Node, Tensor
+from gradlet.ir.analyses import downstream
 from gradlet.ir.execute import execute
-from gradlet.ops.compose import apply, reshape
+from gradlet.ops.compose import apply
 from gradlet.ops.conv import Conv
-from gradlet.ops.effects import Check, Store
 from gradlet.ops.elementwise import Clip, Convert, Map
-from gradlet.ops.linear import Dense
 from gradlet.ops.modes import BatchNorm, Dropout
-from gradlet.ops.movement import Gather, Reshape, Transpose
-from gradlet.ops.reduce import Reduce
+from gradlet.ops.movement import Reshape, Transpose
 from gradlet.select.head import (
     BIAS_KEY,
     LIVE_KEY,
@@ -33,8 +31,6 @@ from gradlet.select.head import (
 from gradlet.select.losses import LossTerm
 from gradlet.select.parameters import Parameter, Use
 from gradlet.select.variables import Variable, whole_variable
-from gradlet.train.autodiff import accumulate, depending_on
-from gradlet.train.state import Slots, State
 
 SILENT = -1e9
 """The score of a class that is not live. A softmax makes exactly 0 of it."""
@@ -57,7 +53,7 @@ def reserve_classes(model: Model, spare: int) -> tuple[Model, Classifier]:
 
 def _learned_rows(graph: Graph, layer: Node) -> tuple[Array, Array]:
     """The real weight and bias, with the separate adds, scales and normalisation that follow the layer folded in."""
-    varying, consumers = depending_on(graph.nodes, graph.inputs), graph.consumers()
+    varying, consumers = downstream(graph.nodes, graph.inputs, real_only=True), graph.consumers()
 
     def run(node: Node, given: Mapping[Tensor, Array]) -> list[Array]:
         """The real values of the node's inputs."""
@@ -82,7 +78,7 @@ def _learned_rows(graph: Graph, layer: Node) -> tuple[Array, Array]:
         elif not isinstance(node.op, Convert | Dropout):
             break
         y = node.output
-    behind = depending_on(graph.nodes, [y])
+    behind = downstream(graph.nodes, [y], real_only=True)
     for node in graph.nodes:
         if isinstance(node.op, Map | Clip | BatchNorm) and not behind.isdisjoint(node.inputs):
             raise _cannot_keep(node)
@@ -116,7 +112,7 @@ def with_spares_masked(
     assert layer.source and live is not None
     behind = {node.output for node in (layer, *classifier.tail)}
     ours = [term for term in terms if term.argument in behind]
-    if not ours or any(term.spec.kind != "cross_entropy" or term.argument.shape[-1] != live.size for term in ours):
+    if not ours or any(term.kind.target != "label" or term.argument.shape[-1] != live.size for term in ours):
         raise GradletError(f"spare_classes needs the loss cross_entropy over the classes of {layer.source}; set it")
     flags = fresh_constant(LIVE_KEY, live, layer.source.index, 3)
     builder = Builder(layer.source)
@@ -130,44 +126,9 @@ def with_spares_masked(
     return graph, marked, whole_variable(parameter, None)
 
 
-def _key(parameter: Parameter) -> str | None:
-    return parameter.tensor.origin.key if parameter.tensor.origin else None
-
-
-def classifier_slots(state: State) -> tuple[Slots, Slots, Slots]:
-    """The weight, the bias and the flags."""
-    by_key = {_key(slots.variable.parameter): slots for slots in state.slots}
-    return by_key[WEIGHT_KEY], by_key[BIAS_KEY], by_key[LIVE_KEY]
-
-
-def check_live(builder: Builder, labels: Tensor, state: State) -> None:
-    flags = builder.add(Gather(0), classifier_slots(state)[2].variable.tensor, labels)
-    builder.add_many(Check("BAD_LABEL", range(1, 2)), apply(builder, "less", 0, flags))
-
-
-def add_description(builder: Builder, network: Graph, state: State) -> tuple[Tensor, Tensor]:
-    """Adds what the classifier reads onto the caller's `row`, and gives its `scores`: both as means over positions."""
-    weight = classifier_slots(state)[0].variable.tensor
-    layer = next((n for n in network.nodes if isinstance(n.op, Dense | Conv) and n.inputs[1] is weight), None)
-    if layer is None:
-        raise GradletError("spare_classes cannot find the classifier's rows in this model's layout; please report it")
-    builder.nodes += Graph(network.inputs, (layer.output,), network.nodes).pruned().nodes
-    builder.source = layer.source
-
-    def mean(x: Tensor, width: int) -> Tensor:
-        rows = reshape(builder, x, (-1, width))
-        return builder.add(Reduce("mean", (0,)), rows) if x.size > width else reshape(builder, rows, (width,))
-
-    row, scores = Tensor("row", (weight.size // weight.shape[0],)), Tensor("scores", weight.shape[:1])
-    features, logits = mean(layer.inputs[0], row.size), mean(layer.output, scores.size)
-    builder.add_many(Store(), scores, logits)
-    builder.add_many(Check("NOT_FINITE"), accumulate(builder, row, features))
-    return row, scores
-
-
 def with_spares_silenced(values: Mapping[Parameter, Array]) -> dict[Parameter, Array]:
     """For a model file, which has no flags: a class that is not live gets an empty row and a silencing bias."""
-    by_key = {_key(parameter): parameter for parameter in values}
+    by_key = {parameter.key: parameter for parameter in values}
     if LIVE_KEY not in by_key:
         return dict(values)
     silent = values[by_key[LIVE_KEY]] <= 0

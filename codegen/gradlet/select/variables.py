@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradlet.ir import Array, Builder, Graph, Node, Shape, Tensor
-from gradlet.ops.loop import placeholder
+from gradlet.ir import Array, Builder, Graph, Node, Shape, Tensor, placeholder
 from gradlet.ops.movement import Reshape, Transpose
-from gradlet.recipe import Optimizer
+from gradlet.ops.optimizers import Optimizer
 from gradlet.select.parameters import Parameter
 
 

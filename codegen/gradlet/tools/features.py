@@ -20,7 +20,7 @@ _FIELD = "gradlet features "
 """The one field's name ends in the features' identity, so that another model's are refused even from a file."""
 
 
-def require(folder: Folder, is_there: object, setting: str) -> None:
+def require_setting(folder: Folder, is_there: object, setting: str) -> None:
     if not is_there:
         raise GradletError(f"{folder.path} was compiled without that; compile it with {setting} in its recipe")
 
@@ -31,7 +31,7 @@ def are_features(x: Any) -> bool:
 
 
 def _dtype(folder: Folder) -> np.dtype[np.void]:
-    require(folder, "features" in folder.manifest, "cache_features = true")
+    require_setting(folder, "features" in folder.manifest, "cache_features = true")
     entry = folder.manifest["features"]
     return np.dtype([(_FIELD + entry["identity"], np.uint32, (entry["bytes"] // 4,))], align=True)
 

@@ -13,7 +13,7 @@ from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError
 from gradlet.tools.checkpoint_files import read_dump
 from gradlet.tools.checkpoints import call_on_region
-from gradlet.tools.features import class_number, dataset_of, extract, require
+from gradlet.tools.features import class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Library, Status
 from gradlet.tools.statuses import succeed
 
@@ -22,7 +22,7 @@ class ReplayMemory:
     """What `Trainer.replay` gives. Resetting or loading the trainer leaves it as it is."""
 
     def __init__(self, library: Library) -> None:
-        require(library.folder, "replay" in library.folder.manifest, "a [replay] table")
+        require_setting(library.folder, "replay" in library.folder.manifest, "a [replay] table")
         self._library, self._entry = library, library.folder.manifest["replay"]
         self._memory = np.zeros(self._entry["bytes"] // 4, np.uint32)
         self.reset()

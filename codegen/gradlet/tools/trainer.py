@@ -20,7 +20,7 @@ from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.recipe.table import suggestion
 from gradlet.tools import checkpoints
-from gradlet.tools.features import are_features, class_number, dataset_of, extract, require
+from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Library, Status
 from gradlet.tools.replay import ReplayMemory
 from gradlet.tools.statuses import Diverged, succeed
@@ -171,7 +171,7 @@ class Trainer:
             raise GradletError(f"class {label} is not one that add_class added, so it cannot be removed")
 
     def snapshot(self) -> Snapshot:
-        require(self._folder, self._folder.recipe.get("keep_if_better"), 'keep_if_better = "loss"')
+        require_setting(self._folder, self._folder.recipe.get("keep_if_better"), 'keep_if_better = "loss"')
         return Snapshot(self._library, self._library.state.copy())
 
     def keep_if_better(self, before: Snapshot, x: Any, y: Any = None) -> bool:
@@ -221,7 +221,7 @@ class Trainer:
 
     @property
     def _class_count(self) -> int:
-        require(self._folder, "classes" in self.manifest, "spare_classes = 1, or more,")
+        require_setting(self._folder, "classes" in self.manifest, "spare_classes = 1, or more,")
         return int(self.manifest["classes"]["count"])
 
     def _has_sample_axis_of_its_own(self, x: Any) -> bool:

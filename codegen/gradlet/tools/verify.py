@@ -14,10 +14,9 @@ import numpy as np
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder
 from gradlet.integer import exact
-from gradlet.ir import Array, Tensor
+from gradlet.ir import Array, SaveMask, Tensor
 from gradlet.ops.effects import Store
-from gradlet.ops.optimizers import rate_at
-from gradlet.ops.rounding import Narrow, RoundedUpdate, Rounding
+from gradlet.ops.rounding import StoreRounded
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.select.spares import SILENT
@@ -85,8 +84,8 @@ def _rounds_floats(design: Design) -> bool:
     """Whether a quantised value depends on float arithmetic, or on a bias too large to be read back exactly."""
     graph = design.programs.get("train", design.programs["predict"]).graph
     for node in graph.nodes:
-        if node.phase == "forward" and any(tensor.quant for tensor in node.outputs):
-            if node.op.moves_data or isinstance(node.op, Narrow | Store):
+        if node.is_forward and any(tensor.quant for tensor in node.outputs):
+            if node.op.moves_data or isinstance(node.op, Store) or node.epilogue.find(SaveMask):
                 continue
             reads = [np.zeros(x.shape, x.dtype) if x.data is None else x.data for x in node.reads]
             if any(x.dtype == "float32" and x not in graph.inputs for x in node.inputs) or not exact(node, reads):
@@ -99,7 +98,7 @@ def _rounds_floats(design: Design) -> bool:
 class _Unrounded:
     """A quantised tensor's update just before the reference rounded it, in real values and the stored layout."""
 
-    rounding: Rounding
+    rounding: StoreRounded
     old: Array
     new: Array
     key: Array
@@ -108,7 +107,8 @@ class _Unrounded:
         """How far `found` is from every result of the same random numbers on a value within `allowed` of `new`."""
         scale = self.rounding.quant.broadcast(found.ndim)[0]
         slack = allowed + _DITHER_STEP * scale
-        least, most = (self.rounding.rounded(self.new + side * slack, self.old, self.key) for side in (-1, 1))
+        key = {self.rounding.key: self.key}
+        least, most = (self.rounding.apply(self.new + side * slack, key, self.old) for side in (-1, 1))
         excess = np.maximum(least - found, found - most) - 2 * _FLOAT_STEP * np.abs(found)
         return float(np.maximum(excess / scale, 0).max())
 
@@ -117,9 +117,11 @@ def _unrounded(reference: Reference) -> dict[Tensor, _Unrounded]:
     """Of the updates that the reference has just applied."""
     found = {}
     for node in reference.design.programs["apply"].graph.nodes:
-        if isinstance(node.op, RoundedUpdate):
-            *inputs, key = (x.decode(np.asarray(reference.intermediates.get(x, x.data))) for x in node.inputs)
-            found[node.inputs[0]] = _Unrounded(node.op.rounding, inputs[0], node.op.update.evaluate(*inputs)[0], key)
+        if rounding := node.epilogue.find(StoreRounded):
+            real = {x: x.decode(np.asarray(reference.intermediates.get(x, x.data))) for x in node.reads}
+            weight = node.inputs[0]
+            new = node.op.evaluate(*(real[x] for x in node.inputs))[0]
+            found[weight] = _Unrounded(rounding, real[weight], new, real[rounding.key])
     return found
 
 
@@ -195,7 +197,7 @@ class _Trial:
         schedules = [optimizer.lr for optimizer in optimizers if optimizer and optimizer.is_plain_sgd]
         # Warm-up starts at a rate of zero.
         step = int(any(schedule.warmup for schedule in schedules))
-        rates = [rate for schedule in schedules if (rate := rate_at(schedule, step))]
+        rates = [rate for schedule in schedules if (rate := schedule.rate_at(step))]
         if not rates or self.folder.exposes_gradients or (recipe.batch_size > 1 and not self.folder.takes_batches):
             return None
         factor = float(np.float32(_PROBE_RATE / min(rates)))
@@ -215,7 +217,7 @@ class _Trial:
             reference.state.trained, self.traced(traces), before, sums, strict=False
         ):
             assert slots.variable.optimizer
-            if kind == "weights" and (rate := rate_at(slots.variable.optimizer.lr, step) * factor):
+            if kind == "weights" and (rate := slots.variable.optimizer.lr.rate_at(step) * factor):
                 self.compare_gradient(name, (old.reshape(-1) - found) / rate / share, total, sums)
 
     def share(self, reference: Reference) -> float:

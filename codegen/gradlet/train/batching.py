@@ -24,7 +24,7 @@ class Statistic:
 
     average: Tensor
     value: Tensor
-    blend: MovingAverage
+    update: MovingAverage
     source: Source | None
 
 

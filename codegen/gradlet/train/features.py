@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from gradlet.errors import GradletError
 from gradlet.ir import Graph, Node, Tensor
+from gradlet.ir.analyses import downstream
 from gradlet.ops.elementwise import Convert
-from gradlet.ops.modes import Dropout
+from gradlet.ops.modes import has_dropout
 from gradlet.ops.movement import Pad, Reshape
 from gradlet.ops.reduce import Broadcast
 
@@ -25,12 +26,8 @@ class FeatureCut:
 def cut_at_features(network: Graph, input_count: int) -> FeatureCut:
     """Dropout draws anew at each step, so the cut lies ahead of it, as it lies ahead of all that reads a variable."""
     inputs, variables = network.inputs[:input_count], network.inputs[input_count:]
-    sampled, changing = set(inputs), set(variables)
-    for node in network.nodes:
-        if not sampled.isdisjoint(node.reads):
-            sampled.update(node.outputs)
-        if not changing.isdisjoint(node.reads) or (isinstance(node.op, Dropout) and node.op.rate):
-            changing.update(node.outputs)
+    drawn = [y for node in network.nodes if has_dropout(node) for y in node.outputs]
+    sampled, changing = downstream(network.nodes, inputs), downstream(network.nodes, [*variables, *drawn])
     cacheable = sampled - changing - {node.output for node in network.nodes if _is_better_repeated(node)}
 
     needed, later = set(network.outputs), []

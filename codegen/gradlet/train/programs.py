@@ -8,22 +8,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gradlet.errors import GradletError
-from gradlet.ir import Builder, Graph, Node, Tensor, constant
+from gradlet.ir import Builder, Graph, Node, Phase, Tensor, constant
+from gradlet.ir.analyses import upstream
+from gradlet.ir.check import check
 from gradlet.ops.effects import Check, Store
-from gradlet.ops.losses import ROW_LOSSES
-from gradlet.ops.movement import Gather
 from gradlet.ops.random import RandomKey
 from gradlet.ops.reduce import Reduce
 from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
+from gradlet.passes.index_checks import with_index_checks
 from gradlet.passes.modes import with_dropout, with_running_averages, without_dropout
 from gradlet.select.grammar import spell_ops
-from gradlet.select.job import Job, leading_to
+from gradlet.select.job import Job
 from gradlet.select.losses import add_loss
-from gradlet.select.spares import add_description, check_live
 from gradlet.train.autodiff import Blocked, Differentiated, differentiate
 from gradlet.train.batching import Statistic, over_batch
 from gradlet.train.features import FeatureCut, cut_at_features
+from gradlet.train.spares import add_description, check_live
 from gradlet.train.state import State
 from gradlet.train.updates import apply_accumulated, averages_over_batch, learn
 
@@ -98,7 +99,7 @@ def _on_features(cut: FeatureCut, job: Job, full: Arguments, state: State) -> di
         builder = Builder()
         builder.nodes += _finite_checks(cut.features)
         written = add_description(builder, _predicting(cut.suffix), state)
-        programs["describe"] = _program(_with_index_checks(builder.nodes), Arguments(cut.features, (), written), state)
+        programs["describe"] = _program(with_index_checks(builder.nodes), Arguments(cut.features, (), written), state)
     return programs
 
 
@@ -126,28 +127,18 @@ def _tidy(graph: Graph) -> Graph:
 
 
 def _program(nodes: Sequence[Node], arguments: Arguments, state: State) -> Program:
-    return Program(fold_constants(Graph((*state.tensors(), *arguments.all), (), tuple(nodes))), arguments)
+    graph = Graph((*state.tensors(), *arguments.all), (), tuple(nodes))
+    return Program(check(fold_constants(graph)), arguments)
 
 
 def _predict(network: Graph, arguments: Arguments, state: State, checks: Sequence[Node] = ()) -> Program:
     builder = Builder()
     builder.nodes += checks
-    builder.nodes += _with_index_checks(
-        replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned().nodes
-    )
+    predicting = replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned()
+    builder.nodes += with_index_checks(predicting.nodes)
     for destination, value in zip(arguments.outputs, network.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     return _program(builder.nodes, arguments, state)
-
-
-def _with_index_checks(nodes: Sequence[Node]) -> list[Node]:
-    builder = Builder()
-    for node in nodes:
-        if isinstance(node.op, Gather) and node.inputs[1].data is None:
-            builder.source, rows = node.source, node.inputs[0].shape[node.op.axis]
-            builder.add_many(Check("BAD_ARGUMENT", range(-rows, rows)), node.inputs[1])
-        builder.nodes.append(node)
-    return builder.nodes
 
 
 def _with_losses(network: Graph, job: Job, arguments: Arguments) -> Graph:
@@ -171,7 +162,7 @@ def _checked_forward(scored: Graph, nodes: Sequence[Node], job: Job, arguments: 
         builder.add_many(Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", labels), tensor)
         if term.live:
             check_live(builder, tensor, state)
-    builder.nodes += _with_index_checks(nodes)
+    builder.nodes += with_index_checks(nodes)
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     losses = arguments.losses
@@ -180,7 +171,7 @@ def _checked_forward(scored: Graph, nodes: Sequence[Node], job: Job, arguments: 
         argument, loss = scored.outputs[number - 2 * count], scored.outputs[number - count]
         (losses,) = builder.add_many(Store(number), losses, loss)
         # Under -ffast-math, the exponentials in an entropy may lose a NaN.
-        if term.spec.kind in (*ROW_LOSSES, "binary_cross_entropy") and not argument.quant:
+        if term.kind.activation and not argument.quant:
             builder.add_many(Check("NOT_FINITE"), argument)
         builder.add_many(Check("NOT_FINITE"), loss)
     return builder.nodes
@@ -198,18 +189,18 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
         scored, arguments, statistics = _batched(scored, arguments, sample, recipe.batch_size)
 
     samples = recipe.batch_size if whole_batch else 1
-    seeds = []
+    known = []
     for term, loss in zip(job.terms, scored.outputs[-len(job.terms) :], strict=True):
         is_divided_later = state.accumulates and averages_over_batch(recipe)
         divisor = recipe.batch_size if term.spec.reduction == "mean" and not is_divided_later else 1
-        seeds.append((loss, constant([term.spec.weight * samples / divisor])))
-    walked = _differentiate(scored, state, seeds)
+        known.append((loss, constant([term.spec.weight * samples / divisor])))
+    walked = _differentiate(scored, state, known)
 
-    builder = Builder(phase="update")
+    builder = Builder(phase=Phase.UPDATE)
     builder.nodes += _checked_forward(scored, walked.forward, job, arguments, state)
     for statistic in statistics:
         builder.source = statistic.source
-        builder.add_many(statistic.blend, statistic.average, statistic.value)
+        builder.add_many(statistic.update, statistic.average, statistic.value)
     return _program(builder.nodes + learn(walked.backward, walked.gradients, state, recipe, samples), arguments, state)
 
 
@@ -220,7 +211,7 @@ def _batched(scored: Graph, one: Arguments, sample: Tensor, size: int) -> tuple[
     many = Arguments(stack(one.inputs), stack(one.targets), stack(one.outputs), one.losses)
     stacked = dict(zip((*one.inputs, *one.targets), (*many.inputs, *many.targets), strict=True))
     stacked[sample] = constant(np.arange(size, dtype=np.uint32).reshape(size, 1), "sample")
-    graph, statistics = over_batch(replace(scored, nodes=tuple(_with_index_checks(scored.nodes))), stacked, size)
+    graph, statistics = over_batch(scored, stacked, size)
     assert one.losses
     builder, count = Builder(), one.losses.size
     builder.nodes += graph.nodes
@@ -228,18 +219,18 @@ def _batched(scored: Graph, one: Arguments, sample: Tensor, size: int) -> tuple[
     return builder.graph(graph.inputs, (*graph.outputs[:-count], *means)), many, statistics
 
 
-def _differentiate(scored: Graph, state: State, seeds: Sequence[tuple[Tensor, Tensor]]) -> Differentiated:
+def _differentiate(scored: Graph, state: State, known: Sequence[tuple[Tensor, Tensor]]) -> Differentiated:
     """On meeting an op with no gradient, finds what could still be trained, for the message."""
     trained: Mapping[Tensor, tuple[int, ...]] = {s.variable.tensor: s.variable.parameter.ops for s in state.trained}
     blockers: list[Node] = []
     while True:
         try:
-            walked = differentiate(scored.nodes, trained, seeds)
+            walked = differentiate(scored.nodes, trained, known)
             break
         except Blocked as blocked:
             blockers.append(blocked.node)
-            upstream = leading_to(scored, blocked.node.outputs)
-            barred = {op for tensor, ops in trained.items() if tensor in upstream for op in ops}
+            ahead = upstream(scored.nodes, blocked.node.outputs, real_only=True)
+            barred = {op for tensor, ops in trained.items() if tensor in ahead for op in ops}
             trained = {tensor: ops for tensor, ops in trained.items() if not barred.intersection(ops)}
     if blockers:
         possible = spell_ops(op for ops in trained.values() for op in ops) or "none"

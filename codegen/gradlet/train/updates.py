@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from gradlet.integer.forms import is_bytes
-from gradlet.ir import Builder, Node, Tensor, constant
-from gradlet.ops.conv import Conv, ConvWeightGrad, Depthwise, DepthwiseWeightGrad
+from gradlet.ir import AddOnto, Builder, Epilogue, Node, Phase, Tensor, constant, placeholder
 from gradlet.ops.effects import Check, Count, Trace, Zeros
-from gradlet.ops.linear import Dense, DenseWeightGrad
-from gradlet.ops.optimizers import ClipGradient, Coefficients, NormFactor, Reciprocal, Update
+from gradlet.ops.layer import Layer, WeightGrad
+from gradlet.ops.optimizers import ClipGradient, Coefficients, NormFactor, Optimizer, Reciprocal, Update
 from gradlet.ops.random import RandomKey, mix
-from gradlet.ops.rounding import RoundedDescent, RoundedUpdate, Rounding, is_byte_weight
-from gradlet.recipe import Optimizer, Recipe
+from gradlet.ops.rounding import StoreRounded, is_byte_weight
+from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 from gradlet.train.autodiff import accumulate
 from gradlet.train.state import Slots, State
@@ -64,16 +64,18 @@ def learn(
         after[max(ready.get(gradient, -1), last_read)] += builder.nodes
     nodes = start + after[-1]
     for position, node in enumerate(backward):
-        nodes += [node] * (node not in absorbed) + after[position]
+        if node not in absorbed:
+            nodes.append(node)
+        nodes += after[position]
     if state.accumulates:
-        counter = Builder(phase="update")
+        counter = Builder(phase=Phase.UPDATE)
         counter.add_many(Count(samples), state.pending)
         return nodes + counter.nodes
     return nodes + updater.update(waiting, constant([1.0])) + updater.end()
 
 
 def apply_accumulated(state: State, recipe: Recipe) -> list[Node]:
-    updater, builder = _Updater(state, recipe), Builder(phase="update")
+    updater, builder = _Updater(state, recipe), Builder(phase=Phase.UPDATE)
     builder.nodes += updater.begin()
     share = builder.add(Reciprocal(), state.pending) if averages_over_batch(recipe) else constant([1.0])
     builder.nodes += updater.update({slots: slots.accumulator for slots in state.slots if slots.accumulator}, share)
@@ -90,35 +92,30 @@ def _ready_positions(backward: Sequence[Node]) -> dict[Tensor, int]:
 def _fusible_slopes(backward: Sequence[Node], gradients: Mapping[Tensor, Tensor]) -> dict[Tensor, Node]:
     """The quantised weights whose gradient one kernel makes whole from quantised activations, for them alone."""
     uses = Counter([*gradients.values(), *(tensor for node in backward for tensor in node.reads)])
-    slopes = {
-        node.output: node
-        for node in backward
-        if isinstance(node.op, DenseWeightGrad | ConvWeightGrad | DepthwiseWeightGrad)
-        and is_bytes(node.inputs[0])
-        and not node.inputs[1].quant
-        and uses[node.output] == 1
-    }
-    return {
-        weight: slopes[gradient]
-        for weight, gradient in gradients.items()
-        if gradient in slopes and is_byte_weight(weight, isinstance(slopes[gradient].op, DepthwiseWeightGrad))
-    }
+    owners = {gradient: tensor for tensor, gradient in gradients.items() if uses[gradient] == 1}
+    slopes = {}
+    for node in backward:
+        if isinstance(node.op, WeightGrad) and (weight := owners.get(node.output)):
+            x, dy = node.inputs
+            if is_bytes(x) and not dy.quant and is_byte_weight(weight, node.op.is_depthwise):
+                slopes[weight] = node
+    return slopes
 
 
-def _rounding(variable: Variable) -> Rounding:
+def _rounding(variable: Variable, key: Tensor, offset: int = 0) -> StoreRounded:
     tensor, parameter = variable.tensor, variable.parameter
     assert tensor.quant
     low, high = int(np.iinfo(tensor.dtype).min), int(np.iinfo(tensor.dtype).max)
     layer = parameter.uses[0].node
-    if tensor.dtype == "int32" and isinstance(layer.op, Conv | Dense | Depthwise):
+    if tensor.dtype == "int32" and isinstance(layer.op, Layer):
         # Room for the layer's products, which are added to the bias in 32 bits.
         high -= min(layer.inputs[1].size // layer.output.shape[-1] * 255 * 255, 1 << 30)
     if low < 0 and not any(tensor.quant.zero_points):
         low = -high
-    stream = parameter.ops[0]
+    salt = parameter.ops[0]
     for part in (parameter.role == "bias", parameter.ordinal, variable.cut.channels.start if variable.cut else 0):
-        stream = int(mix(stream, part)[0])
-    return Rounding(tensor.quant, low, high, stream)
+        salt = int(mix(salt, part)[0])
+    return StoreRounded(key, tensor.quant, low, high, salt, offset)
 
 
 class _Updater:
@@ -126,14 +123,14 @@ class _Updater:
         self.state, self.recipe = state, recipe
         self.coefficients: dict[Optimizer | None, Tensor] = {}
         self.updated: dict[Slots, Tensor] = {}
-        self.keying = Builder(phase="update")
+        self.keying = Builder(phase=Phase.UPDATE)
         self.key = self.keying.add(RandomKey(), state.seed, state.step, constant(np.array([_NO_SAMPLE], np.uint32)))
 
     def builder_for(self, slots: Slots) -> Builder:
-        return Builder(slots.variable.parameter.uses[0].source, "update")
+        return Builder(slots.variable.parameter.uses[0].source, Phase.UPDATE)
 
     def begin(self) -> list[Node]:
-        builder = Builder(phase="update")
+        builder = Builder(phase=Phase.UPDATE)
         for optimizer in dict.fromkeys(slots.variable.optimizer for slots in self.state.slots):
             if optimizer:
                 self.coefficients[optimizer] = builder.add(
@@ -147,15 +144,17 @@ class _Updater:
         return self.updated[slots]
 
     def descend_rounding(self, builder: Builder, slots: Slots, slope: Node) -> None:
+        """The node that makes the gradient stores it straight into the quantised weight."""
         variable, earlier = slots.variable, self.state.slots[: self.state.slots.index(slots)]
-        op = RoundedDescent(slope.op, _rounding(variable), sum(each.variable.tensor.size for each in earlier))
-        builder.phase = slope.phase
-        inputs = variable.tensor, *slope.inputs, self.coefficients[variable.optimizer], self.key
-        (self.updated[slots],) = builder.add_many(op, *inputs)
+        descent = AddOnto(variable.tensor, self.coefficients[variable.optimizer])
+        rounding = _rounding(variable, self.key, sum(each.variable.tensor.size for each in earlier))
+        self.updated[slots] = placeholder(variable.tensor)
+        outputs, epilogue = (self.updated[slots],), Epilogue([descent, rounding])
+        builder.nodes.append(replace(slope, outputs=outputs, source=builder.source, epilogue=epilogue))
 
     def update(self, gradients: Mapping[Slots, Tensor], factor: Tensor) -> list[Node]:
         """Clips these gradients together and applies them."""
-        builder, recipe = Builder(phase="update"), self.recipe
+        builder, recipe = Builder(phase=Phase.UPDATE), self.recipe
         if recipe.clip_value or recipe.clip_norm:
             squares, conditioned = builder.add(Zeros((1,))), {}
             for slots, gradient in gradients.items():
@@ -171,10 +170,9 @@ class _Updater:
             builder.source = variable.parameter.uses[0].source
             op = Update(variable.optimizer, clears=slots.accumulator is not None)
             inputs = variable.tensor, *slots.moments, gradient, factor, self.coefficients[variable.optimizer]
+            self.updated[slots] = builder.add_many(op, *inputs)[0]
             if variable.tensor.quant:
-                self.updated[slots] = builder.add_many(RoundedUpdate(op, _rounding(variable)), *inputs, self.key)[0]
-            else:
-                self.updated[slots] = builder.add_many(op, *inputs)[0]
+                builder.nodes[-1] = replace(builder.nodes[-1], epilogue=Epilogue([_rounding(variable, self.key)]))
         return builder.nodes
 
     def end(self) -> list[Node]:
@@ -183,7 +181,7 @@ class _Updater:
         A ReLU can hide a NaN weight from the loss. Any overflow in a layer's output gradient reaches its bias,
         so the weights are searched only for layers that train no bias. A quantised update checks its own steps.
         """
-        builder = Builder(phase="update")
+        builder = Builder(phase=Phase.UPDATE)
         builder.add_many(Count(1), self.state.step)
         parameters = [slots.variable.parameter for slots in self.updated]
         with_bias = {parameter.layer for parameter in parameters if parameter.role == "bias"}

@@ -5,11 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from gradlet.ir import Builder, Graph, InvalidGraph, Node, Tensor
+from gradlet.ir import Builder, Graph, InvalidGraph, Loop, Node, Tensor
 from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
 from gradlet.ops.elementwise import Clip, Convert, Map
 from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.loop import Loop
 from gradlet.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from gradlet.ops.pool import AveragePool, MaxPool
 from gradlet.ops.reduce import Reduce, Softmax

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gradlet.formats.onnx.call import Call, Translator
-from gradlet.ir import Array, Builder, Graph, InvalidGraph, Tensor, constant, limits, require
+from gradlet.ir import Array, Builder, Graph, InvalidGraph, Tensor, constant, limits, placeholder, require
 from gradlet.ir.execute import execute
 from gradlet.ops.compose import apply, move_axis
-from gradlet.ops.loop import placeholder, scan
+from gradlet.ops.loop import scan
 from gradlet.ops.movement import Slice
 
 _MAX_SIMULATED_ELEMENTS = 1 << 18

@@ -11,7 +11,7 @@ from gradlet.kernels.f32.product import Block, Product, Strides, simplified
 from gradlet.kernels.f32.products import product_kernel
 from gradlet.kernels.f32.spans import Axis, Span, by_pixel, by_place, by_tap
 from gradlet.kernels.f32.tiling import choose_tiling
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import Nest, nest
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
 from gradlet.ops.pool import AveragePool, AveragePoolGrad
@@ -178,14 +178,14 @@ def _unweighted(product: Product) -> Product:
     )
 
 
-@kernel_for(Conv, Depthwise, priority=1, epilogue=True)
+@kernel_for(Conv, Depthwise, priority=1, epilogue=USUAL_STEPS)
 def conv(node: Node, op: Conv | Depthwise, target: Target) -> Kernel:
     layer = _layer(op, op.window, node.inputs[0].shape, node.output.shape[3])
     reads = dict(zip(("a", "b", "bias"), node.inputs, strict=False))
     return product_kernel(node, _forward(layer), reads, target, "depthwise" if layer.is_depthwise else "conv")
 
 
-@kernel_for(ConvTranspose, DepthwiseInputGrad, priority=1, epilogue=True)
+@kernel_for(ConvTranspose, DepthwiseInputGrad, priority=1, epilogue=USUAL_STEPS)
 def conv_input_grad(node: Node, op: ConvTranspose | DepthwiseInputGrad, target: Target) -> Kernel:
     dy, weight = node.inputs
     layer = _layer(op, op.window, op.to, dy.shape[3])
@@ -193,7 +193,7 @@ def conv_input_grad(node: Node, op: ConvTranspose | DepthwiseInputGrad, target: 
     return product_kernel(node, _input_grad(layer, op.density), {"a": dy, "b": weight}, target, label)
 
 
-@kernel_for(ConvWeightGrad, DepthwiseWeightGrad, priority=1, epilogue=True)
+@kernel_for(ConvWeightGrad, DepthwiseWeightGrad, priority=1, epilogue=USUAL_STEPS)
 def conv_weight_grad(node: Node, op: ConvWeightGrad | DepthwiseWeightGrad, target: Target) -> Kernel:
     """With few inputs, as in a first layer, the outputs make better columns."""
     x, dy = node.inputs
@@ -206,7 +206,7 @@ def conv_weight_grad(node: Node, op: ConvWeightGrad | DepthwiseWeightGrad, targe
     return product_kernel(node, product, reads, target, "depthwise_dw" if layer.is_depthwise else "conv_dw")
 
 
-@kernel_for(AveragePool, AveragePoolGrad, priority=1, epilogue=True)
+@kernel_for(AveragePool, AveragePoolGrad, priority=1, epilogue=USUAL_STEPS)
 def average_pool(node: Node, op: AveragePool | AveragePoolGrad, target: Target) -> Kernel | None:
     """Only where every window has the same divisor."""
     (x,), is_forward = node.inputs, isinstance(op, AveragePool)

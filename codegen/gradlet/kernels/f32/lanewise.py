@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlet.ir import Node, Op
 from gradlet.kernels.f32.quads import LANES, QUAD_HEADERS, finish_cycles, has_gate_of_bits, over_gate
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import Nest, nest, strides_in
 from gradlet.ops.elementwise import Clip, Convert, Gate, Map
 from gradlet.ops.reduce import Broadcast
@@ -13,7 +13,7 @@ from gradlet.targets.cores import Target
 _SHORTEST_RUN = 8
 
 
-@kernel_for(Map, Clip, Gate, Convert, Broadcast, priority=1, epilogue=True)
+@kernel_for(Map, Clip, Gate, Convert, Broadcast, priority=1, epilogue=USUAL_STEPS)
 def lanewise(node: Node, op: Op, target: Target) -> Kernel | None:
     y, function = node.output, op.function if isinstance(op, Map) else None
     operands, reads, own = dict(zip("ab", node.inputs, strict=False)), {}, None

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradlet.ir import Node, Shape
 from gradlet.kernels.f32.quads import LANES, QUAD_HEADERS, finish_cycles
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.ops.pool import AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndex
 from gradlet.ops.window import NO_PADDING, Window
 from gradlet.targets.cores import Target
@@ -20,7 +20,7 @@ def geometry(window: Window, image: Shape, result: Shape) -> dict[str, Any]:
     return asdict(window) | {"image": image, "result": result}
 
 
-@kernel_for(MaxPool, MaxPoolIndex, priority=1, epilogue=True)
+@kernel_for(MaxPool, MaxPoolIndex, priority=1, epilogue=USUAL_STEPS)
 def max_pool(node: Node, op: MaxPool | MaxPoolIndex, target: Target) -> Kernel | None:
     (x,), y, window = node.inputs, node.output, op.window
     if y.dtype == "int32" or window.dilation != (1, 1) or node.epilogue.gate:
@@ -40,7 +40,7 @@ def max_pool(node: Node, op: MaxPool | MaxPoolIndex, target: Target) -> Kernel |
     )
 
 
-@kernel_for(MaxPoolGrad, epilogue=True)
+@kernel_for(MaxPoolGrad, epilogue=USUAL_STEPS)
 def max_pool_grad(node: Node, op: MaxPoolGrad, target: Target) -> Kernel | None:
     """It visits only the maxima, so it cannot clamp or gate what it adds onto."""
     (dy, indices), y, epilogue = node.inputs, node.output, node.epilogue
@@ -64,7 +64,7 @@ def max_pool_grad(node: Node, op: MaxPoolGrad, target: Target) -> Kernel | None:
     )
 
 
-@kernel_for(MaxPool, MaxPoolIndex, AveragePool, epilogue=True)
+@kernel_for(MaxPool, MaxPoolIndex, AveragePool, epilogue=USUAL_STEPS)
 def plain_pool(node: Node, op: MaxPool | MaxPoolIndex | AveragePool, target: Target) -> Kernel:
     """Any window and any epilogue, an element at a time."""
     (x,), y = node.inputs, node.output
@@ -73,7 +73,7 @@ def plain_pool(node: Node, op: MaxPool | MaxPoolIndex | AveragePool, target: Tar
     return Kernel("plain/pool", {"x": x}, {"y": y}, params, units=y.size, cycles=150 + 45 * op.window.taps, label=kind)
 
 
-@kernel_for(AveragePoolGrad, epilogue=True)
+@kernel_for(AveragePoolGrad, epilogue=USUAL_STEPS)
 def plain_average_pool_grad(node: Node, op: AveragePoolGrad, target: Target) -> Kernel:
     (dy,), y = node.inputs, node.output
     params = geometry(op.window, op.to, dy.shape) | {"counted": op.counted}

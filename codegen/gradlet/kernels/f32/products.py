@@ -11,7 +11,7 @@ from gradlet.ir import Node, Tensor
 from gradlet.kernels.f32.product import Block, Product, Strides, simplified
 from gradlet.kernels.f32.quads import LANES, QUAD_HEADERS, finish_cycles, has_gate_of_bits, over_gate
 from gradlet.kernels.f32.tiling import Tiling, choose_tiling
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
 from gradlet.ops.reduce import Reduce
@@ -111,14 +111,14 @@ def _matrices(
     )
 
 
-@kernel_for(Dense, priority=1, epilogue=True)
+@kernel_for(Dense, priority=1, epilogue=USUAL_STEPS)
 def dense(node: Node, op: Dense, target: Target) -> Kernel:
     columns, depth = node.inputs[1].shape
     product = _matrices(node.output.size // columns, columns, depth, False, True)
     return product_kernel(node, product, dict(zip(("a", "b", "bias"), node.inputs, strict=False)), target, "dense")
 
 
-@kernel_for(DenseInputGrad, priority=1, epilogue=True)
+@kernel_for(DenseInputGrad, priority=1, epilogue=USUAL_STEPS)
 def dense_input_grad(node: Node, op: DenseInputGrad, target: Target) -> Kernel:
     dy, weight = node.inputs
     depth, columns = weight.shape
@@ -126,14 +126,14 @@ def dense_input_grad(node: Node, op: DenseInputGrad, target: Target) -> Kernel:
     return product_kernel(node, product, {"a": dy, "b": weight}, target, "dense_dx")
 
 
-@kernel_for(DenseWeightGrad, priority=1, epilogue=True)
+@kernel_for(DenseWeightGrad, priority=1, epilogue=USUAL_STEPS)
 def dense_weight_grad(node: Node, op: DenseWeightGrad, target: Target) -> Kernel:
     (x, dy), (rows, columns) = node.inputs, node.output.shape
     product = _matrices(rows, columns, dy.size // rows, True, False, op.density)
     return product_kernel(node, product, {"a": dy, "b": x}, target, "dense_dw")
 
 
-@kernel_for(MatMul, priority=1, epilogue=True)
+@kernel_for(MatMul, priority=1, epilogue=USUAL_STEPS)
 def matmul(node: Node, op: MatMul, target: Target) -> Kernel:
     (a, b), y = node.inputs, node.output
     product = _matrices(y.shape[-2], y.shape[-1], op.macs(node) // y.size, op.transpose_a, op.transpose_b)
@@ -142,7 +142,7 @@ def matmul(node: Node, op: MatMul, target: Target) -> Kernel:
     return product_kernel(node, product, {"a": a, "b": b}, target, "matmul")
 
 
-@kernel_for(Reduce, priority=1, epilogue=True)
+@kernel_for(Reduce, priority=1, epilogue=USUAL_STEPS)
 def sum_of_rows(node: Node, op: Reduce, target: Target) -> Kernel | None:
     """Bias gradients and global means: neighbouring axes are summed, and the last is not among them."""
     (x,), y = node.inputs, node.output

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradlet.ir import Node
 from gradlet.kernels.f32.quads import LANES, QUAD_HEADERS, finish_cycles, reach
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.ops.linear import Dense, DenseWeightGrad
 from gradlet.targets.cores import Target
 
@@ -13,7 +13,7 @@ _SHORTEST_DOT = 16
 _TALLEST_BAND = 64
 
 
-@kernel_for(Dense, priority=2, epilogue=True)
+@kernel_for(Dense, priority=2, epilogue=USUAL_STEPS)
 def dot(node: Node, op: Dense, target: Target) -> Kernel | None:
     rows, depth = node.inputs[1].shape
     if node.output.size != rows or depth < _SHORTEST_DOT or node.epilogue.tensors or not target.fpu:
@@ -42,7 +42,7 @@ def dot(node: Node, op: Dense, target: Target) -> Kernel | None:
     )
 
 
-@kernel_for(DenseWeightGrad, priority=2, epilogue=True)
+@kernel_for(DenseWeightGrad, priority=2, epilogue=USUAL_STEPS)
 def outer(node: Node, op: DenseWeightGrad, target: Target) -> Kernel | None:
     (x, dy), (rows, columns) = node.inputs, node.output.shape
     if dy.size != rows or node.epilogue.gate or node.epilogue.clamp:

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from gradlet.ir import Node, Op, Tensor
+from gradlet.ir import Node, Op
 from gradlet.kernels.f32.quads import finish_cycles
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.effects import Zeros
 from gradlet.ops.elementwise import Cast, Clip, Convert, Gate, Map, Mask
@@ -39,11 +39,7 @@ def _function(op: Op) -> tuple[str, tuple[float, ...]]:
     return {Zeros: "zero", Cast: "cast"}.get(type(op), "copy"), ()
 
 
-def _encoding(tensor: Tensor) -> tuple[float, int] | None:
-    return (tensor.quant.scales[0], tensor.quant.zero_points[0]) if tensor.quant else None
-
-
-@kernel_for(Map, Clip, Gate, Convert, Cast, Broadcast, Zeros, epilogue=True, quantized=True)
+@kernel_for(Map, Clip, Gate, Convert, Cast, Broadcast, Zeros, epilogue=USUAL_STEPS, quantized=True)
 def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
     y, (function, constants) = node.output, _function(op)
     if any(tensor.quant and tensor.quant.axis is not None for tensor in (*node.reads, y)):
@@ -63,8 +59,8 @@ def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
         "constants": constants,
         "nest": loops,
         "literals": literals,
-        "operands": {name: (x.dtype, _encoding(x)) for name, x in reads.items()},
-        "result": (y.dtype, _encoding(y)),
+        "operands": {name: (x.dtype, x.encoding) for name, x in reads.items()},
+        "result": (y.dtype, y.encoding),
         "limits": (int(np.iinfo(y.dtype).min), int(np.iinfo(y.dtype).max)) if y.quant else None,
     }
     aligned = (*node.inputs, *filter(None, [node.epilogue.gate]))
@@ -89,7 +85,7 @@ def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
 @kernel_for(Mask, quantized=True)
 def mask(node: Node, op: Mask, target: Target) -> Kernel:
     (x,) = node.inputs
-    params = {"size": x.size, "bounds": op.bounds, "encoding": _encoding(x)}
+    params = {"size": x.size, "bounds": op.bounds, "encoding": x.encoding}
     return Kernel(
         "mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * (30 if x.quant else 14)
     )

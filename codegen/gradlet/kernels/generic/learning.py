@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, kernel_for
 from gradlet.ops.effects import Check, Count, Trace
-from gradlet.ops.losses import ROW_LOSSES, Loss, LossGrad
+from gradlet.ops.losses import LOSSES, Loss, LossGrad
 from gradlet.ops.random import RandomDrop, RandomKey
 from gradlet.targets.cores import Target
 
@@ -13,7 +13,7 @@ from gradlet.targets.cores import Target
 @kernel_for(Loss, LossGrad)
 def loss(node: Node, op: Loss | LossGrad, target: Target) -> Kernel:
     z = node.inputs[0]
-    width = z.shape[-1] if op.kind in ROW_LOSSES else 1
+    width = z.shape[-1] if LOSSES[op.kind].has_classes else 1
     rows, is_gradient = z.size // width, isinstance(op, LossGrad)
     return Kernel(
         "loss_grad" if is_gradient else "loss",
@@ -22,7 +22,7 @@ def loss(node: Node, op: Loss | LossGrad, target: Target) -> Kernel:
         {"kind": op.kind, "delta": op.delta, "width": width, "rows": rows},
         in_place=(z,) if is_gradient else (),
         units=rows,
-        cycles=200 + 130 * width if "entropy" in op.kind else 40,
+        cycles=200 + 130 * width if LOSSES[op.kind].activation else 40,
         label=op.kind + "_grad" * is_gradient,
     )
 
@@ -36,7 +36,7 @@ def random_key(node: Node, op: RandomKey, target: Target) -> Kernel:
 @kernel_for(RandomDrop)
 def dropout(node: Node, op: RandomDrop, target: Target) -> Kernel:
     x, key = node.inputs
-    params = {"stream": op.stream, "threshold": op.threshold, "gain": 1 / (1 - op.rate)}
+    params = {"stream": op.salt, "threshold": op.threshold, "gain": 1 / (1 - op.rate)}
     return Kernel("dropout", {"x": x, "key": key}, {"y": node.output}, params, in_place=(x,), units=x.size, cycles=40)
 
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from gradlet.ir import Node, Tensor
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.effects import Store
 from gradlet.ops.movement import Concat, Gather, Pad, ScatterAdd, Slice, Transpose
@@ -92,7 +92,7 @@ def gather(node: Node, op: Gather, target: Target) -> Kernel:
     )
 
 
-@kernel_for(ScatterAdd, epilogue=True)
+@kernel_for(ScatterAdd, epilogue=USUAL_STEPS)
 def scatter_add(node: Node, op: ScatterAdd, target: Target) -> Kernel | None:
     """Adding straight onto an embedding table touches only the rows that were read."""
     if node.epilogue.clamp or node.epilogue.gate:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 from gradlet.ir import Node
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.reduce import ArgMax, Reduce, Softmax, SoftmaxGrad
 from gradlet.targets.cores import Target
 
 
-@kernel_for(Reduce, epilogue=True)
+@kernel_for(Reduce, epilogue=USUAL_STEPS)
 def reduce(node: Node, op: Reduce, target: Target) -> Kernel:
     (x,), y = node.inputs, node.output
     strides = strides_in(x.shape)

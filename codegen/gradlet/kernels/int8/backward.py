@@ -21,7 +21,7 @@ _POINT = Window((1, 1))
 
 
 @dataclass(frozen=True)
-class Layer:
+class Geometry:
     """A dense layer is a 1x1 convolution over a row of positions."""
 
     window: Window
@@ -30,11 +30,11 @@ class Layer:
     groups: int = 1
 
     @staticmethod
-    def of(op: Op, x: Shape, dy: Shape) -> Layer:
+    def of(op: Op, x: Shape, dy: Shape) -> Geometry:
         window, groups = getattr(op, "window", _POINT), getattr(op, "groups", 1)
         if window == _POINT:
             x, dy = ((1, 1, math.prod(shape[:-1]), shape[-1]) for shape in (x, dy))
-        return Layer(window, x, dy, groups)
+        return Geometry(window, x, dy, groups)
 
     @property
     def is_pointwise(self) -> bool:

@@ -18,7 +18,7 @@ from gradlet.kernels.int8.tiling import (
     tunable_form,
     tuned_headers,
 )
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.ops.conv import Depthwise
 from gradlet.ops.window import NO_PADDING, Window
 from gradlet.targets.cores import Target
@@ -28,7 +28,7 @@ _MOST_LINE_BYTES = 4096
 _LONGEST_RUN = 4
 
 
-@kernel_for(Depthwise, priority=2, epilogue=True, quantized=True)
+@kernel_for(Depthwise, priority=2, epilogue=USUAL_STEPS, quantized=True)
 def depthwise(node: Node, op: Depthwise, target: Target) -> Kernel | None:
     if not (form := tunable_form(node)):
         return None
@@ -69,7 +69,7 @@ def depthwise(node: Node, op: Depthwise, target: Target) -> Kernel | None:
     )
 
 
-@kernel_for(Depthwise, priority=3, epilogue=True, quantized=True)
+@kernel_for(Depthwise, priority=3, epilogue=USUAL_STEPS, quantized=True)
 def paired_depthwise(node: Node, op: Depthwise, target: Target) -> Kernel | None:
     """Halves the multiplications by copying rows out in pairs first, where the image is large enough to repay that."""
     (x, weight), y, window = node.inputs[:2], node.output, op.window

@@ -12,13 +12,13 @@ from gradlet.kernels.int8.backward import (
     STACK,
     STORE_CYCLES,
     UNIT_CYCLES,
-    Layer,
+    Geometry,
     pieces,
     share,
     takes_input_grad,
     weight_operands,
 )
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.ops.conv import DepthwiseInputGrad
 from gradlet.targets.cores import Target
 
@@ -26,20 +26,20 @@ _QUAD_HEADERS = (*QUAD_HEADERS, "gradlet_gradients_quad.h")
 _LONGEST_UNROLLED_ROW = 12
 
 
-def _fits_quads(layer: Layer, coded: Tensor, target: Target) -> bool:
+def _fits_quads(layer: Geometry, coded: Tensor, target: Target) -> bool:
     """With only four channels, the plane would be as large as the gradient."""
     channels = layer.image[3]
     is_regular = channels == layer.result[3] and channels % LANES == 0 and channels > LANES
     return target.helium and is_regular and coded.dtype == "int8"
 
 
-@kernel_for(DepthwiseInputGrad, priority=5, epilogue=True, quantized=True)
+@kernel_for(DepthwiseInputGrad, priority=5, epilogue=USUAL_STEPS, quantized=True)
 def depthwise_input_grad(node: Node, op: DepthwiseInputGrad, target: Target) -> Kernel | None:
     """Clears the plane, spreads each gradient over it, and copies it out, even over `dy`."""
     if not takes_input_grad(node, depthwise=True):
         return None
     (dy, weight), y = node.inputs, node.output
-    layer, (reads, params) = Layer(op.window, y.shape, dy.shape), weight_operands(weight)
+    layer, (reads, params) = Geometry(op.window, y.shape, dy.shape), weight_operands(weight)
     multiplier, taps, (rows, columns) = dy.shape[3] // y.shape[3], op.window.taps, op.window.size
     run = columns if columns <= _LONGEST_UNROLLED_ROW else 1
     on_quads = _fits_quads(layer, weight, target) and (has_gate_of_bits(node) or not node.epilogue.gate)
@@ -75,7 +75,7 @@ def depthwise_input_grad(node: Node, op: DepthwiseInputGrad, target: Target) -> 
     )
 
 
-def depthwise_weight_grad(layer: Layer, x: Tensor, finish: int, target: Target) -> Kernel:
+def depthwise_weight_grad(layer: Geometry, x: Tensor, finish: int, target: Target) -> Kernel:
     """Copies the input to the plane, lists the nonzero gradients, and sums a few taps at a time. The caller adds the
     operands, and `finish` is its cycles for each result."""
     on_quads, plane = _fits_quads(layer, x, target), (layer.image[0], *layer.plane)

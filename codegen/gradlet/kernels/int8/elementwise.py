@@ -12,7 +12,7 @@ from gradlet.integer.unary import lone_operand
 from gradlet.ir import Node, Op, constant
 from gradlet.kernels.int8.plain import HEADERS
 from gradlet.kernels.int8.tiling import saturates, tuned_headers
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.elementwise import Clip, Convert, Map
 from gradlet.targets.cores import Target
@@ -21,7 +21,7 @@ CHUNK = 128
 """Elements in a unit."""
 
 
-@kernel_for(Map, Clip, Convert, priority=3, epilogue=True, quantized=True)
+@kernel_for(Map, Clip, Convert, priority=3, epilogue=USUAL_STEPS, quantized=True)
 def table(node: Node, op: Op, target: Target) -> Kernel | None:
     if not (x := lone_operand(node)):
         return None
@@ -50,7 +50,7 @@ def quantize(node: Node, op: Convert, target: Target) -> Kernel | None:
     return Kernel("int8/quantize", {"x": node.inputs[0]}, {"y": y}, params, units=units, cycles=cycles)
 
 
-@kernel_for(Map, priority=2, epilogue=True, quantized=True)
+@kernel_for(Map, priority=2, epilogue=USUAL_STEPS, quantized=True)
 def add(node: Node, op: Map, target: Target) -> Kernel | None:
     """Skip connections: all of a model's additions of whole tensors share this."""
     y = node.output
@@ -83,7 +83,7 @@ def add(node: Node, op: Map, target: Target) -> Kernel | None:
     )
 
 
-@kernel_for(Map, priority=1, epilogue=True, quantized=True)
+@kernel_for(Map, priority=1, epilogue=USUAL_STEPS, quantized=True)
 def binary(node: Node, op: Map, target: Target) -> Kernel | None:
     if not (form := binary_form(node)):
         return None

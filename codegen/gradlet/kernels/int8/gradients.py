@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradlet.integer.forms import is_bytes
-from gradlet.ir import Node, Op, Tensor
+from gradlet.ir import AddOnto, Node, Op, Tensor
 from gradlet.kernels.int8.backward import (
     HEADERS,
     STACK,
     STORE_CYCLES,
-    Layer,
+    Geometry,
     pieces,
     share,
     takes_input_grad,
@@ -22,10 +22,10 @@ from gradlet.kernels.int8.backward import (
 )
 from gradlet.kernels.int8.depthwise_gradients import depthwise_weight_grad
 from gradlet.kernels.int8.updates import rounding_constants, rounding_params
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.ops.conv import ConvTranspose, ConvWeightGrad, DepthwiseWeightGrad
 from gradlet.ops.linear import DenseInputGrad, DenseWeightGrad
-from gradlet.ops.rounding import RoundedDescent
+from gradlet.ops.rounding import StoreRounded
 from gradlet.targets.cores import Target
 
 _BLOCK_ROWS = 16
@@ -53,7 +53,7 @@ def _tiling(rows: int, terms: int, room: int, finish: int) -> tuple[dict[str, in
     return params | {"padded": padded}, scratch, span // 2 * tile_cycles
 
 
-@kernel_for(DenseInputGrad, ConvTranspose, priority=5, epilogue=True, quantized=True)
+@kernel_for(DenseInputGrad, ConvTranspose, priority=5, epilogue=USUAL_STEPS, quantized=True)
 def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
     """Per block of positions: find the live channels, narrow their gradients, then multiply 4 columns at a time.
 
@@ -62,7 +62,7 @@ def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
     if not takes_input_grad(node, depthwise=False):
         return None
     (dy, weight), y = node.inputs, node.output
-    layer, (reads, params) = Layer.of(op, y.shape, dy.shape), weight_operands(weight)
+    layer, (reads, params) = Geometry.of(op, y.shape, dy.shape), weight_operands(weight)
     finish = STORE_CYCLES if layer.is_pointwise else 25 if layer.lanes == 4 else 75
     tiling, scratch, cycles = _tiling(layer.positions, layer.width, dy.nbytes // 2, finish)
     cycles += 150 + (12 if layer.columns % 4 == 0 and not params["zero_point"] else 36) * tiling["padded"]
@@ -89,21 +89,19 @@ def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
     )
 
 
-@kernel_for(DenseWeightGrad, ConvWeightGrad, DepthwiseWeightGrad, priority=5, epilogue=True, quantized=True)
+@kernel_for(
+    DenseWeightGrad, ConvWeightGrad, DepthwiseWeightGrad, priority=5, epilogue=(AddOnto, StoreRounded), quantized=True
+)
 def weight_grad(node: Node, op: Op, target: Target) -> Kernel | None:
-    x, dy = node.inputs
-    if not is_bytes(x) or dy.quant or node.epilogue.gate or node.epilogue.clamp:
+    """With a rounding store, each element goes straight into its weight."""
+    (x, dy), rounding = node.inputs, node.epilogue.find(StoreRounded)
+    if not is_bytes(x) or dy.quant:
         return None
-    return _weight_grad(op, x, dy, node.output, STORE_CYCLES, target)
-
-
-@kernel_for(RoundedDescent, quantized=True)
-def descent(node: Node, op: RoundedDescent, target: Target) -> Kernel:
-    """The weight gradient's kernel, with each element going straight into its weight."""
-    weight, x, dy, coefficients, key = node.inputs
-    kernel = _weight_grad(op.slope, x, dy, node.output, _DESCENT_CYCLES, target)
-    reads = {"coefficients": coefficients, "key": key} | rounding_constants(op.rounding, op.offset)
-    params = {**kernel.params, "r": rounding_params(weight, op.rounding)}
+    kernel = _weight_grad(op, x, dy, node.output, _DESCENT_CYCLES if rounding else STORE_CYCLES, target)
+    if not rounding:
+        return kernel
+    reads = rounding_constants(rounding, rounding.offset)
+    params = {**kernel.params, "r": rounding_params(node.output, rounding)}
     label, headers = f"{kernel.label}_sgd", ("gradlet.h", "gradlet_tensors.h", *kernel.headers)
     return replace(
         kernel, reads={**kernel.reads, **reads}, params=params, status="DIVERGED", label=label, headers=headers
@@ -113,10 +111,10 @@ def descent(node: Node, op: RoundedDescent, target: Target) -> Kernel:
 def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int, target: Target) -> Kernel:
     assert x.quant
     if isinstance(op, DepthwiseWeightGrad):
-        layer = Layer(op.window, x.shape, dy.shape)
+        layer = Geometry(op.window, x.shape, dy.shape)
         kernel = depthwise_weight_grad(layer, x, finish, target)
     else:
-        layer = Layer.of(op, x.shape, dy.shape)
+        layer = Geometry.of(op, x.shape, dy.shape)
         make = _outer_product if layer.is_pointwise and layer.positions == 1 else _tiled_weight_grad
         kernel = make(layer, dy, finish)
     params = {"layer": layer, "x_scale": x.quant.scales[0], "zero_point": x.quant.zero_points[0], "r": None}
@@ -130,14 +128,14 @@ def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int, target: 
     )
 
 
-def _outer_product(layer: Layer, dy: Tensor, finish: int) -> Kernel:
+def _outer_product(layer: Geometry, dy: Tensor, finish: int) -> Kernel:
     span = share(layer.depth, finish + 10)
     params = {"span": span, "spans": pieces(layer.depth, span)}
     units, cycles = dy.size * params["spans"], 200 + span * (finish + 10)
     return Kernel("int8_training/outer_product", {}, {}, params, units=units, cycles=cycles, label="int8_outer")
 
 
-def _tiled_weight_grad(layer: Layer, dy: Tensor, finish: int) -> Kernel:
+def _tiled_weight_grad(layer: Geometry, dy: Tensor, finish: int) -> Kernel:
     """Per block of output channels: narrow each over all positions, then multiply 4 columns at a time."""
     tiling, scratch, cycles = _tiling(layer.width, layer.positions, dy.nbytes // 4, finish)
     steps = tiling["block"] + pieces(layer.columns, 4) * tiling["spans"]

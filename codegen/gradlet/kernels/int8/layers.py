@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gradlet.integer.forms import Layer
+from gradlet.integer.forms import LayerForm
 from gradlet.ir import Node, Shape, Tensor, constant
 from gradlet.kernels.int8.tiling import (
     MOST_VECTOR_SUMS,
@@ -17,7 +17,7 @@ from gradlet.kernels.int8.tiling import (
     tunable_form,
     tuned_headers,
 )
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.ops.conv import Conv
 from gradlet.ops.linear import Dense
 from gradlet.ops.window import Window
@@ -38,7 +38,7 @@ def _far(offset: int) -> int:
     return 8 * (offset > _LARGEST_OFFSET)
 
 
-def _uncentered(form: Layer, weight: Tensor) -> dict[str, Tensor]:
+def _uncentered(form: LayerForm, weight: Tensor) -> dict[str, Tensor]:
     """For kernels that leave the input's zero point in: its share of each sum is known where the weights are frozen."""
     bias = bias_of(form)
     if weight.data is None:
@@ -48,20 +48,20 @@ def _uncentered(form: Layer, weight: Tensor) -> dict[str, Tensor]:
     return reads | ({"bias": bias} if bias.data is None else {})
 
 
-@kernel_for(Dense, priority=2, epilogue=True, quantized=True)
+@kernel_for(Dense, priority=2, epilogue=USUAL_STEPS, quantized=True)
 def dense(node: Node, op: Dense, target: Target) -> Kernel | None:
     form, (outputs, depth) = tunable_form(node), node.inputs[1].shape
     x = (1, 1, node.output.size // outputs, depth)
     return product(node, form, node.inputs[1], _POINT, x, target) if form else None
 
 
-@kernel_for(Conv, priority=2, epilogue=True, quantized=True)
+@kernel_for(Conv, priority=2, epilogue=USUAL_STEPS, quantized=True)
 def conv(node: Node, op: Conv, target: Target) -> Kernel | None:
     form = tunable_form(node) if op.groups == 1 else None
     return product(node, form, node.inputs[1], op.window, node.inputs[0].shape, target) if form else None
 
 
-def product(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, target: Target) -> Kernel | None:
+def product(node: Node, form: LayerForm, weight: Tensor, window: Window, x: Shape, target: Target) -> Kernel | None:
     """Each output pixel is its window, laid out as a row, times the rows of weights."""
     y = (x[0], *window.output(x), weight.shape[0])
     if y[1:3] == (1, 1) and window == Window((x[1], x[2]), window.stride):
@@ -71,7 +71,7 @@ def product(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, t
     return _by_rows(node, form, weight, x, y, target) if window == _POINT else None
 
 
-def _by_rows(node: Node, form: Layer, weight: Tensor, x: Shape, y: Shape, target: Target) -> Kernel:
+def _by_rows(node: Node, form: LayerForm, weight: Tensor, x: Shape, y: Shape, target: Target) -> Kernel:
     rescaling, tables = rescaling_of(node, form, target.dsp)
     depth, tile = x[3], 4 if y[3] >= 4 else min(y[3], 2)
     tile_cycles = 40 + tile * rescaling.cycles + depth // 4 * (10 + 5 * max(tile, 2) + _far(3 * depth)) + depth % 4 * 24
@@ -89,7 +89,7 @@ def _by_rows(node: Node, form: Layer, weight: Tensor, x: Shape, y: Shape, target
     )
 
 
-def _conv(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, y: Shape, target: Target) -> Kernel:
+def _conv(node: Node, form: LayerForm, weight: Tensor, window: Window, x: Shape, y: Shape, target: Target) -> Kernel:
     rescaling, tables = rescaling_of(node, form, target.dsp)
     depth = window.taps * x[3]
     pitch = -(-depth // 4) * 4
@@ -121,7 +121,9 @@ def _conv(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, y: 
     )
 
 
-def _helium_conv(node: Node, form: Layer, weight: Tensor, window: Window, x: Shape, y: Shape, target: Target) -> Kernel:
+def _helium_conv(
+    node: Node, form: LayerForm, weight: Tensor, window: Window, x: Shape, y: Shape, target: Target
+) -> Kernel:
     (rescaling, tables), starts = rescaling_of(node, form, False), _uncentered(form, weight)
     depth, is_direct = window.taps * x[3], window == _POINT
     tile_cycles = 30 + 4 * rescaling.cycles + 6 * depth

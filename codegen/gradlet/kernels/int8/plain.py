@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gradlet.integer.fixed_point import LongMultiplier
-from gradlet.integer.forms import Layer, layer_form
+from gradlet.integer.forms import LayerForm, layer_form
 from gradlet.ir import Node, Tensor, constant
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.linear import Dense, MatMul
@@ -19,7 +19,7 @@ from gradlet.targets.cores import Target
 HEADERS = ("gradlet_int8.h",)
 
 
-def scale_tables(form: Layer) -> tuple[dict[str, Tensor], int | None]:
+def scale_tables(form: LayerForm) -> tuple[dict[str, Tensor], int | None]:
     """The constants that rescale a layer's sums and, if it rounds once, their words per channel."""
     multiplier = form.multiplier
     if isinstance(multiplier, LongMultiplier):
@@ -30,7 +30,7 @@ def scale_tables(form: Layer) -> tuple[dict[str, Tensor], int | None]:
     return {"fractions": constant(fractions, "fractions"), "exponents": constant(exponents, "exponents")}, None
 
 
-def _kernel(template: str, node: Node, form: Layer, params: dict[str, Any], cycles: int) -> Kernel:
+def _kernel(template: str, node: Node, form: LayerForm, params: dict[str, Any], cycles: int) -> Kernel:
     tables, scale_stride = scale_tables(form)
     reads = {"x": node.inputs[0], "w": node.inputs[1], **({"bias": form.bias} if form.bias else {}), **tables}
     if form.weight_zeros.any():
@@ -40,7 +40,7 @@ def _kernel(template: str, node: Node, form: Layer, params: dict[str, Any], cycl
     return Kernel(f"int8/{template}", reads, {"y": y}, params, units=y.size, cycles=200 + cycles, headers=HEADERS)
 
 
-@kernel_for(Conv, Depthwise, priority=1, epilogue=True, quantized=True)
+@kernel_for(Conv, Depthwise, priority=1, epilogue=USUAL_STEPS, quantized=True)
 def plain_conv(node: Node, op: Conv | Depthwise, target: Target) -> Kernel | None:
     if not (form := layer_form(node)):
         return None
@@ -52,7 +52,7 @@ def plain_conv(node: Node, op: Conv | Depthwise, target: Target) -> Kernel | Non
     return _kernel("plain_conv", node, form, params, taps * (30 + 11 * depth))
 
 
-@kernel_for(Dense, MatMul, priority=1, epilogue=True, quantized=True)
+@kernel_for(Dense, MatMul, priority=1, epilogue=USUAL_STEPS, quantized=True)
 def plain_matmul(node: Node, op: Dense | MatMul, target: Target) -> Kernel | None:
     if not (form := layer_form(node)):
         return None

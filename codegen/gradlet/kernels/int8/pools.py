@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.integer.forms import Pooling, pooling_form
+from gradlet.integer.forms import PoolingForm, pooling_form
 from gradlet.integer.softmax import softmax_form
 from gradlet.ir import Node, constant
 from gradlet.kernels.int8.plain import HEADERS
 from gradlet.kernels.int8.tiling import tuned_headers
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.ops.pool import AveragePool, MaxPool, MaxPoolIndex
 from gradlet.ops.reduce import Reduce, Softmax
@@ -21,14 +21,14 @@ from gradlet.targets.cores import Target
 _UNIT_CYCLES = 8000
 
 
-def _kernel(template: str, node: Node, form: Pooling, params: dict[str, Any], units: int, cycles: int) -> Kernel:
+def _kernel(template: str, node: Node, form: PoolingForm, params: dict[str, Any], units: int, cycles: int) -> Kernel:
     multiplier = form.multiplier and form.multiplier.pair
     params |= {"kind": form.kind, "x_zero": form.x_zero, "multiplier": multiplier, "stored": form.result}
     reads, writes, label = {"x": node.inputs[0]}, {"y": node.output}, f"int8_{form.kind}_{template}"
     return Kernel(f"int8/{template}", reads, writes, params, units=units, cycles=cycles, label=label, headers=HEADERS)
 
 
-@kernel_for(MaxPool, MaxPoolIndex, AveragePool, priority=1, epilogue=True, quantized=True)
+@kernel_for(MaxPool, MaxPoolIndex, AveragePool, priority=1, epilogue=USUAL_STEPS, quantized=True)
 def pool(node: Node, op: MaxPool | MaxPoolIndex | AveragePool, target: Target) -> Kernel | None:
     """A unit is a block of one pixel's channels."""
     if not (form := pooling_form(node)):
@@ -43,7 +43,7 @@ def pool(node: Node, op: MaxPool | MaxPoolIndex | AveragePool, target: Target) -
     return replace(kernel, headers=tuned_headers(target)) if in_fours else kernel
 
 
-@kernel_for(Reduce, priority=1, epilogue=True, quantized=True)
+@kernel_for(Reduce, priority=1, epilogue=USUAL_STEPS, quantized=True)
 def reduce(node: Node, op: Reduce, target: Target) -> Kernel | None:
     if not (form := pooling_form(node)):
         return None
@@ -53,7 +53,7 @@ def reduce(node: Node, op: Reduce, target: Target) -> Kernel | None:
     return _kernel("reduce", node, form, {"outputs": outputs, "terms": terms}, y.size, 100 + 16 * x.size // y.size)
 
 
-@kernel_for(Softmax, priority=1, epilogue=True, quantized=True)
+@kernel_for(Softmax, priority=1, epilogue=USUAL_STEPS, quantized=True)
 def softmax(node: Node, op: Softmax, target: Target) -> Kernel | None:
     if not (form := softmax_form(node)):
         return None

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradlet.integer.fixed_point import Multiplier
-from gradlet.integer.forms import Layer, Result, layer_form
+from gradlet.integer.forms import LayerForm, Result, layer_form
 from gradlet.ir import Node, Shape, Tensor, constant
 from gradlet.kernels.int8.plain import HEADERS, scale_tables
 from gradlet.ops.window import Window
@@ -58,7 +58,7 @@ def saturates(y: Tensor, result: Result) -> bool:
     return limits.min < 0 and (result.low, result.high) == (limits.min, limits.max)
 
 
-def rescaling_of(node: Node, form: Layer, may_be_quick: bool) -> tuple[Rescaling, dict[str, Tensor]]:
+def rescaling_of(node: Node, form: LayerForm, may_be_quick: bool) -> tuple[Rescaling, dict[str, Tensor]]:
     (tables, stride), multiplier, result = scale_tables(form), form.multiplier, form.result
     pairs, shrinks = None, False
     if isinstance(multiplier, Multiplier):
@@ -71,13 +71,13 @@ def rescaling_of(node: Node, form: Layer, may_be_quick: bool) -> tuple[Rescaling
     return rescaling, {"scales": pairs} if pairs else tables
 
 
-def tunable_form(node: Node) -> Layer | None:
+def tunable_form(node: Node) -> LayerForm | None:
     form = layer_form(node)
     is_signed = node.inputs[0].dtype == node.inputs[1].dtype == "int8"
     return form if form and is_signed and not form.weight_zeros.any() else None
 
 
-def size_table(form: Layer, window: Window, x: Shape, y: Shape, delay: int = 0) -> Tensor:
+def size_table(form: LayerForm, window: Window, x: Shape, y: Shape, delay: int = 0) -> Tensor:
     """In the order of gradlet_int8.h."""
     result, (top, _), (left, _) = form.result, *window.padding
     entries = [
@@ -103,7 +103,7 @@ def blocks(outputs: int, tile: int, tile_cycles: int, most: int | None = None) -
     return {"outputs": outputs, "tile": tile, "block": per_block * tile, "blocks": -(-tiles // per_block)}
 
 
-def bias_of(form: Layer) -> Tensor:
+def bias_of(form: LayerForm) -> Tensor:
     return form.bias or constant(np.zeros(form.weight_zeros.shape, np.int32), "no bias")
 
 

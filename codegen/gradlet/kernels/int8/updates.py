@@ -7,53 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.integer.forms import stored_bounds
-from gradlet.ir import Node, Tensor, constant
+from gradlet.integer.forms import is_bytes, stored_bounds
+from gradlet.ir import Bounds, Clamp, Node, SaveMask, Tensor, constant
+from gradlet.ir.epilogue import inside
 from gradlet.kernels.kernel import Kernel, kernel_for
 from gradlet.ops.elementwise import Convert, Mask
-from gradlet.ops.optimizers import LARGEST_TRUST_RATIO
-from gradlet.ops.rounding import Narrow, RoundedUpdate, Rounding
+from gradlet.ops.optimizers import LARGEST_TRUST_RATIO, Update
+from gradlet.ops.rounding import StoreRounded
 from gradlet.targets.cores import Target
 
 _HEADER = "gradlet_rounding.h"
 
 
-@kernel_for(Narrow, quantized=True)
-def narrow(node: Node, op: Narrow, target: Target) -> Kernel:
-    (x,), y = node.inputs, node.output
-    low, high = stored_bounds(y, op.bounds)
-    params = {"size": y.size, "low": low, "high": high}
-    return Kernel(
-        "int8_training/narrow",
-        {"x": x},
-        {"y": y},
-        params,
-        units=-(-y.size // 32),
-        cycles=60 + 32 * 14,
-        label="narrow",
-        headers=(_HEADER,),
-    )
-
-
 @kernel_for(Mask, priority=1, quantized=True)
 def mask(node: Node, op: Mask, target: Target) -> Kernel | None:
-    (x,) = node.inputs
-    if not x.quant or x.quant.axis is not None or np.dtype(x.dtype).itemsize > 2:
+    return _masking(node.inputs[0], op.bounds, {"bits": node.output}, None)
+
+
+@kernel_for(Convert, priority=4, epilogue=(SaveMask, Clamp), quantized=True)
+def narrow(node: Node, op: Convert, target: Target) -> Kernel | None:
+    """Clamps a layer's int16 output to bytes of the same scale and zero point, and saves where it had to."""
+    (x,), y, saving = node.inputs, node.output, node.epilogue.find(SaveMask)
+    if not saving or x.quant != y.quant or not is_bytes(y):
+        return None
+    return _masking(x, saving.bounds, {"y": y, "bits": node.outputs[1]}, stored_bounds(y, node.epilogue.clamp))
+
+
+def _masking(x: Tensor, bounds: Bounds, writes: dict[str, Tensor], narrowed: tuple[int, int] | None) -> Kernel | None:
+    if not x.quant or x.is_per_channel or np.dtype(x.dtype).itemsize > 2:
         return None
     stored = np.arange(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max + 1)
-    passing = stored[op.evaluate(x.decode(stored).reshape(-1))]
+    passing = stored[inside(x.decode(stored).reshape(-1), bounds)]
     if not passing.size:
         return None
-    params = {"size": x.size, "low": int(passing[0]), "count": passing.size}
-    units = -(-x.size // 32)
     return Kernel(
         "int8_training/mask",
         {"x": x},
-        {"bits": node.output},
-        params,
-        units=units,
-        cycles=400,
-        label="mask",
+        writes,
+        {"size": x.size, "low": int(passing[0]), "count": passing.size, "narrowed": narrowed},
+        units=-(-x.size // 32),
+        cycles=800 if narrowed else 400,
+        label="narrow" if narrowed else "mask",
         headers=(_HEADER,),
     )
 
@@ -79,7 +73,7 @@ def per_channel(node: Node, op: Convert, target: Target) -> Kernel | None:
     return Kernel("int8_training/per_channel", reads, {"y": y}, params, units=y.size, cycles=90, label=label)
 
 
-def rounding_params(weight: Tensor, rounding: Rounding) -> dict[str, Any]:
+def rounding_params(weight: Tensor, rounding: StoreRounded) -> dict[str, Any]:
     quant = rounding.quant
     return {
         "low": rounding.low,
@@ -90,28 +84,30 @@ def rounding_params(weight: Tensor, rounding: Rounding) -> dict[str, Any]:
     }
 
 
-def rounding_constants(rounding: Rounding, *identity: int) -> dict[str, Tensor]:
+def rounding_constants(rounding: StoreRounded, *identity: int) -> dict[str, Tensor]:
     """What differs between layers of one shape, and so is passed to their shared kernel."""
     return {
         "step_sizes": constant(rounding.quant.scales, "scales"),
-        "identity": constant(np.array([rounding.stream, *identity], np.uint32), "identity"),
+        "identity": constant(np.array([rounding.salt, *identity], np.uint32), "identity"),
     }
 
 
-@kernel_for(RoundedUpdate, quantized=True)
-def update(node: Node, op: RoundedUpdate, target: Target) -> Kernel:
+@kernel_for(Update, epilogue=[StoreRounded], quantized=True)
+def update(node: Node, op: Update, target: Target) -> Kernel | None:
     """LAMB goes over the weights twice: first for the moments and norms, then for the step."""
-    optimizer, clears, weight = op.update.optimizer, op.update.clears, node.output
-    gradient, factor, rates, key = node.inputs[-4:]
+    if not (rounding := node.epilogue.find(StoreRounded)):
+        return None
+    optimizer, clears, weight = op.optimizer, op.clears, node.output
+    gradient, factor, rates = node.inputs[-3:]
     names = [*("w", "m", "v")[: 1 + optimizer.moments], *["g"] * clears]
-    reads = ({} if clears else {"g": gradient}) | {"factor": factor, "coefficients": rates, "key": key}
+    reads = ({} if clears else {"g": gradient}) | {"factor": factor, "coefficients": rates}
     params = {"o": optimizer, "clears": clears, "size": weight.size, "largest_ratio": LARGEST_TRUST_RATIO}
     is_lamb = optimizer.kind == "lamb"
     return Kernel(
         "int8_training/update",
-        reads | rounding_constants(op.rounding),
+        reads | rounding_constants(rounding),
         dict(zip(names, node.outputs, strict=True)),
-        params | {"r": rounding_params(weight, op.rounding)},
+        params | {"r": rounding_params(weight, rounding)},
         {"norms": Tensor("norms", (3,))} if is_lamb else {},
         units=weight.size * (1 + is_lamb),
         cycles=200 if optimizer.kind == "sgd" else 280,

@@ -19,7 +19,7 @@ def _accuracy_loss(design: Design) -> int | None:
     if design.recipe.keep_if_better != "accuracy":
         return None
     for number, term in enumerate(design.job.terms):
-        if term.output is not None and "entropy" in str(term.spec.kind):
+        if term.output is not None and term.kind.has_accuracy:
             return number
     raise GradletError('keep_if_better = "accuracy" needs a cross-entropy on one of the outputs; use "loss"')
 

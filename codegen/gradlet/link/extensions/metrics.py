@@ -9,7 +9,6 @@ from typing import Any
 from gradlet.ir import Tensor
 from gradlet.link.extensions import Feature
 from gradlet.link.module import Module
-from gradlet.ops.losses import ROW_LOSSES
 from gradlet.ops.movement import Transpose
 from gradlet.select.losses import LossTerm
 from gradlet.train.design import Design
@@ -40,7 +39,7 @@ class Metrics(Feature):
         scored = []
         for number, term in enumerate(unit.design.job.terms):
             if term.target and term.output is not None and term.spec.kind:
-                classes = term.target.classes if term.spec.kind in ROW_LOSSES else None
+                classes = term.target.classes if term.kind.has_classes else None
                 output, target = arguments.outputs[term.output], targets[term.target.name]
                 threshold = 0.5 if term.is_squashed else 0.0
                 scored.append(Scored(number, term.spec.kind, output, target, classes or 1, _spacing(term), threshold))

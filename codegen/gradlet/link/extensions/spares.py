@@ -7,8 +7,8 @@ from typing import Any
 
 from gradlet.link.extensions import Feature
 from gradlet.link.module import Module
-from gradlet.select.spares import classifier_slots
 from gradlet.train.design import Design
+from gradlet.train.spares import classifier_slots
 
 _FRAME_BYTES = 192
 

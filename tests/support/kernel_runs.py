@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gradlet.emit.kernels import render_kernel
 from gradlet.ir import Graph
 from gradlet.kernels.legalize import legalize
-from gradlet.link.symbols import Symbols
+from gradlet.link.functions import Functions
 from gradlet.schedule.buffers import lower
 from gradlet.targets.boards import BOARDS, cross_compile, emulate
 from gradlet.targets.cores import TARGETS
@@ -76,18 +77,23 @@ def call_of(node, target):
 
 
 def write_kernels(calls, target, folder):
-    symbols, wrappers = Symbols("test", TARGETS[target]), []
+    functions, wrappers = Functions("test"), []
     for number, call in enumerate(calls):
         arguments = [f"p[{i}]" for i in range(len(call.arguments))] + ["first", "last"] * (call.kernel.units > 1)
-        invocation = f"{symbols.kernel(call)}({', '.join(arguments)})"
+        invocation = f"{functions.name_of(call)}({', '.join(arguments)})"
         wrappers.append(
             f"static int call{number}(void **p, int first, int last) {{ {invocation}; return first & last; }}"
         )
-    headers = ["gradlet_port.h", "gradlet_math.h", *symbols.headers]
+    headers = ["gradlet_port.h", "gradlet_math.h", *dict.fromkeys(h for f in functions.all for h in f.kernel.headers)]
     for name in headers:
         (folder / name).write_bytes(runtime_file(name))
     table = f"int (*const kernels[])(void **, int, int) = {{{', '.join(f'call{n}' for n in range(len(calls)))}}};"
-    lines = [*(f'#include "{name}"' for name in headers), *symbols.definitions, *wrappers, table]
+    lines = [
+        *(f'#include "{name}"' for name in headers),
+        *(render_kernel(f, TARGETS[target]) for f in functions.all),
+        *wrappers,
+        table,
+    ]
     (folder / "kernels.c").write_text("\n".join(lines) + "\n")
     return folder / "kernels.c"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import tomli_w
 
 from gradlet.artifact.folder import MANIFEST, RECIPE, SOURCE
+from gradlet.emit.kernels import render_kernel
 from gradlet.emit.text import render
 from gradlet.errors import GradletError
 from gradlet.formats import read_content
@@ -23,7 +24,15 @@ _CORE_HEADERS = ("gradlet_port.h", "gradlet_math.h", "gradlet_tensors.h")
 def render_folder(unit: Module, model_path: Path) -> dict[str, bytes]:
     chosen = features(unit.design)
     parts = [(feature.template, feature.values(unit)) for feature in chosen if feature.template]
-    headers = [*dict.fromkeys([*_CORE_HEADERS, *unit.symbols.headers, *(h for f in chosen for h in f.headers)])]
+    headers = [
+        *dict.fromkeys(
+            [
+                *_CORE_HEADERS,
+                *(h for f in unit.functions.all for h in f.kernel.headers),
+                *(h for f in chosen for h in f.headers),
+            ]
+        )
+    ]
     state_words = [member for feature in chosen for member in feature.state_words(unit.design).items()]
     shared = {"unit": unit, "version": __version__, "state_words": state_words}
 
@@ -32,7 +41,9 @@ def render_folder(unit: Module, model_path: Path) -> dict[str, bytes]:
         return render(f"model.{ending}.j2", **shared, headers=headers, sections=sections).encode()
 
     files = {f"{unit.name}.h": with_features("h"), f"{unit.name}.c": with_features("c")}
-    files[f"{unit.name}_kernels.h"] = render("model_kernels.h.j2", **shared).encode()
+    files[f"{unit.name}_kernels.h"] = render(
+        "model_kernels.h.j2", **shared, definitions=[render_kernel(f, unit.target) for f in unit.functions.all]
+    ).encode()
     files[f"{unit.name}_constants.h"] = render("model_constants.h.j2", **shared).encode()
     files |= {name: runtime_file(name) for name in ("gradlet.h", *headers)}
     manifest = manifest_of(unit)

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from gradlet.ir import Node, Source, Tensor, constant
+from gradlet.link.functions import Functions
 from gradlet.link.symbols import Symbols
 from gradlet.memory.plan import Plan
 from gradlet.memory.routine import Routine
@@ -75,6 +76,7 @@ class Module:
         self.name, self.macro = self.recipe.name, self.recipe.name.upper()
         self.target = TARGETS[self.recipe.target]
         self.symbols = Symbols(self.name, self.target)
+        self.functions = Functions(self.name)
         self.entries = self._entries()
         self.members = {tensor: tensor.name for tensor in self.state.counters}
         for entry in self.entries:
@@ -141,7 +143,7 @@ class Module:
         for step in steps:
             if isinstance(step, Call):
                 node = step.node
-                function = None if isinstance(node.op, Trace) else self.symbols.kernel(step)
+                function = None if isinstance(node.op, Trace) else self.functions.name_of(step)
                 addresses = tuple(self._address(view, routine) for view in step.arguments.values())
                 is_first = self._heading != (node.source, node.phase)
                 statements.append(Invocation(step, function, addresses, node if is_first else None))

@@ -1,6 +1,7 @@
 """The C of one kernel."""
 
 from gradlet.emit.text import c_type, indented, render
+from gradlet.link.functions import Function
 from gradlet.targets.cores import Target
 
 

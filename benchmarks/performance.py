@@ -1,8 +1,8 @@
-"""Measures workloads.toml on QEMU and rewrites docs/performance.md, or with --check compares with that page."""
+"""Measures the workloads of workloads.toml on QEMU, and writes baseline.json and docs/performance.md."""
 
 import argparse
+import json
 import os
-import re
 import sys
 import tempfile
 import tomllib
@@ -20,17 +20,28 @@ from gradlet.tools.script import Script
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "performance.md"
-CORPUS = Path(os.environ.get("GRADLET_CORPUS", HERE.parents[1] / "shared" / "corpus"))
+BASELINE = HERE / "baseline.json"
+WORKLOADS = tomllib.loads((HERE / "workloads.toml").read_text())
+OWN_CORPUS = HERE.parent / "tests" / "corpus"
+THIRD_PARTY_CORPUS = Path(os.environ.get("GRADLET_CORPUS", HERE.parents[1] / "shared" / "corpus"))
 COLUMNS = ("m4", "m55", "m0plus", "ram", "code")
-ALLOWED_GROWTH = 1.05
+ALLOWED_GROWTH_PERCENT = 2
 ROUNDS = 3
 
 Figures = dict[str, int]
 
 
+def files_of(workload: dict[str, Any]) -> list[Path]:
+    """The model and its recorded inputs. Either may be ours or a third party's."""
+    model = Path(workload["model"])
+    names = (model, model.with_suffix(".io.npz"))
+    return [OWN_CORPUS / name if (OWN_CORPUS / name).exists() else THIRD_PARTY_CORPUS / name for name in names]
+
+
 def run(workload: dict[str, Any], core: str) -> Figures:
-    model, calls = CORPUS / workload["model"], workload.get("calls", 1)
-    samples = np.load(model.with_suffix(".io.npz"))["in0"]
+    model, recording = files_of(workload)
+    samples = np.load(recording)["in0"]
+    calls = workload.get("calls", 1)
     with tempfile.TemporaryDirectory() as out:
         # A small rate keeps noise from diverging, and costs the same.
         gradlet.compile(model, out, name="net", target=f"cortex-{core}", lr=1e-5, **workload["options"])
@@ -63,45 +74,88 @@ def run(workload: dict[str, Any], core: str) -> Figures:
         }
 
 
-def published() -> dict[str, Figures]:
-    """The page's first table is the baseline, so that each figure stands only there."""
-    table = PAGE.read_text().split("\n## ")[1]
-    rows = (row.split("|") for row in re.findall(r"^\| `(.*)\|$", table, re.MULTILINE))
-    return {
-        name.strip("` "): {
-            key: int(cell.replace(",", "")) for key, cell in zip(COLUMNS, cells, strict=False) if cell.strip()
-        }
-        for name, *cells in rows
-    }
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="fail if a count has grown by more than 5%%")
-    is_check = parser.parse_args().check
-    if not CORPUS.is_dir():
-        sys.exit(f"the model corpus is not at {CORPUS}; set GRADLET_CORPUS")
-    workloads = tomllib.loads((HERE / "workloads.toml").read_text())
-    jobs = [(name, core) for name, workload in workloads.items() for core in workload.get("cores", ["m4", "m55"])]
-    figures: dict[str, Figures] = {name: {} for name in workloads}
+def run_all(names: list[str]) -> dict[str, Figures]:
+    jobs = [(name, core) for name in names for core in WORKLOADS[name].get("cores", ["m4", "m55"])]
+    figures: dict[str, Figures] = {name: {} for name in names}
     with ProcessPoolExecutor() as pool:
-        results = pool.map(run, [workloads[name] for name, _ in jobs], [core for _, core in jobs])
+        results = pool.map(run, [WORKLOADS[name] for name, _ in jobs], [core for _, core in jobs])
         for (name, _), result in zip(jobs, results, strict=True):
             figures[name] |= result
-    if not is_check:
-        environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-        template = environment.from_string((HERE / "performance.md.j2").read_text())
-        PAGE.write_text(template.render(workloads=workloads, figures=figures, columns=COLUMNS))
+    return figures
+
+
+def runnable(names: list[str]) -> list[str]:
+    """Those whose files are all here. Prints what each of the others lacks."""
+    found = []
+    for name in names:
+        if absent := [str(path) for path in files_of(WORKLOADS[name]) if not path.exists()]:
+            print(f"{name} is left out, for want of {' and '.join(absent)}", flush=True)
+        else:
+            found.append(name)
+    return found
+
+
+def compare(figures: dict[str, Figures], baseline: dict[str, Figures]) -> list[str]:
+    """Prints each figure's change, and returns the figures that grew too much or have no baseline."""
+    failed = []
+    for name, row in figures.items():
+        for key, value in row.items():
+            before = baseline.get(name, {}).get(key)
+            change = "no baseline" if before is None else f"{value / before - 1:+7.2%} from {before:,}"
+            print(f"{name:26}{key:7}{value:>12,}  {change}")
+            if before is None or 100 * value > (100 + ALLOWED_GROWTH_PERCENT) * before:
+                failed.append(f"{name} {key}")
+    return failed
+
+
+def read_baseline() -> dict[str, Figures]:
+    baseline: dict[str, Figures] = json.loads(BASELINE.read_text())
+    return baseline
+
+
+def page() -> str:
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    template = environment.from_string((HERE / "performance.md.j2").read_text("utf-8"))
+    return template.render(
+        workloads=WORKLOADS, figures=read_baseline(), columns=COLUMNS, allowed_growth=ALLOWED_GROWTH_PERCENT
+    )
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="run only these (default: all)")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--check", action="store_true", help=f"write nothing; fail if a figure grew by over {ALLOWED_GROWTH_PERCENT}%%"
+    )
+    mode.add_argument("--page", action="store_true", help="measure nothing; render the page from baseline.json")
+    arguments = parser.parse_args(argv)
+    if unknown := [name for name in arguments.names if name not in WORKLOADS]:
+        parser.error(f"no workload is named {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if arguments.page:
+        PAGE.write_text(page(), "utf-8")
         return 0
-    baseline = published()
-    grown = [
-        f"{name} {key}: {value:,}, against {baseline[name][key]:,} in {PAGE.name}"
-        for name, row in figures.items()
-        for key, value in row.items()
-        if value > baseline[name][key] * ALLOWED_GROWTH
-    ]
-    print(*grown or [f"no count is more than 5% above {PAGE.name}"], sep="\n")
-    return int(bool(grown))
+
+    wanted = arguments.names or list(WORKLOADS)
+    names = runnable(wanted)
+    if names != wanted:
+        print("tests/corpus/README.md says how to get third-party files", flush=True)
+        if arguments.names or (os.environ.get("GRADLET_NO_SKIPS") and THIRD_PARTY_CORPUS.is_dir()):
+            return 1
+
+    figures = run_all(names)
+    baseline = read_baseline()
+    failed = compare(figures, baseline)
+    if not arguments.check:
+        latest = baseline | figures
+        BASELINE.write_text(json.dumps({name: latest[name] for name in WORKLOADS if name in latest}, indent=2) + "\n")
+        PAGE.write_text(page(), "utf-8")
+        return 0
+    if failed:
+        print(f"more than {ALLOWED_GROWTH_PERCENT}% above {BASELINE.name}, or not in it: {', '.join(failed)}")
+        return 1
+    print(f"{len(names)} of {len(WORKLOADS)} workloads ran; no figure grew by more than {ALLOWED_GROWTH_PERCENT}%")
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Times `gradlet compile` on every corpus model, and on chains of layers that grow tenfold.
 
-python benchmarks/compile_time.py CORPUS
+python benchmarks/compile_time.py [CORPUS]
 """
 
+import argparse
 import resource
 import subprocess
 import sys
@@ -12,6 +13,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+OWN_CORPUS = Path(__file__).resolve().parents[1] / "tests" / "corpus"
+
+
+def models_in(folder: Path) -> dict[Path, Path]:
+    """Keyed by the path within the folder, so that a model that two folders hold is timed once."""
+    paths = (path for path in folder.rglob("*") if path.suffix in (".tflite", ".circle", ".onnx"))
+    return {path.relative_to(folder): path for path in paths}
 
 
 def seconds(model: Path, *flags: str) -> float | None:
@@ -38,8 +47,16 @@ def chain(path: Path, blocks: int) -> Path:
     return path
 
 
-def main(corpus: Path) -> None:
-    models = sorted(path for path in corpus.rglob("*") if path.suffix in (".tflite", ".circle", ".onnx"))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpus", type=Path, nargs="?", help="a folder of models to time besides those of tests/corpus")
+    corpus = parser.parse_args().corpus
+    if corpus and not corpus.is_dir():
+        parser.error(f"{corpus} is missing; tests/corpus/README.md says how to get the third-party models")
+    found = models_in(OWN_CORPUS)
+    if corpus:
+        found |= models_in(corpus)
+    models = sorted(found.values())
     times = {model.name: seconds(model) for model in models}
     timed = sorted(((time, name) for name, time in times.items() if time), reverse=True)
     print(f"{len(timed)} models; refused: {', '.join(name for name, time in times.items() if not time) or 'none'}")
@@ -51,4 +68,4 @@ def main(corpus: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -113,6 +113,10 @@ def main(model: str, limit: int, options: Mapping[str, Any], scratch: Path) -> i
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    if not Path(sys.argv[1]).is_file():
+        sys.exit(f"{sys.argv[1]} is missing")
     pairs = (argument.split("=", 1) for argument in sys.argv[3:])
     keys = {key: float(value) if key == "lr" else int(value) if value.isdigit() else value for key, value in pairs}
     with tempfile.TemporaryDirectory() as temporary:

@@ -26,11 +26,13 @@ def main() -> int:
     parser.add_argument("corpus", type=Path, help="the folder that holds public/ and data/")
     parser.add_argument("--ram", default="128KiB")
     arguments = parser.parse_args()
-    model, options = (
-        arguments.corpus / "public/mlperf_kws_fp32_reconverted.tflite",
-        {"classes": 10, "ram": arguments.ram},
-    )
-    with np.load(arguments.corpus / "data/fsdd_mfcc.npz") as data:
+    model = arguments.corpus / "public/mlperf_kws_fp32_reconverted.tflite"
+    clips = arguments.corpus / "data/fsdd_mfcc.npz"
+    for path in (model, clips):
+        if not path.is_file():
+            parser.error(f"{path} is missing; tests/corpus/README.md says how to get it")
+    options = {"classes": 10, "ram": arguments.ram}
+    with np.load(clips) as data:
         x, y, is_test = data["x"], data["y"], data["is_test"].astype(bool)
 
     selection = suggest(*read_job(model, None, options))

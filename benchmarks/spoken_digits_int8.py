@@ -18,7 +18,9 @@ import gradlet
 
 # The hybrid file holds the int8 model's weights, which gradlet dequantises and trains as float32.
 MODELS = {"int8": "public/mlperf_kws_int8.tflite", "float": "public/mlperf_kws_hybrid.tflite"}
-SEEDS, EPOCHS = (0, 1, 2), 10
+CLIPS = "data/fsdd_mfcc.npz"
+SEEDS = (0, 1, 2)
+EPOCHS = 10
 
 
 def accuracy(model: Path, data: dict[str, Any], optimizer: str, seed: int) -> float:
@@ -41,7 +43,11 @@ def main() -> int:
     parser.add_argument("corpus", type=Path, help="the folder that holds public/ and data/fsdd_mfcc.npz")
     parser.add_argument("--optimizer", choices=["adam", "sgd"], default="adam", help="sgd: batch 1, 0.01 falling to 0")
     options = parser.parse_args()
-    data, means = dict(np.load(options.corpus / "data/fsdd_mfcc.npz")), {}
+    for file in (*MODELS.values(), CLIPS):
+        if not (options.corpus / file).is_file():
+            parser.error(f"{options.corpus / file} is missing; tests/corpus/README.md says how to get it")
+    data = dict(np.load(options.corpus / CLIPS))
+    means = {}
     for name, file in MODELS.items():
         scores = [accuracy(options.corpus / file, data, options.optimizer, seed) for seed in SEEDS]
         means[name] = statistics.mean(scores)

@@ -69,7 +69,7 @@ def test_a_model_of_many_ops_equals_litert(tmp_path, edge, target, flags):
 def test_a_real_model_equals_litert(tmp_path, name):
     source = needs.corpus(f"public/{name}_int8.tflite")
     (model := tmp_path / "model.tflite").write_bytes(source.read_bytes())
-    x = np.load(source.with_suffix(".io.npz"))["in0"][0]
+    x = needs.recording(f"public/{name}_int8.tflite")["in0"][0]
     found = predicted(model, [x], "cortex-m4", flags=["-O0"])
     for ours, theirs in zip(found, run_litert(model.read_bytes(), x), strict=True):
         np.testing.assert_array_equal(ours, theirs)

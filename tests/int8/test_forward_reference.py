@@ -29,7 +29,7 @@ def test_each_operator_equals_litert(name):
 def test_every_tensor_of_a_real_model_equals_litert(name):
     path = needs.corpus(name)
     model, tree = read_model(path), unpack(path.read_bytes())
-    main, recorded = tree.subgraphs[0], np.load(path.with_suffix(".io.npz"))
+    main, recorded = tree.subgraphs[0], needs.recording(name)
     for tensor in main.tensors:
         if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
             tensor.quantization.quantizedDimension = 0

@@ -42,7 +42,8 @@ def test_gradients_pass_skips_and_stop_where_outputs_saturate(tmp_path):
 
 def test_mcunet_gradients(tmp_path):
     model = needs.corpus("bench/mcunet_int8.tflite")
-    x, train = np.load(model.with_suffix(".io.npz"))["in0"][0], "25-50:bias,27:in[0:12],31:in[0:24],35:in[0:24],50"
+    x = needs.recording("bench/mcunet_int8.tflite")["in0"][0]
+    train = "25-50:bias,27:in[0:12],31:in[0:24],35:in[0:24],50"
     pairs = against_straight_through(model, tmp_path, x, 1, train=train)
     cosines = [a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs]
     assert len(cosines) == 25 and min(cosines) >= 0.99

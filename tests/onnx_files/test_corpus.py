@@ -7,16 +7,16 @@ from gradlet.formats import read_model
 from gradlet.ir.check import check
 from gradlet.ir.execute import execute
 from gradlet.passes.layout import settle_layout
-from support.needs import corpus, corpus_models
+from support.needs import corpus, corpus_models, recording
 from support.onnx_files import run_time_transposes
 
-MODELS = corpus_models("public/*.onnx", "exports/*.onnx")
+MODELS = corpus_models("public/*.onnx", "exports/*.onnx", "bench/*.onnx")
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs_match_with_and_without_the_layout_pass(name):
     path = corpus(name)
-    graph, samples = read_model(path).graph, np.load(path.with_suffix(".io.npz"))
+    graph, samples = read_model(path).graph, recording(name)
     for variant in (check(graph), check(settle_layout(graph))):
         for sample in range(len(samples["in0"])):
             values = execute(variant, {x: samples[f"in{k}"][sample] for k, x in enumerate(variant.inputs)})

@@ -25,8 +25,7 @@ def test_float_files(name):
     path = needs.corpus(name)
     model = read_model(path)
     assert all(node.source in model.ops and node.output.is_real for node in model.graph.nodes)
-    if path.with_suffix(".io.npz").exists():
-        recorded = np.load(path.with_suffix(".io.npz"))
+    if recorded := needs.recording(name):
         for sample in range(len(recorded["in0"])):
             inputs = [recorded[f"in{index}"][sample] for index in range(len(model.graph.inputs))]
             for index, ours in enumerate(run_model(model, *inputs)):
@@ -42,7 +41,7 @@ def test_dynamic_range_files_are_their_dequantised_graph(name):
         steps = np.moveaxis(buffer.data.view(np.int8).reshape(tensor.shape), quant.quantizedDimension, -1)
         buffer.data = np.frombuffer(np.moveaxis(steps * quant.scale, -1, quant.quantizedDimension).tobytes(), np.uint8)
         tensor.type, tensor.quantization = 0, None
-    x = np.load(path.with_suffix(".io.npz"))["in0"][0]
+    x = needs.recording(name)["in0"][0]
     assert_close(run_model(read_model(path), x)[0], run_litert(pack(tree), x)[0])
 
 
@@ -65,7 +64,7 @@ def test_each_int8_op_is_within_a_step_of_litert(name):
             tensor.quantization.quantizedDimension = 0
     names = [main.tensors[operator.outputs[0]].name.decode() for operator in main.operators]
     main.outputs, tree.signatureDefs = [operator.outputs[0] for operator in main.operators], None
-    x = np.load(path.with_suffix(".io.npz"))["in0"][0]
+    x = needs.recording(name)["in0"][0]
     results = zip(names, run_litert(pack(tree), x), strict=True)
     theirs = {model.named[each]: array for each, array in results if each in model.named}
     values, layers = {model.graph.inputs[0]: x}, {}

@@ -25,7 +25,7 @@ def test_outputs_and_every_gradient(name, tmp_path):
     options["dropout"] = {str(op.index): 0 for op in design.job.model.ops if op.kind == "Dropout"}
     trainer, rng = trainer_for(model, tmp_path, **options), np.random.default_rng(0)
     ports = trainer.manifest["inputs"]
-    io = dict(np.load(path)) if (path := model.with_suffix(".io.npz")).exists() else {}
+    io = needs.recording(name)
     inputs = [io.get(f"in{n}", rng.normal(size=(1, *port["shape"])).astype("f")) for n, port in enumerate(ports)]
 
     found = trainer.predict(inputs if len(inputs) > 1 else inputs[0])

@@ -11,18 +11,19 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from flwr.app import Context
 
 import gradlet
 from examples.watch.network import accuracy, pretrain
 from examples.watch.recordings import SUBJECTS, Windows, load_windows
 from gradlet import fleet
+
+if TYPE_CHECKING:
+    from flwr.app import Context
 
 SEEDS, ROUNDS, EPOCHS, RATE = (0, 1, 2), 20, 1, 0.002
 
@@ -43,16 +44,16 @@ def compare(folder: Path, train: Windows, test: Windows, seed: int, rounds: int 
     trainer = gradlet.load(compiled)
     before, factory_weights = accuracy(trainer, test), fleet.get_weights(trainer)
 
+    wearers = [train.of(subject) for subject in SUBJECTS]
     alone = []
-    for number, own in enumerate(map(train.of, SUBJECTS)):
-        np.savez(folder / f"wearer{number}.npz", x=own.x, y=own.y)
+    for own in wearers:
         trainer.reset()
         trainer.fit(own.x, own.y, epochs=rounds * EPOCHS)
         alone.append(accuracy(trainer, test))
 
     def own_windows(context: Context) -> tuple[Any, Any]:
-        with np.load(folder / f"wearer{context.node_config['partition-id']}.npz") as file:
-            return file["x"], file["y"]
+        own = wearers[context.node_config["partition-id"]]
+        return own.x, own.y
 
     strategy = fleet.FedAvg(compiled)
     result = fleet.simulate(
@@ -69,7 +70,6 @@ def compare(folder: Path, train: Windows, test: Windows, seed: int, rounds: int 
 
 def main(folder: Path) -> None:
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    os.environ["FLWR_LOG_LEVEL"] = "ERROR"  # for the clients' processes
     train, test = hold_out(load_windows())
     print(f"{len(SUBJECTS)} wearers, {len(train)} windows to train on and {len(test)} to test, {ROUNDS} rounds")
     runs = []

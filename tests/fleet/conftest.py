@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 import gradlet
@@ -8,7 +10,9 @@ from support.tflite_files import Net
 
 @pytest.fixture(scope="session")
 def fleet():
-    needs.package("flwr")
+    # Not imported here: gradlet.fleet sets Flower's switches first.
+    if not find_spec("flwr"):
+        needs.missing("package flwr")
     return needs.package("gradlet.fleet")
 
 

@@ -1,13 +1,11 @@
 """The C and the gateway that docs/fleet.md shows, run against each other."""
 
-import re
 import subprocess
 
 import numpy as np
 
-from support import needs
 from support.firmware import run
-from support.fleets import LocalGrid, only_array, samples_of, vector_of
+from support.fleets import listings, only_array, samples_of, vector_of
 
 FIRMWARE = """
 #include <stdio.h>
@@ -28,14 +26,9 @@ int main(void) {
 """
 
 
-def listing(heading):
-    text = (needs.ROOT / "docs" / "fleet.md").read_text()
-    return re.search(rf"## {heading}\n.*?```\w+\n(.*?)```", text, re.DOTALL)[1]
-
-
 def test_devices_behind_a_gateway_are_averaged(fleet, folder, trainer, tmp_path):
     source, device = tmp_path / "device.c", tmp_path / "device"
-    source.write_text(listing("On a device") + FIRMWARE)
+    source.write_text(listings("Move weights on a device")[0] + FIRMWARE)
     flags = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-ffp-contract=off"]
     run("gcc", *flags, "-I", folder, source, *folder.glob("*.c"), "-o", device)
 
@@ -45,11 +38,11 @@ def test_devices_behind_a_gateway_are_averaged(fleet, folder, trainer, tmp_path)
         return subprocess.run([device], input=sent + sensed, capture_output=True, check=True).stdout
 
     gateway = {"exchange": exchange}
-    exec(listing("On a gateway"), gateway)
+    exec(listings("Connect a device through a gateway")[0], gateway)
     # Not the weights in the firmware, so that they must really arrive.
     trainer.fit(*samples_of(9), epochs=1)
     start, vectors = fleet.get_weights(trainer), []
-    result = fleet.FedAvg(folder).start(LocalGrid(*[gateway["app"]] * 2), start, 1)
+    result = fleet.simulate(lambda grid: fleet.FedAvg(folder).start(grid, start, 1), gateway["app"], 2)
     for node in range(2):
         trainer.reset()
         fleet.set_weights(trainer, start)

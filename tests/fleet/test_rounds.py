@@ -3,7 +3,7 @@ import pytest
 
 import gradlet
 from support.firmware import mlp
-from support.fleets import LocalGrid, mean_after_one_round, only_array, own_samples, samples_of, vector_of
+from support.fleets import by_node, mean_after_one_round, only_array, own_samples, samples_of, vector_of
 from support.tflite_files import Net
 
 
@@ -16,7 +16,9 @@ def answering(content):
 def run(fleet, folder, trainer, *nodes, rounds=1, **options):
     strategy = fleet.FedAvg(folder, **options)
     trainer.reset()
-    return strategy.start(LocalGrid(*nodes), fleet.get_weights(trainer), rounds), strategy.rejected
+    start = fleet.get_weights(trainer)
+    result = fleet.simulate(lambda grid: strategy.start(grid, start, rounds), by_node(*nodes), len(nodes))
+    return result, strategy.rejected
 
 
 def identity(trainer):

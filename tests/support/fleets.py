@@ -1,6 +1,10 @@
-"""Data for a fleet that trains `support.firmware.mlp`, and a grid that runs its nodes in this process."""
+"""Data for a fleet that trains `support.firmware.mlp`, and ways to run one."""
+
+import re
 
 import numpy as np
+
+from support import needs
 
 CENTRES = np.random.default_rng(0).normal(size=(5, 23))
 
@@ -35,19 +39,12 @@ def mean_after_one_round(trainer, nodes, epochs=1):
     return np.average(vectors, 0, [len(samples_of(node)[1]) for node in nodes])
 
 
-class LocalGrid:
-    """A node is a ClientApp, or any function like one. One that returns None never answers."""
+def by_node(*nodes):
+    """A client that is a different ClientApp, or function like one, on each node. Returning None is not answering."""
+    return lambda message, context: nodes[context.node_config["partition-id"]](message, context)
 
-    def __init__(self, *nodes):
-        from flwr.app import Context, RecordDict
-        from flwr.supercore.task_identity import TaskIdentity
 
-        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-        self.nodes = {n: (app, Context(1, n, {"partition-id": n}, RecordDict(), {})) for n, app in enumerate(nodes)}
-
-    def get_node_ids(self):
-        return list(self.nodes)
-
-    def send_and_receive(self, messages, timeout):
-        sent = ((message, *self.nodes[message.metadata.dst_node_id]) for message in messages)
-        return [reply for message, app, context in sent if (reply := app(message, context)) is not None]
+def listings(heading):
+    """The code blocks of one section of the manual's page."""
+    section = (needs.ROOT / "docs" / "fleet.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
 
 from gradlet.api import load
 from gradlet.artifact.folder import MANIFEST, open_folder
 from gradlet.errors import GradletError
-from gradlet.fleet.exchange import ARRAYS, METRICS, SAMPLES, get_weights, identity_of, set_weights
+from gradlet.fleet.exchange import ARRAYS, METRICS, SAMPLES, error_reply, get_weights, identity_of, set_weights
 from gradlet.tools.trainer import Trainer
 
 Data = Callable[[Context], tuple[Any, Any]]
@@ -35,7 +35,7 @@ def client(folder: str | os.PathLike[str], data: Data, *, epochs: int = 1) -> Cl
         try:
             return Message(_train(path, data, epochs, message.content, context), reply_to=message)
         except GradletError as error:
-            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(error)), reply_to=message)
+            return error_reply(message, str(error))
 
     app = ClientApp()
     app.train()(train)
@@ -43,9 +43,9 @@ def client(folder: str | os.PathLike[str], data: Data, *, epochs: int = 1) -> Cl
 
 
 def _train(folder: Path, data: Data, epochs: int, content: RecordDict, context: Context) -> RecordDict:
-    trainer = _built(folder, (folder / MANIFEST).stat().st_mtime_ns)
+    trainer = _built(folder, (folder / MANIFEST).stat().st_mtime_ns, threading.get_ident())
     key = f"gradlet.{identity_of(trainer.manifest)}"
-    # Nodes share a process, so each keeps its optimizer and step between rounds as a checkpoint in its context.
+    # Nodes share a trainer, so each keeps its optimizer and step between rounds as a checkpoint in its context.
     with tempfile.TemporaryDirectory(prefix="gradlet-") as scratch:
         checkpoint = Path(scratch, "checkpoint")
         trainer.reset()
@@ -61,7 +61,7 @@ def _train(folder: Path, data: Data, epochs: int, content: RecordDict, context: 
     )
 
 
-@functools.lru_cache(maxsize=4)
-def _built(folder: Path, written_at: int) -> Trainer:
-    """The C is built once in a process, and again if the folder is rewritten."""
+@functools.lru_cache(maxsize=8)
+def _built(folder: Path, written_at: int, thread: int) -> Trainer:
+    """The C is built once for each thread, which needs a state of its own, and again if the folder is rewritten."""
     return load(folder)

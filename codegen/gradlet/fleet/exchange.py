@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 from numpy.typing import ArrayLike, NDArray
 
 from gradlet.errors import GradletError
 from gradlet.tools.trainer import Trainer
 
 ARRAYS, METRICS, SAMPLES = "arrays", "metrics", "num-examples"
+_CLIENT_RAISED = 2  # the error code that Flower's own runtime gives
 
 
 def get_weights(trainer: Trainer) -> ArrayRecord:
@@ -39,6 +40,10 @@ def update(identity: str, weights: bytes | ArrayLike, samples: int) -> RecordDic
     except (TypeError, ValueError):
         raise GradletError("weights must be a flat vector of numbers, or its bytes, four for each") from None
     return RecordDict({ARRAYS: ArrayRecord({identity: Array(vector)}), METRICS: MetricRecord({SAMPLES: int(samples)})})
+
+
+def error_reply(message: Message, reason: str) -> Message:
+    return Message(Error(_CLIENT_RAISED, reason), reply_to=message)
 
 
 def identity_of(manifest: Mapping[str, Any]) -> str:

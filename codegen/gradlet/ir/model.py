@@ -25,3 +25,5 @@ class Model:
     """Recipe keys from the file's training metadata."""
     companions: tuple[str, ...] = ()
     """Other files that the model needs, relative to its folder."""
+    op_digests: tuple[bytes, ...] = ()
+    """For each of `ops`, a SHA-256 of all in the file that decides its outputs. Its definition never changes either."""

@@ -13,6 +13,7 @@ from gradlet.errors import GradletError
 from gradlet.formats.inputs import Declared, fix_input_shapes
 from gradlet.formats.onnx import schemas, storage
 from gradlet.formats.onnx.collapse import collapse_quantization
+from gradlet.formats.onnx.digests import op_digests
 from gradlet.formats.onnx.quantize import declared_quantization
 from gradlet.formats.onnx.schedule import schedule
 from gradlet.formats.onnx.scope import Scope, Translation
@@ -47,7 +48,9 @@ def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -
     named = {name: stand_ins.get(t, t) for name, t in computed.items() if name and isinstance(t, Tensor)}
     named.update(zip(output_names, graph.outputs, strict=True))
     graph, named = _with_names(graph, named)
-    return Model(graph, sources, output_names, named, fingerprint, companions=companions)
+    return Model(
+        graph, sources, output_names, named, fingerprint, companions=companions, op_digests=op_digests(model, opset)
+    )
 
 
 def _name_of(node: NodeProto) -> str:

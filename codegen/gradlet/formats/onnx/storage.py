@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Tensor, limits, require
@@ -64,13 +64,23 @@ def constant_of(node: NodeProto) -> TensorProto:
     return proto
 
 
+def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """Older files list their initializers among the inputs too."""
+    stored = {proto.name for proto in graph.initializer}
+    return [entry for entry in graph.input if entry.name not in stored]
+
+
+def canonical_bytes(proto: TensorProto) -> bytes:
+    """A constant's type, shape and little-endian elements, however the file encodes them."""
+    array = _stored_array(proto)
+    header = np.array([proto.data_type, array.ndim, *array.shape], "<i8").tobytes()
+    return header + np.ascontiguousarray(array).view(f"u{array.itemsize}").astype(f"<u{array.itemsize}").tobytes()
+
+
 def fingerprint(model: ModelProto) -> bytes:
-    """Covers the type, shape and little-endian elements of each constant, and not how the file encodes them."""
     digest = hashlib.sha256()
     for proto in _constants(model):
-        array = _stored_array(proto)
-        digest.update(np.array([proto.data_type, array.ndim, *array.shape], "<i8").tobytes())
-        digest.update(np.ascontiguousarray(array).view(f"u{array.itemsize}").astype(f"<u{array.itemsize}").tobytes())
+        digest.update(canonical_bytes(proto))
     return digest.digest()
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from gradlet.errors import GradletError
 from gradlet.formats.inputs import Declared, fix_input_shapes
 from gradlet.formats.tflite import loops, metadata
+from gradlet.formats.tflite.digests import op_digests
 from gradlet.formats.tflite.file import parse
 from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.scope import Scope, check_computable, source_of
@@ -42,6 +43,7 @@ def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
         },
         fingerprint=file.fingerprint(),
         defaults=_defaults(main, scope.builder),
+        op_digests=op_digests(main.document),
     )
 
 

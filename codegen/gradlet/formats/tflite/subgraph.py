@@ -23,6 +23,7 @@ class Operator:
     kind: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
     options: Table
 
 
@@ -66,6 +67,7 @@ class Subgraph:
                 document.file.operator_name(operator),
                 self._indices(operator.inputs, lowest=ABSENT),
                 self._indices(operator.outputs),
+                self._indices(operator.intermediates),
                 operator.builtinOptions or operator.builtinOptions2,
             )
             for position, operator in enumerate(table.operators or [])

@@ -1,0 +1,78 @@
+"""`Model.op_digests` of a TFLite or Circle file. Devices keep them in flash, so their definition never changes."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gradlet.formats.digests import digest
+from gradlet.formats.tflite.subgraph import ABSENT, Document, Operator, Subgraph
+from gradlet.formats.tflite.tensors import extents
+from gradlet.ir import Shape, require
+
+_MAX_DEPTH = 16
+
+
+def op_digests(document: Document) -> tuple[bytes, ...]:
+    @cache
+    def of_buffer(index: int) -> bytes:
+        return digest(document.file.buffer(index))
+
+    @cache
+    def of_subgraph(index: int, depth: int) -> tuple[tuple[bytes, ...], bytes]:
+        """The digests of its ops, and of the whole."""
+        require(depth <= _MAX_DEPTH, "its subgraphs call each other in a cycle, or absurdly deep")
+        graph = document.subgraph(index)
+        values = {tensor: digest("input", k, _type(graph, tensor)) for k, tensor in enumerate(graph.inputs)}
+        values[ABSENT] = b""
+
+        def value(tensor: int) -> bytes:
+            if tensor not in values:
+                table = graph.tensors[tensor]
+                values[tensor] = digest(
+                    "constant", _type(graph, tensor), _shape(graph, tensor), of_buffer(table.buffer)
+                )
+            return values[tensor]
+
+        ops = []
+        for operator in graph.operators:
+            options = [
+                digest(name, of_subgraph(setting, depth + 1)[1] if name.endswith("subgraphindex") else setting)
+                for name, setting in _options(graph, operator)
+            ]
+            types = [_type(graph, tensor) for tensor in operator.outputs + operator.intermediates]
+            ops.append(digest(operator.kind, digest(*options), digest(*map(value, operator.inputs)), digest(*types)))
+            values.update({tensor: digest("output", k, ops[-1]) for k, tensor in enumerate(operator.outputs)})
+        return tuple(ops), digest(*map(value, graph.outputs))
+
+    return of_subgraph(0, 0)[0]
+
+
+def _options(graph: Subgraph, operator: Operator) -> list[tuple[str, Any]]:
+    """Those that differ from the schema's default. Text is left out: it only ever names something."""
+    given = vars(operator.options) if operator.options else {}
+    defaults = vars(type(operator.options)()) if operator.options else {}
+    found = {
+        name.lower(): setting
+        for name, setting in given.items()
+        if not isinstance(setting, bytes) and not np.array_equal(setting, defaults[name])
+    }
+    if operator.kind == "RESHAPE" and operator.outputs:
+        # Old files give the new shape nowhere else.
+        found["outputshape"] = _shape(graph, operator.outputs[0])
+    graph.document.spend(elements=sum(map(np.size, found.values())))
+    return sorted(found.items())
+
+
+def _shape(graph: Subgraph, tensor: int) -> Shape:
+    return extents(graph.tensors[tensor].shape, graph.name(tensor))
+
+
+def _type(graph: Subgraph, tensor: int) -> bytes:
+    table = graph.tensors[tensor]
+    quant = table.quantization
+    if quant is None or quant.scale is None or not len(quant.scale):
+        return digest(table.type)
+    zero_points = () if quant.zeroPoint is None else quant.zeroPoint
+    graph.document.spend(elements=len(quant.scale) + len(zero_points))
+    return digest(table.type, quant.scale, zero_points, quant.quantizedDimension)

@@ -1,36 +1,55 @@
 """Model files in, trained weights back out."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
+from gradlet.formats.changes import Head, Rewrite, Written
 from gradlet.ir import Model, Shape, limits
 
-_FLATBUFFER_IDENTIFIERS = (b"TFL3", b"CIR0")
+_FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
 
 
 def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None) -> Model:
     """Reads a TFLite, Circle or ONNX file. A dynamic batch dimension is read as 1."""
     content = read_content(path)
     try:
-        # Each reader's library is slow to import, so only the one that is needed is loaded.
-        if is_flatbuffer(content):
-            from gradlet.formats.tflite.reader import read_tflite
-
-            return read_tflite(content, input_shapes or {})
-        if path.suffix.lower() in (".tflite", ".circle"):
+        if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not is_flatbuffer(content):
             raise GradletError("it has no TFL3 or CIR0 identifier, so it is damaged or not a model; export it again")
-        from gradlet.formats.onnx.reader import read_onnx
-
-        return read_onnx(content, path.parent, input_shapes or {})
+        return _read(content, path.parent, input_shapes or {})
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from None
 
 
+def write_model(
+    source: Model, folder: Path, input_shapes: Mapping[str, Shape], rewrites: Sequence[Rewrite], head: Head | None
+) -> tuple[Written, Model]:
+    """The source's file with these changes, and the model that it then holds. `folder` has its companions."""
+    if is_flatbuffer(source.content):
+        from gradlet.formats.tflite.writer import write_tflite
+
+        written = write_tflite(source.content, rewrites, head)
+    else:
+        from gradlet.formats.onnx.writer import write_onnx
+
+        written = write_onnx(source.content, folder, rewrites, head)
+    return written, _read(written.content, folder, input_shapes)
+
+
+def _read(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -> Model:
+    # Each format's library is slow to import, so only the one that is needed is loaded.
+    if is_flatbuffer(content):
+        from gradlet.formats.tflite.reader import read_tflite
+
+        return replace(read_tflite(content, input_shapes), content=content, suffix=_FLATBUFFER_SUFFIXES[content[4:8]])
+    from gradlet.formats.onnx.reader import read_onnx
+
+    return replace(read_onnx(content, folder, input_shapes), content=content, suffix=".onnx")
+
+
 def is_flatbuffer(content: bytes) -> bool:
-    return content[4:8] in _FLATBUFFER_IDENTIFIERS
+    return content[4:8] in _FLATBUFFER_SUFFIXES
 
 
 def read_content(path: Path) -> bytes:

@@ -22,8 +22,8 @@ from gradlet import GradletError
 from gradlet.api import compile_module
 from gradlet.artifact.folder import Folder, open_folder
 from gradlet.emit.text import environment
-from gradlet.link.extensions.time_slices import Statement, cycles_of
-from gradlet.link.module import Iteration
+from gradlet.link.extensions.time_slices import cycles_of
+from gradlet.link.routines import Iteration, LinkedStatement
 from gradlet.targets.boards import BOARDS, cross_compile, emulate
 from gradlet.tools.profile import PLUGIN_OPTIONS, build_plugin
 
@@ -64,7 +64,14 @@ def meter_slices(
     build_plugin(scratch)
     (scratch / "main.c").write_text(driver(folder, refusal))
     board = BOARDS[folder.manifest["target"]]
-    arguments = [*folder.manifest["cflags"], *flags, "-iquote", folder.path, scratch / "main.c", *folder.sources]
+    arguments: list[str | Path] = [
+        *folder.manifest["cflags"],
+        *flags,
+        "-iquote",
+        folder.path,
+        scratch / "main.c",
+        *folder.sources,
+    ]
     emulate(board, cross_compile(board, arguments, scratch), PLUGIN_OPTIONS)
     plain: list[Region] = []
     slices: list[Region] = []
@@ -77,7 +84,7 @@ def meter_slices(
     return plain, slices
 
 
-def declared(statements: Sequence[Statement], times: int) -> Counter[str]:
+def declared(statements: Sequence[LinkedStatement], times: int) -> Counter[str]:
     bounds: Counter[str] = Counter()
     for statement in statements:
         if isinstance(statement, Iteration):
@@ -89,7 +96,7 @@ def declared(statements: Sequence[Statement], times: int) -> Counter[str]:
 
 def main(model: str, limit: int, options: Mapping[str, Any], scratch: Path) -> int:
     try:
-        unit = compile_module(model, scratch / "out", None, {**options, "slice_cycles": limit or 1})
+        module = compile_module(model, scratch / "out", None, {**options, "slice_cycles": limit or 1})
     except GradletError as error:
         if limit or not (least := re.search(r"smallest that works is (\d+)", str(error))):
             raise
@@ -105,7 +112,9 @@ def main(model: str, limit: int, options: Mapping[str, Any], scratch: Path) -> i
     )
     if measure != "cycles":
         return 0
-    bounds = declared(unit.routines["train"], len(plain)) + declared(unit.routines.get("apply", ()), 1)
+    bounds = declared(module.routines["train"].statements, len(plain))
+    if "apply" in module.routines:
+        bounds += declared(module.routines["apply"].statements, 1)
     for rank, (function, bound) in enumerate(bounds.most_common()):
         if rank < 5 or spent[function] > bound:
             print(f"  {function:32} declares {bound:>13,}, takes {spent[function] / bound:.2f} of that (helpers apart)")

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Types that every model compiled by gradlet shares. Each output folder has a copy; the first one included wins. */
 #ifndef GRADLET_H
 #define GRADLET_H

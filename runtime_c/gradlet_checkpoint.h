@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* A model's state as the sections of a record. Tensors are stored in the source file's layout, whatever RAM's is. */
 #ifndef GRADLET_CHECKPOINT_H
 #define GRADLET_CHECKPOINT_H
@@ -25,7 +26,8 @@ typedef struct {
     int with_optimizer;
 } gradlet_snapshot;
 
-GRADLET_HELPER void gradlet_put_tensor(gradlet_store *store, const gradlet_tensor *tensor, const void *values, uint32_t width) {
+GRADLET_HELPER void gradlet_put_tensor(gradlet_store *store, const gradlet_tensor *tensor, const void *values,
+                                       uint32_t width) {
     for (uint32_t i = 0; i < tensor->count && !store->failed; i++) {
         const uint32_t position = gradlet_position(tensor, i);
         if (width == 4) gradlet_store_put_word(store, ((const gradlet_word *)values)[position]);
@@ -33,7 +35,8 @@ GRADLET_HELPER void gradlet_put_tensor(gradlet_store *store, const gradlet_tenso
     }
 }
 
-GRADLET_HELPER void gradlet_get_tensor(gradlet_store *store, const gradlet_tensor *tensor, void *values, uint32_t width) {
+GRADLET_HELPER void gradlet_get_tensor(gradlet_store *store, const gradlet_tensor *tensor, void *values,
+                                       uint32_t width) {
     for (uint32_t i = 0; i < tensor->count; i++) {
         const uint32_t position = gradlet_position(tensor, i);
         if (width == 4) ((gradlet_word *)values)[position] = gradlet_store_get_word(store);
@@ -50,16 +53,21 @@ GRADLET_HELPER void gradlet_put_snapshot(gradlet_store *store, const void *sourc
 
     gradlet_store_put_section(store, GRADLET_SECTION_WEIGHTS, model->weights_bytes);
     for (const gradlet_tensor *tensor = model->tensors; tensor->count; tensor++) {
-        gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->values), gradlet_element_size(tensor));
+        gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->values),
+                           gradlet_element_size(tensor));
     }
     gradlet_store_put(store, NULL, gradlet_section_padding(model->weights_bytes));
     if (!snapshot->with_optimizer) return;
 
     gradlet_store_put_section(store, GRADLET_SECTION_OPTIMIZER, model->optimizer_bytes);
     for (int i = 0; i < 2; i++) gradlet_store_put_word(store, model->optimizer_identity[i]);
-    for (int i = 0; i < 3; i++) gradlet_store_put_word(store, *(const gradlet_word *)gradlet_const_member(snapshot->state, model->counters[i]));
+    for (int i = 0; i < 3; i++) {
+        gradlet_store_put_word(store, *(const gradlet_word *)gradlet_const_member(snapshot->state, model->counters[i]));
+    }
     for (const gradlet_tensor *tensor = model->tensors; tensor->count; tensor++) {
-        for (int i = 0; i < 2 && tensor->moments[i]; i++) gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->moments[i]), 4);
+        for (int i = 0; i < 2 && tensor->moments[i]; i++) {
+            gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->moments[i]), 4);
+        }
     }
 }
 
@@ -68,18 +76,24 @@ GRADLET_HELPER gradlet_status gradlet_get_snapshot(gradlet_store *store, const g
     int has_weights = 0, has_optimizer = 0;
     gradlet_store_rewind(store);
     while (gradlet_store_left(store)) {
-        const uint32_t tag = gradlet_store_get_word(store), size = gradlet_store_get_word(store), left = gradlet_store_left(store);
+        const uint32_t tag = gradlet_store_get_word(store), size = gradlet_store_get_word(store),
+                       left = gradlet_store_left(store);
         if (tag == GRADLET_SECTION_WEIGHTS && size == model->weights_bytes) {
             has_weights = 1;
             for (const gradlet_tensor *tensor = model->tensors; state && tensor->count; tensor++) {
                 gradlet_get_tensor(store, tensor, gradlet_member(state, tensor->values), gradlet_element_size(tensor));
             }
         } else if (tag == GRADLET_SECTION_OPTIMIZER && size == model->optimizer_bytes &&
-                   gradlet_store_get_word(store) == model->optimizer_identity[0] && gradlet_store_get_word(store) == model->optimizer_identity[1]) {
+                   gradlet_store_get_word(store) == model->optimizer_identity[0] &&
+                   gradlet_store_get_word(store) == model->optimizer_identity[1]) {
             has_optimizer = 1;
-            for (int i = 0; state && i < 3; i++) *(gradlet_word *)gradlet_member(state, model->counters[i]) = gradlet_store_get_word(store);
+            for (int i = 0; state && i < 3; i++) {
+                *(gradlet_word *)gradlet_member(state, model->counters[i]) = gradlet_store_get_word(store);
+            }
             for (const gradlet_tensor *tensor = model->tensors; state && tensor->count; tensor++) {
-                for (int i = 0; i < 2 && tensor->moments[i]; i++) gradlet_get_tensor(store, tensor, gradlet_member(state, tensor->moments[i]), 4);
+                for (int i = 0; i < 2 && tensor->moments[i]; i++) {
+                    gradlet_get_tensor(store, tensor, gradlet_member(state, tensor->moments[i]), 4);
+                }
             }
         }
         gradlet_store_get(store, NULL, size - (left - gradlet_store_left(store)));
@@ -89,8 +103,8 @@ GRADLET_HELPER gradlet_status gradlet_get_snapshot(gradlet_store *store, const g
     return !has_weights ? GRADLET_WRONG_MODEL : has_optimizer ? GRADLET_OK : GRADLET_WEIGHTS_ONLY;
 }
 
-GRADLET_HELPER gradlet_status gradlet_checkpoint_save(const gradlet_checkpoint *model, const void *state, void *buffer, const gradlet_flash *flash,
-                                                      int with_optimizer) {
+GRADLET_HELPER gradlet_status gradlet_checkpoint_save(const gradlet_checkpoint *model, const void *state, void *buffer,
+                                                      const gradlet_flash *flash, int with_optimizer) {
     const gradlet_snapshot snapshot = {model, state, with_optimizer};
     gradlet_store store;
     const gradlet_status status = gradlet_store_open(&store, flash, model->identity, buffer);
@@ -100,14 +114,16 @@ GRADLET_HELPER gradlet_status gradlet_checkpoint_save(const gradlet_checkpoint *
 }
 
 /* Loads the newest checkpoint but `skip`. */
-GRADLET_HELPER gradlet_status gradlet_checkpoint_load(const gradlet_checkpoint *model, void *state, void *buffer, const gradlet_flash *flash,
-                                                      uint32_t skip) {
+GRADLET_HELPER gradlet_status gradlet_checkpoint_load(const gradlet_checkpoint *model, void *state, void *buffer,
+                                                      const gradlet_flash *flash, uint32_t skip) {
     gradlet_store store;
     gradlet_status status = gradlet_store_open(&store, flash, model->identity, buffer);
     if (status == GRADLET_OK) status = gradlet_store_find(&store, skip);
     if (status != GRADLET_OK) return status;
     status = GRADLET_FLASH_ERROR;
-    for (int i = 0; i < GRADLET_STORE_TRIES && status == GRADLET_FLASH_ERROR; i++) status = gradlet_get_snapshot(&store, model, NULL);
+    for (int i = 0; i < GRADLET_STORE_TRIES && status == GRADLET_FLASH_ERROR; i++) {
+        status = gradlet_get_snapshot(&store, model, NULL);
+    }
     if (status != GRADLET_OK && status != GRADLET_WEIGHTS_ONLY) return status;
     for (int i = 0; i < GRADLET_STORE_TRIES; i++) {
         model->init(state);

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Waking a spare class from a few samples, and putting it back to sleep. */
 #ifndef GRADLET_CLASSES_H
 #define GRADLET_CLASSES_H
@@ -5,7 +6,8 @@
 #include "gradlet_tensors.h"
 
 /* Adds what the classifier reads for sample `index` onto `row`, and gives the score of every class. */
-typedef gradlet_status gradlet_describer(const void *state, void *arena, const void *samples, uint32_t index, float *row, float *scores);
+typedef gradlet_status gradlet_describer(const void *state, void *arena, const void *samples, uint32_t index,
+                                         float *row, float *scores);
 
 typedef struct {
     const gradlet_tensor *weight, *bias, *live;
@@ -14,7 +16,8 @@ typedef struct {
 } gradlet_classifier;
 
 GRADLET_HELPER int gradlet_is_live(const gradlet_classifier *classifier, const void *state, int32_t label) {
-    return (uint32_t)label < classifier->live->count && ((const float *)gradlet_const_member(state, classifier->live->values))[label] > 0.0f;
+    return (uint32_t)label < classifier->live->count &&
+           ((const float *)gradlet_const_member(state, classifier->live->values))[label] > 0.0f;
 }
 
 /* Zeroes a class's share of a tensor, of its moments and of its pending gradient. */
@@ -51,11 +54,12 @@ GRADLET_HELPER uint32_t gradlet_best_class(const float *live, const float *score
  * sample. A blend of live rows can never win; it leans to the classes that claim the samples now, and so is far
  * behind on all the others. The multiple is what lifts it past the winner on most of the new class's own samples.
  * `scratch` holds two floats for each class. */
-GRADLET_HELPER gradlet_status gradlet_imprint(const gradlet_classifier *classifier, void *state, void *arena, uint32_t label, const void *samples,
-                                              uint32_t count, float *scratch) {
+GRADLET_HELPER gradlet_status gradlet_imprint(const gradlet_classifier *classifier, void *state, void *arena,
+                                              uint32_t label, const void *samples, uint32_t count, float *scratch) {
     const uint32_t classes = classifier->bias->count, width = classifier->weight->count / classes;
     float *weight = (float *)gradlet_member(state, classifier->weight->values), *row = weight + label * width;
-    float *bias = (float *)gradlet_member(state, classifier->bias->values), *live = (float *)gradlet_member(state, classifier->live->values);
+    float *bias = (float *)gradlet_member(state, classifier->bias->values),
+          *live = (float *)gradlet_member(state, classifier->live->values);
     float *shares = scratch, *scores = scratch + classes;
     float rivals = 0.0f, gap = 0.0f, spread = 0.0f, length = 0.0f;
     for (uint32_t c = 0; c < classes; c++) rivals += live[c] > 0.0f ? 1.0f : 0.0f;
@@ -96,10 +100,12 @@ GRADLET_HELPER gradlet_status gradlet_imprint(const gradlet_classifier *classifi
     return gradlet_all_finite(row, width) ? GRADLET_OK : GRADLET_NOT_FINITE;
 }
 
-GRADLET_HELPER gradlet_status gradlet_add_class(const gradlet_classifier *classifier, void *state, void *arena, int32_t label, const void *samples,
-                                                uint32_t count, float *scratch) {
+GRADLET_HELPER gradlet_status gradlet_add_class(const gradlet_classifier *classifier, void *state, void *arena,
+                                                int32_t label, const void *samples, uint32_t count, float *scratch) {
     if (!count) return GRADLET_BAD_ARGUMENT;
-    if ((uint32_t)label >= classifier->live->count || gradlet_is_live(classifier, state, label)) return GRADLET_BAD_LABEL;
+    if ((uint32_t)label >= classifier->live->count || gradlet_is_live(classifier, state, label)) {
+        return GRADLET_BAD_LABEL;
+    }
     const gradlet_status status = gradlet_imprint(classifier, state, arena, (uint32_t)label, samples, count, scratch);
     if (status != GRADLET_OK) gradlet_clear_class(classifier, state, (uint32_t)label);
     return status;

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Compiler quirks, in one place. Private to the generated sources. */
 #ifndef GRADLET_PORT_H
 #define GRADLET_PORT_H
@@ -9,8 +10,9 @@
 /* With Helium on, GNU as 2.40 takes the scalar vcvtne that GCC emits for another instruction, and stops. The older
  * names of the same conversions assemble. */
 #if defined(__ARM_FEATURE_MVE) && defined(__GNUC__) && !defined(__clang__)
-#define GRADLET_RESPELL(types, integer, fixed) \
-    ".macro vcvtne." types " to, from, bits\n.ifb \\bits\n" integer "ne \\to, \\from\n.else\n" fixed "ne \\to, \\bits\n.endif\n.endm\n"
+#define GRADLET_RESPELL(types, integer, fixed)                                                                         \
+    ".macro vcvtne." types " to, from, bits\n.ifb \\bits\n" integer "ne \\to, \\from\n.else\n" fixed                   \
+    "ne \\to, \\bits\n.endif\n.endm\n"
 __asm__(".ifndef .Lgradlet_respelled\n.set .Lgradlet_respelled, 1\n"
         GRADLET_RESPELL("f32.s32", "fsitos", "fsltos") GRADLET_RESPELL("f32.u32", "fuitos", "fultos")
         GRADLET_RESPELL("s32.f32", "ftosizs", "ftosls") GRADLET_RESPELL("u32.f32", "ftouizs", "ftouls") ".endif");

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Records of tagged sections in a region of raw flash, and how to read them. It knows nothing of models.
  *
  * The region is a ring of erase units. A record starts at any unit, takes as many as it needs and may wrap round the
@@ -30,7 +31,7 @@ typedef struct {
 /* Lives for one call. Sections stream to and from `record` through the buffer. */
 typedef struct {
     const gradlet_flash *flash;
-    const uint8_t *identity;
+    const uint8_t *identity, *former_identity; /* the second is read but never written, and may be NULL */
     uint8_t *buffer;
     uint32_t unit, ring;
     uint32_t reads, failed_reads;
@@ -55,16 +56,19 @@ GRADLET_HELPER uint32_t gradlet_crc(uint32_t crc, const uint8_t *bytes, uint32_t
 GRADLET_INLINE uint32_t gradlet_fewer(uint32_t a, uint32_t b) { return a < b ? a : b; }
 GRADLET_INLINE uint32_t gradlet_whole_units(uint32_t bytes, uint32_t unit) { return (bytes + unit - 1) / unit * unit; }
 
-GRADLET_HELPER uint32_t gradlet_unpack_word(const uint8_t *bytes) { return GRADLET_TAG(bytes[0], bytes[1], bytes[2], bytes[3]); }
+GRADLET_HELPER uint32_t gradlet_unpack_word(const uint8_t *bytes) {
+    return GRADLET_TAG(bytes[0], bytes[1], bytes[2], bytes[3]);
+}
 
 GRADLET_HELPER void gradlet_pack_word(uint8_t *bytes, uint32_t word) {
     for (int i = 0; i < 4; i++, word >>= 8) bytes[i] = (uint8_t)word;
 }
 
 /* `identity` tells the caller's records from others'. `buffer` holds GRADLET_STORE_BUFFER_BYTES. */
-GRADLET_HELPER gradlet_status gradlet_store_open(gradlet_store *store, const gradlet_flash *flash, const uint8_t *identity, void *buffer) {
-    if (!flash || !flash->read || !flash->program_size || flash->program_size > GRADLET_STORE_BUFFER_BYTES || !flash->erase_size ||
-        flash->erase_size % flash->program_size || (flash->size | flash->erase_size) >> 31) {
+GRADLET_HELPER gradlet_status gradlet_store_open(gradlet_store *store, const gradlet_flash *flash,
+                                                 const uint8_t *identity, void *buffer) {
+    if (!flash || !flash->read || !flash->program_size || flash->program_size > GRADLET_STORE_BUFFER_BYTES ||
+        !flash->erase_size || flash->erase_size % flash->program_size || (flash->size | flash->erase_size) >> 31) {
         return GRADLET_BAD_ARGUMENT;
     }
     memset(store, 0, sizeof *store);
@@ -88,9 +92,11 @@ GRADLET_INLINE uint32_t gradlet_record_address(const gradlet_record *record, uin
     return record->offset + position - (position < record->head ? 0 : record->head + record->back);
 }
 
-/* Fills the buffer with the record's bytes from `position`, stopping at `end` or sooner. Returns how many; 0 on failure. */
-GRADLET_HELPER uint32_t gradlet_store_fetch(gradlet_store *store, const gradlet_record *record, uint32_t position, uint32_t end) {
-    const uint32_t count = gradlet_fewer((position < record->head ? gradlet_fewer(end, record->head) : end) - position, GRADLET_STORE_BUFFER_BYTES);
+/* Fills the buffer with the record's bytes from `position`, up to `end` at most. Returns how many, or 0. */
+GRADLET_HELPER uint32_t gradlet_store_fetch(gradlet_store *store, const gradlet_record *record, uint32_t position,
+                                            uint32_t end) {
+    const uint32_t count = gradlet_fewer((position < record->head ? gradlet_fewer(end, record->head) : end) - position,
+                                         GRADLET_STORE_BUFFER_BYTES);
     return count && gradlet_store_read(store, gradlet_record_address(record, position), count) ? count : 0;
 }
 
@@ -98,14 +104,17 @@ GRADLET_HELPER uint32_t gradlet_store_fetch(gradlet_store *store, const gradlet_
 GRADLET_HELPER int gradlet_store_probe(gradlet_store *store, uint32_t offset) {
     /* A record's last unit may have only one word programmed, and some flash cannot read what is erased. */
     if (!gradlet_store_read(store, offset, 4)) return 0;
-    return gradlet_unpack_word(store->buffer) != GRADLET_RECORD_MAGIC || gradlet_store_read(store, offset, GRADLET_HEADER_BYTES);
+    return gradlet_unpack_word(store->buffer) != GRADLET_RECORD_MAGIC ||
+           gradlet_store_read(store, offset, GRADLET_HEADER_BYTES);
 }
 
 GRADLET_HELPER int gradlet_store_header(gradlet_store *store, uint32_t offset, gradlet_record *record) {
     const uint8_t *bytes = store->buffer;
     for (int looks = 0;; looks++) { /* twice, in case a read garbles */
         if (looks == 2 || !gradlet_store_probe(store, offset)) return 0;
-        if (gradlet_unpack_word(bytes) == GRADLET_RECORD_MAGIC && gradlet_crc(0, bytes, 52) == gradlet_unpack_word(bytes + 52)) break;
+        if (gradlet_unpack_word(bytes) == GRADLET_RECORD_MAGIC &&
+            gradlet_crc(0, bytes, 52) == gradlet_unpack_word(bytes + 52))
+            break;
     }
     record->offset = offset;
     record->sequence = gradlet_unpack_word(bytes + 8);
@@ -115,10 +124,13 @@ GRADLET_HELPER int gradlet_store_header(gradlet_store *store, uint32_t offset, g
     record->head = gradlet_unpack_word(bytes + 24);
     record->back = gradlet_unpack_word(bytes + 28);
     record->crc = gradlet_unpack_word(bytes + 48);
-    record->is_ours = gradlet_unpack_word(bytes + 4) == GRADLET_RECORD_FORMAT && !memcmp(bytes + 32, store->identity, GRADLET_IDENTITY_BYTES);
-    return record->body >= GRADLET_HEADER_BYTES && record->body <= record->length && record->size <= record->length - record->body &&
-           record->head >= GRADLET_HEADER_BYTES && record->head <= record->length && record->head <= store->ring - offset &&
-           record->back <= offset && record->length - record->head <= record->back;
+    record->is_ours = gradlet_unpack_word(bytes + 4) == GRADLET_RECORD_FORMAT &&
+                      (!memcmp(bytes + 32, store->identity, GRADLET_IDENTITY_BYTES) ||
+                       (store->former_identity && !memcmp(bytes + 32, store->former_identity, GRADLET_IDENTITY_BYTES)));
+    return record->body >= GRADLET_HEADER_BYTES && record->body <= record->length &&
+           record->size <= record->length - record->body && record->head >= GRADLET_HEADER_BYTES &&
+           record->head <= record->length && record->head <= store->ring - offset && record->back <= offset &&
+           record->length - record->head <= record->back;
 }
 
 /* Steps to the next older header, or from no record to the newest. Of equal sequence numbers the first is newer. */
@@ -184,7 +196,8 @@ GRADLET_HELPER uint32_t gradlet_store_left(const gradlet_store *store) {
 GRADLET_HELPER void gradlet_store_get(gradlet_store *store, void *data, uint32_t count) {
     for (uint32_t done = 0; done < count && !store->failed;) {
         if (store->used == store->filled) {
-            store->filled = gradlet_store_fetch(store, &store->record, store->position, store->record.body + store->record.size);
+            store->filled =
+                gradlet_store_fetch(store, &store->record, store->position, store->record.body + store->record.size);
             store->crc = gradlet_crc(store->crc, store->buffer, store->filled);
             store->position += store->filled, store->used = 0;
             store->failed = !store->filled;

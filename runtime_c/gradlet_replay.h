@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* A memory of labelled samples that keeps its classes in balance. It knows samples only as runs of bytes.
  *
  * The samples lie in order of class, so none needs a label and an epoch finds any of them without a search. */
@@ -15,12 +16,19 @@ typedef struct {
     const uint32_t *seed_starts; /* for each class and one more; NULL with no seeds */
     const uint8_t *seeds;
     uint8_t identity[GRADLET_IDENTITY_BYTES];
+    uint8_t former_identity[GRADLET_IDENTITY_BYTES]; /* under which the first release saved the same samples */
 } gradlet_replay;
 
 GRADLET_INLINE uint32_t *gradlet_held(void *memory) { return (uint32_t *)memory; }
-GRADLET_INLINE uint32_t *gradlet_offered(const gradlet_replay *replay, void *memory) { return (uint32_t *)memory + replay->classes; }
-GRADLET_INLINE uint32_t gradlet_sample_offset(const gradlet_replay *replay, uint32_t index) { return 8 * replay->classes + index * replay->sample_bytes; }
-GRADLET_INLINE uint8_t *gradlet_sample(const gradlet_replay *replay, void *memory, uint32_t index) { return (uint8_t *)memory + gradlet_sample_offset(replay, index); }
+GRADLET_INLINE uint32_t *gradlet_offered(const gradlet_replay *replay, void *memory) {
+    return (uint32_t *)memory + replay->classes;
+}
+GRADLET_INLINE uint32_t gradlet_sample_offset(const gradlet_replay *replay, uint32_t index) {
+    return 8 * replay->classes + index * replay->sample_bytes;
+}
+GRADLET_INLINE uint8_t *gradlet_sample(const gradlet_replay *replay, void *memory, uint32_t index) {
+    return (uint8_t *)memory + gradlet_sample_offset(replay, index);
+}
 
 GRADLET_HELPER uint32_t gradlet_class_start(const void *memory, uint32_t label) {
     uint32_t start = 0;
@@ -29,13 +37,17 @@ GRADLET_HELPER uint32_t gradlet_class_start(const void *memory, uint32_t label) 
 }
 
 GRADLET_HELPER uint32_t gradlet_replay_count(const gradlet_replay *replay, const void *memory, uint32_t label) {
-    return ((const uint32_t *)memory)[label] + (replay->seed_starts ? replay->seed_starts[label + 1] - replay->seed_starts[label] : 0);
+    return ((const uint32_t *)memory)[label] +
+           (replay->seed_starts ? replay->seed_starts[label + 1] - replay->seed_starts[label] : 0);
 }
 
 /* A class's samples in RAM come first, then its seeds. */
-GRADLET_HELPER const uint8_t *gradlet_replay_find(const gradlet_replay *replay, const void *memory, uint32_t label, uint32_t index) {
+GRADLET_HELPER const uint8_t *gradlet_replay_find(const gradlet_replay *replay, const void *memory, uint32_t label,
+                                                  uint32_t index) {
     const uint32_t held = ((const uint32_t *)memory)[label];
-    if (index >= held && replay->seed_starts) return replay->seeds + (replay->seed_starts[label] + index - held) * replay->sample_bytes;
+    if (index >= held && replay->seed_starts) {
+        return replay->seeds + (replay->seed_starts[label] + index - held) * replay->sample_bytes;
+    }
     return (const uint8_t *)memory + gradlet_sample_offset(replay, gradlet_class_start(memory, label) + index);
 }
 
@@ -44,7 +56,9 @@ GRADLET_HELPER void gradlet_replay_remove(const gradlet_replay *replay, void *me
     uint32_t end = gradlet_class_start(memory, label), hole = end + index;
     for (uint32_t c = label; c < replay->classes; c++) {
         end += gradlet_held(memory)[c];
-        if (hole != end - 1) memcpy(gradlet_sample(replay, memory, hole), gradlet_sample(replay, memory, end - 1), replay->sample_bytes);
+        if (hole != end - 1) {
+            memcpy(gradlet_sample(replay, memory, hole), gradlet_sample(replay, memory, end - 1), replay->sample_bytes);
+        }
         hole = end - 1;
     }
     memset(gradlet_sample(replay, memory, hole), 0, replay->sample_bytes);
@@ -63,13 +77,18 @@ GRADLET_HELPER uint8_t *gradlet_replay_admit(const gradlet_replay *replay, void 
         for (uint32_t c = 0; c < replay->classes; c++) largest = held[c] > held[largest] ? c : largest;
         /* With a lead of one, the two classes would only trade the same place for ever. */
         if (held[largest] <= held[label] + 1 && held[label]) {
-            return drawn % *offered < held[label] ? gradlet_sample(replay, memory, gradlet_class_start(memory, label) + drawn % *offered) : NULL;
+            return drawn % *offered < held[label]
+                       ? gradlet_sample(replay, memory, gradlet_class_start(memory, label) + drawn % *offered)
+                       : NULL;
         }
         gradlet_replay_remove(replay, memory, largest, drawn % held[largest]);
         hole--;
     }
     for (uint32_t c = replay->classes - 1; c > label; hole -= held[c--]) {
-        if (held[c]) memcpy(gradlet_sample(replay, memory, hole), gradlet_sample(replay, memory, hole - held[c]), replay->sample_bytes);
+        if (held[c]) {
+            memcpy(gradlet_sample(replay, memory, hole), gradlet_sample(replay, memory, hole - held[c]),
+                   replay->sample_bytes);
+        }
     }
     held[label]++;
     return gradlet_sample(replay, memory, hole);
@@ -96,15 +115,19 @@ GRADLET_HELPER uint32_t gradlet_shuffled(uint32_t key, uint32_t count, uint32_t 
 }
 
 /* Floats as the least of them, the size of a step, and a byte each: 256 even steps over this sample's own range. */
-GRADLET_HELPER void gradlet_squeeze(const float *values, uint32_t count, uint8_t *bytes) {
+GRADLET_HELPER void gradlet_quantize_range(const float *values, uint32_t count, uint8_t *bytes) {
     float least = values[0], most = values[0];
-    for (uint32_t i = 1; i < count; i++) least = gradlet_at_most(least, values[i]), most = gradlet_at_least(most, values[i]);
+    for (uint32_t i = 1; i < count; i++) {
+        least = gradlet_at_most(least, values[i]), most = gradlet_at_least(most, values[i]);
+    }
     const float step = gradlet_at_least(most * (1.0f / 255) - least * (1.0f / 255), 1e-30f);
     memcpy(bytes, &least, 4), memcpy(bytes + 4, &step, 4);
-    for (uint32_t i = 0; i < count; i++) bytes[8 + i] = (uint8_t)gradlet_quantize((values[i] - least) / step, 0, 0, 255);
+    for (uint32_t i = 0; i < count; i++) {
+        bytes[8 + i] = (uint8_t)gradlet_quantize((values[i] - least) / step, 0, 0, 255);
+    }
 }
 
-GRADLET_HELPER void gradlet_expand(const uint8_t *bytes, uint32_t count, float *values) {
+GRADLET_HELPER void gradlet_dequantize_range(const uint8_t *bytes, uint32_t count, float *values) {
     float least, step;
     memcpy(&least, bytes, 4), memcpy(&step, bytes + 4, 4);
     for (uint32_t i = 0; i < count; i++) values[i] = least + step * (float)bytes[8 + i];
@@ -115,15 +138,17 @@ typedef struct {
     const void *memory;
 } gradlet_replay_source;
 
-/* For each class: the samples held, those offered, and the samples. Seeds are part of the firmware, so are not saved. */
+/* For each class: the samples held, those offered, and the samples. Seeds are in the firmware, so are not saved. */
 GRADLET_HELPER void gradlet_put_replay(gradlet_store *store, const void *source) {
     const gradlet_replay *replay = ((const gradlet_replay_source *)source)->replay;
     const uint32_t *counts = (const uint32_t *)((const gradlet_replay_source *)source)->memory;
-    gradlet_store_put_section(store, GRADLET_SECTION_REPLAY, gradlet_sample_offset(replay, gradlet_class_start(counts, replay->classes)));
+    gradlet_store_put_section(store, GRADLET_SECTION_REPLAY,
+                              gradlet_sample_offset(replay, gradlet_class_start(counts, replay->classes)));
     for (uint32_t c = 0, start = 0; c < replay->classes; start += counts[c++]) {
         gradlet_store_put_word(store, counts[c]);
         gradlet_store_put_word(store, counts[replay->classes + c]);
-        gradlet_store_put(store, (const uint8_t *)counts + gradlet_sample_offset(replay, start), counts[c] * replay->sample_bytes);
+        gradlet_store_put(store, (const uint8_t *)counts + gradlet_sample_offset(replay, start),
+                          counts[c] * replay->sample_bytes);
     }
 }
 
@@ -133,7 +158,8 @@ GRADLET_HELPER gradlet_status gradlet_get_replay(gradlet_store *store, const gra
     gradlet_status status = GRADLET_WRONG_MODEL;
     gradlet_store_rewind(store);
     while (gradlet_store_left(store)) {
-        const uint32_t tag = gradlet_store_get_word(store), size = gradlet_store_get_word(store), left = gradlet_store_left(store);
+        const uint32_t tag = gradlet_store_get_word(store), size = gradlet_store_get_word(store),
+                       left = gradlet_store_left(store);
         for (uint32_t c = 0; tag == GRADLET_SECTION_REPLAY && c < replay->classes; c++) {
             const uint32_t held = gradlet_store_get_word(store), offered = gradlet_store_get_word(store);
             for (uint32_t i = 0; i < held && !store->failed; i++) {
@@ -148,20 +174,26 @@ GRADLET_HELPER gradlet_status gradlet_get_replay(gradlet_store *store, const gra
     return gradlet_store_got_all(store) ? status : GRADLET_FLASH_ERROR;
 }
 
-GRADLET_HELPER gradlet_status gradlet_replay_save(const gradlet_replay *replay, const void *memory, void *buffer, const gradlet_flash *flash) {
+GRADLET_HELPER gradlet_status gradlet_replay_save(const gradlet_replay *replay, const void *memory, void *buffer,
+                                                  const gradlet_flash *flash) {
     const gradlet_replay_source source = {replay, memory};
     gradlet_store store;
     const gradlet_status status = gradlet_store_open(&store, flash, replay->identity, buffer);
+    store.former_identity = replay->former_identity;
     return status == GRADLET_OK ? gradlet_store_save(&store, gradlet_put_replay, &source) : status;
 }
 
-GRADLET_HELPER gradlet_status gradlet_replay_load(const gradlet_replay *replay, void *memory, void *buffer, const gradlet_flash *flash) {
+GRADLET_HELPER gradlet_status gradlet_replay_load(const gradlet_replay *replay, void *memory, void *buffer,
+                                                  const gradlet_flash *flash) {
     gradlet_store store;
     gradlet_status status = gradlet_store_open(&store, flash, replay->identity, buffer);
+    store.former_identity = replay->former_identity;
     if (status == GRADLET_OK) status = gradlet_store_find(&store, 0);
     if (status != GRADLET_OK) return status;
     status = GRADLET_FLASH_ERROR;
-    for (int i = 0; i < GRADLET_STORE_TRIES && status == GRADLET_FLASH_ERROR; i++) status = gradlet_get_replay(&store, replay, NULL);
+    for (int i = 0; i < GRADLET_STORE_TRIES && status == GRADLET_FLASH_ERROR; i++) {
+        status = gradlet_get_replay(&store, replay, NULL);
+    }
     if (status != GRADLET_OK) return status;
     for (int i = 0;; i++) {
         memset(memory, 0, gradlet_sample_offset(replay, replay->capacity));

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* The parts of a self-test that no model changes. */
 #ifndef GRADLET_SELF_TEST_H
 #define GRADLET_SELF_TEST_H
@@ -48,13 +49,16 @@ GRADLET_HELPER uint32_t gradlet_checksum(const gradlet_extent *extent) {
 }
 
 /* Whether each tensor has moved from its first values as expected. Under Adam or LAMB, a move counts by its moment. */
-GRADLET_HELPER int gradlet_moves_agree(const gradlet_tensor *tensor, const void *state, const gradlet_sketch *expected) {
+GRADLET_HELPER int gradlet_moves_agree(const gradlet_tensor *tensor, const void *state,
+                                       const gradlet_sketch *expected) {
     for (; tensor->count; tensor++) {
         gradlet_sketch sketch = *expected++;
         for (uint32_t i = 0; i < tensor->count; i++) {
             float move = gradlet_decode(tensor, gradlet_const_member(state, tensor->values), i);
             if (tensor->initial) move -= gradlet_decode(tensor, tensor->initial, i);
-            if (tensor->moments[1]) move *= gradlet_abs(((const float *)gradlet_const_member(state, tensor->moments[0]))[i]);
+            if (tensor->moments[1]) {
+                move *= gradlet_abs(((const float *)gradlet_const_member(state, tensor->moments[0]))[i]);
+            }
             gradlet_deduct(&sketch, i, move);
         }
         if (!gradlet_is_settled(&sketch)) return 0;

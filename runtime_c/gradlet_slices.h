@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Spending a time slice's budget of cycles. */
 #ifndef GRADLET_SLICES_H
 #define GRADLET_SLICES_H
@@ -18,16 +19,19 @@ GRADLET_INLINE uint32_t gradlet_afford(const gradlet_piece *piece, uint32_t firs
     return first + count;
 }
 
-/* Tells a bad sample from diverged weights as gradlet_tensors_finite would, a slice at a time. Both cursors start at 0. */
+/* Tells a bad sample from diverged weights as gradlet_tensors_finite would, a slice at a time. Cursors start at 0. */
 GRADLET_HELPER gradlet_status gradlet_blame_slice(const gradlet_tensor *tensors, const void *state, uint32_t *member,
                                                   uint32_t *element, uint32_t budget) {
     for (; tensors[*member / 3].count; ++*member, *element = 0) {
         const gradlet_tensor *tensor = tensors + *member / 3;
-        const uint32_t offset = *member % 3 ? tensor->moments[*member % 3 - 1] : tensor->type == GRADLET_FLOAT32 ? tensor->values : 0;
+        const uint32_t offset = *member % 3                       ? tensor->moments[*member % 3 - 1]
+                                : tensor->type == GRADLET_FLOAT32 ? tensor->values
+                                                                  : 0;
         const gradlet_piece scan = {offset ? tensor->count : 1, 10, 160};
         const uint32_t first = *element;
         *element = gradlet_afford(&scan, first, &budget);
-        if (offset && !gradlet_all_finite((const float *)gradlet_const_member(state, offset) + first, *element - first)) return GRADLET_DIVERGED;
+        if (offset && !gradlet_all_finite((const float *)gradlet_const_member(state, offset) + first, *element - first))
+            return GRADLET_DIVERGED;
         if (*element < scan.units) return GRADLET_AGAIN;
     }
     return GRADLET_NOT_FINITE;

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Writing a record so that a power cut, a worn cell or a failing read never costs the one before it. */
 #ifndef GRADLET_STORE_H
 #define GRADLET_STORE_H
@@ -17,15 +18,16 @@ GRADLET_HELPER int gradlet_store_erase(gradlet_store *store, uint32_t offset) {
 /* Programs the buffer and reads it back, since worn cells fail silently. */
 GRADLET_HELPER int gradlet_store_program(gradlet_store *store, uint32_t offset, uint32_t count) {
     const uint32_t crc = gradlet_crc(0, store->buffer, count);
-    return !store->flash->program(store->flash->context, offset, store->buffer, count) && gradlet_store_read(store, offset, count) &&
-           gradlet_crc(0, store->buffer, count) == crc;
+    return !store->flash->program(store->flash->context, offset, store->buffer, count) &&
+           gradlet_store_read(store, offset, count) && gradlet_crc(0, store->buffer, count) == crc;
 }
 
 /* Sets how full the buffer may get: to the end of the page, the unit or the record. */
 GRADLET_HELPER void gradlet_store_next_page(gradlet_store *store) {
     const uint32_t size = store->flash->program_size, inside = store->position % store->unit;
     const uint32_t page = size > GRADLET_STORE_PAGE_BYTES ? size : GRADLET_STORE_PAGE_BYTES / size * size;
-    store->filled = gradlet_fewer(gradlet_fewer(page - inside % page, store->unit - inside), store->record.length - store->position);
+    store->filled = gradlet_fewer(gradlet_fewer(page - inside % page, store->unit - inside),
+                                  store->record.length - store->position);
     store->used = 0;
 }
 
@@ -126,8 +128,8 @@ GRADLET_KERNEL void gradlet_store_survey(gradlet_store *store, gradlet_record *n
         /* After a rollback the record before holds just what is being saved. Keeping that one instead means that a
          * cut cannot leave only the checkpoint that was rejected. */
         gradlet_record before = *kept;
-        if (gradlet_store_older(store, &before) && before.is_ours && before.crc == store->record.crc && before.size == store->record.size &&
-            gradlet_store_is_whole(store, &before)) {
+        if (gradlet_store_older(store, &before) && before.is_ours && before.crc == store->record.crc &&
+            before.size == store->record.size && gradlet_store_is_whole(store, &before)) {
             *kept = before;
         }
     }
@@ -145,7 +147,8 @@ GRADLET_KERNEL uint32_t gradlet_store_start(gradlet_store *store, const gradlet_
     const uint32_t last = gradlet_record_address(newest, newest->length - 1);
     const uint32_t stride = newest->length > span ? gradlet_whole_units(newest->length, store->unit) : span;
     uint32_t start = gradlet_whole_units(last + 1, store->unit) % store->ring;
-    for (uint32_t moved = 0; store->failed_reads && moved < store->ring && !gradlet_store_probe(store, start); moved += stride) {
+    for (uint32_t moved = 0; store->failed_reads && moved < store->ring && !gradlet_store_probe(store, start);
+         moved += stride) {
         start = (start + stride) % store->ring;
     }
     return start;
@@ -155,7 +158,9 @@ GRADLET_KERNEL uint32_t gradlet_store_start(gradlet_store *store, const gradlet_
  * zeros make the unit readable on flash that cannot read what is erased. */
 GRADLET_KERNEL void gradlet_store_sweep(gradlet_store *store, const gradlet_record *kept) {
     for (uint32_t at = 0; at < store->ring; at += store->unit) {
-        if (gradlet_store_covers(store, &store->record, at) || gradlet_store_covers(store, kept, at) || gradlet_store_probe(store, at)) continue;
+        if (gradlet_store_covers(store, &store->record, at) || gradlet_store_covers(store, kept, at) ||
+            gradlet_store_probe(store, at))
+            continue;
         memset(store->buffer, 0, store->record.body);
         if (gradlet_store_erase(store, at)) (void)gradlet_store_program(store, at, store->record.body);
     }
@@ -183,7 +188,9 @@ GRADLET_INLINE gradlet_status gradlet_store_place(gradlet_store *store, gradlet_
             }
             /* If reading is what is broken, going on would erase one good record after another. */
             status = GRADLET_FLASH_ERROR;
-            if (!record->sequence || (kept.length ? !gradlet_store_probe(store, kept.offset) : unreadable && !store->reads && store->position)) return status;
+            if (!record->sequence || (kept.length ? !gradlet_store_probe(store, kept.offset)
+                                                  : unreadable && !store->reads && store->position))
+                return status;
             moved += store->position / store->unit * store->unit;
         }
     }

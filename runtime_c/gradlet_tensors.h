@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* A state's parameters, seen as one flat vector of real values in the source file's layout. */
 #ifndef GRADLET_TENSORS_H
 #define GRADLET_TENSORS_H
@@ -12,7 +13,7 @@ typedef struct {
     uint32_t count;
     uint32_t values, moments[2], gradient; /* byte offsets in the state; 0 where there is none */
     const void *initial;                   /* NULL for zeros */
-    const uint32_t *axes; /* (extent, stride) from the innermost source axis out, then zeros; NULL for the same layout */
+    const uint32_t *axes; /* (extent, stride) from the innermost source axis out, then zeros; NULL if the same */
     const float *scales;  /* for an integer type, one per channel */
     uint32_t channels, channel_stride;
     int16_t zero_point;
@@ -24,26 +25,34 @@ GRADLET_INLINE uint32_t gradlet_element_size(const gradlet_tensor *tensor) {
 }
 
 GRADLET_INLINE void *gradlet_member(void *state, uint32_t offset) { return (char *)state + offset; }
-GRADLET_INLINE const void *gradlet_const_member(const void *state, uint32_t offset) { return (const char *)state + offset; }
+GRADLET_INLINE const void *gradlet_const_member(const void *state, uint32_t offset) {
+    return (const char *)state + offset;
+}
 
 /* Where the state keeps the element that the source file has at `index`. */
 GRADLET_HELPER uint32_t gradlet_position(const gradlet_tensor *tensor, uint32_t index) {
     uint32_t position = 0;
     if (!tensor->axes) return index;
-    for (const uint32_t *axis = tensor->axes; axis[0]; index /= axis[0], axis += 2) position += index % axis[0] * axis[1];
+    for (const uint32_t *axis = tensor->axes; axis[0]; index /= axis[0], axis += 2) {
+        position += index % axis[0] * axis[1];
+    }
     return position;
 }
 
 GRADLET_HELPER void gradlet_init_tensors(const gradlet_tensor *tensor, void *state) {
     for (; tensor->count; tensor++) {
-        if (tensor->initial) memcpy(gradlet_member(state, tensor->values), tensor->initial, tensor->count * gradlet_element_size(tensor));
+        if (tensor->initial) {
+            memcpy(gradlet_member(state, tensor->values), tensor->initial,
+                   tensor->count * gradlet_element_size(tensor));
+        }
     }
 }
 
 /* Whether the weights and the optimizer's moments are all finite. */
 GRADLET_HELPER int gradlet_tensors_finite(const gradlet_tensor *tensor, const void *state) {
     for (; tensor->count; tensor++) {
-        const uint32_t members[3] = {tensor->type == GRADLET_FLOAT32 ? tensor->values : 0, tensor->moments[0], tensor->moments[1]};
+        const uint32_t members[3] = {tensor->type == GRADLET_FLOAT32 ? tensor->values : 0, tensor->moments[0],
+                                     tensor->moments[1]};
         for (int i = 0; i < 3; i++) {
             if (members[i] && !gradlet_all_finite(gradlet_const_member(state, members[i]), tensor->count)) return 0;
         }
@@ -72,21 +81,25 @@ GRADLET_HELPER void gradlet_encode(const gradlet_tensor *tensor, void *values, u
     if (gradlet_decode(tensor, values, position) == real) return;
     const float steps = real / gradlet_scale_at(tensor, position);
     if (tensor->type == GRADLET_INT32) {
-        ((int32_t *)values)[position] = gradlet_abs(steps) < 2147483648.0f ? gradlet_nearest(steps) : steps > 0.0f ? INT32_MAX : -INT32_MAX;
+        ((int32_t *)values)[position] = gradlet_abs(steps) < 2147483648.0f ? gradlet_nearest(steps)
+                                        : steps > 0.0f                     ? INT32_MAX
+                                                                           : -INT32_MAX;
     } else if (tensor->type == GRADLET_INT8) {
-        ((int8_t *)values)[position] = (int8_t)gradlet_quantize(steps, tensor->zero_point, tensor->zero_point ? -128 : -127, 127);
+        ((int8_t *)values)[position] =
+            (int8_t)gradlet_quantize(steps, tensor->zero_point, tensor->zero_point ? -128 : -127, 127);
     } else {
         ((uint8_t *)values)[position] = (uint8_t)gradlet_quantize(steps, tensor->zero_point, 0, 255);
     }
 }
 
-GRADLET_INLINE int gradlet_is_range(const void *state, uint32_t offset, uint32_t count, uint32_t total, const float *data) {
+GRADLET_INLINE int gradlet_is_range(const void *state, uint32_t offset, uint32_t count, uint32_t total,
+                                    const float *data) {
     return state && (data || !count) && offset <= total && count <= total - offset;
 }
 
 /* With `samples` of 0 these two move weights. Otherwise they move gradients, held as sums over that many samples. */
-GRADLET_HELPER void gradlet_read_vector(const gradlet_tensor *tensor, const void *state, uint32_t samples, uint32_t offset,
-                                        uint32_t count, float *data) {
+GRADLET_HELPER void gradlet_read_vector(const gradlet_tensor *tensor, const void *state, uint32_t samples,
+                                        uint32_t offset, uint32_t count, float *data) {
     for (; count; count--, offset++) {
         for (; offset >= tensor->count; tensor++) offset -= tensor->count;
         const uint32_t position = gradlet_position(tensor, offset);
@@ -95,8 +108,8 @@ GRADLET_HELPER void gradlet_read_vector(const gradlet_tensor *tensor, const void
     }
 }
 
-GRADLET_HELPER gradlet_status gradlet_write_vector(const gradlet_tensor *tensor, void *state, uint32_t samples, uint32_t offset,
-                                                   uint32_t count, const float *data) {
+GRADLET_HELPER gradlet_status gradlet_write_vector(const gradlet_tensor *tensor, void *state, uint32_t samples,
+                                                   uint32_t offset, uint32_t count, const float *data) {
     if (!gradlet_all_finite(data, count)) return GRADLET_NOT_FINITE;
     for (; count; count--, offset++, data++) {
         for (; offset >= tensor->count; tensor++) offset -= tensor->count;
@@ -117,7 +130,9 @@ GRADLET_HELPER void gradlet_trace_tensor(const gradlet_tensor *table, uint32_t n
     for (; number; number--) offset += table++->count;
     for (uint32_t i = 0; i < table->count; i++) {
         const uint32_t position = gradlet_position(table, i);
-        gradlet_trace(offset + i, kind, kind == GRADLET_TRACE_weights ? gradlet_decode(table, values, position) : ((const float *)values)[position]);
+        gradlet_trace(offset + i, kind,
+                      kind == GRADLET_TRACE_weights ? gradlet_decode(table, values, position)
+                                                    : ((const float *)values)[position]);
     }
 }
 #define GRADLET_TRACE(table, number, kind, values) gradlet_trace_tensor(table, number, GRADLET_TRACE_##kind, values)

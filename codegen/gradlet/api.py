@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gradlet import pipeline
-from gradlet.artifact.folder import open_folder, write_folder
+from gradlet.artifact.folder import open_folder
 from gradlet.errors import GradletError
-from gradlet.ir import Model, limits
+from gradlet.ir import Model
 from gradlet.link.module import Module
 from gradlet.recipe import Recipe, read_recipe
 from gradlet.tools.trainer import Trainer
@@ -34,18 +34,16 @@ def load(folder: PathLike) -> Trainer:
 
 
 def read_job(model: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> tuple[Model, Recipe]:
-    if not isinstance(recipe, Mapping | str | os.PathLike | None):
-        raise GradletError(f"recipe must be a TOML file or a mapping, not {recipe!r}")
-    values = recipe if isinstance(recipe, Mapping) else {} if recipe is None else read_recipe(Path(recipe))
-    return pipeline.read(Path(model), values, {key: value for key, value in options.items() if value is not None})
+    return pipeline.read(Path(model), *_settings(recipe, options))
 
 
 def compile_module(model: PathLike, out: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> Module:
-    design = pipeline.design(*read_job(model, recipe, options))
-    unit = Module(design, pipeline.plan(design))
-    if (size := unit.symbols.constant_bytes) > limits.MAX_CONSTANT_BYTES:
-        raise GradletError(
-            f"{model}: its constants come to {size:,} B, over the limit of {limits.MAX_CONSTANT_BYTES >> 20} MiB"
-        )
-    write_folder(Path(out), pipeline.emit(unit, Path(model)))
-    return unit
+    return pipeline.compile_model(Path(model), *_settings(recipe, options), Path(out))
+
+
+def _settings(recipe: RecipeLike, options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    if not isinstance(recipe, Mapping | str | os.PathLike | None):
+        raise GradletError(f"recipe must be a TOML file or a mapping, not {recipe!r}")
+    if isinstance(recipe, str | os.PathLike):
+        recipe = read_recipe(Path(recipe))
+    return recipe or {}, {key: value for key, value in options.items() if value is not None}

@@ -1,46 +1,103 @@
-"""The stages, in order."""
+"""The compiler's stages, in order. Each takes the typed result of those before it; docs/architecture.md draws them.
 
-from __future__ import annotations
+read → select → simplify → differentiate → fuse → lower → schedule → place → link → emit
+"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gradlet.artifact.folder import write_folder
 from gradlet.emit.folder import render_folder
 from gradlet.formats import read_model
-from gradlet.ir import Model
+from gradlet.ir import Graph, Model, Tensor
 from gradlet.ir.check import check
+from gradlet.kernels.legalize import Lowered, legalize
 from gradlet.link.extensions import overheads
+from gradlet.link.linker import link_module
 from gradlet.link.module import Module
 from gradlet.memory.plan import Plan, plan_memory
 from gradlet.passes.activations import fuse_biases
+from gradlet.passes.density import mark_densities
+from gradlet.passes.epilogues import fuse_epilogues
 from gradlet.passes.layout import settle_layout
-from gradlet.recipe import Recipe, input_shapes, resolve
-from gradlet.select.job import choose
-from gradlet.select.variables import lift
-from gradlet.targets.cores import TARGETS
+from gradlet.passes.saved import save_less
+from gradlet.recipe.resolve import input_shapes, resolve
+from gradlet.recipe.settings import Recipe
+from gradlet.schedule.scheduler import Scheduler
+from gradlet.select.job import Job, select_job
+from gradlet.select.variables import Variable, lift
+from gradlet.targets.cores import TARGETS, Target
 from gradlet.train.design import Design
 from gradlet.train.programs import build_programs
 from gradlet.train.state import plan_state
 
 
+def compile_model(path: Path, recipe: Mapping[str, Any], options: Mapping[str, Any], out: Path) -> Module:
+    compiled = design(select(*read(path, recipe, options)))
+    module = link(compiled, place(compiled), path)
+    write_folder(out, emit(module))
+    return module
+
+
 def read(path: Path, recipe: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Model, Recipe]:
+    """The file as a graph of primitives, and the settings with every default filled in."""
     model = read_model(path, input_shapes(recipe, options))
     return model, resolve(model, path.stem, recipe, options)
 
 
-def design(model: Model, recipe: Recipe) -> Design:
-    job = choose(model, recipe)
-    simplified = check(fuse_biases(check(settle_layout(check(job.graph)))))
-    network, variables = lift(simplified, job.variables)
+def select(model: Model, recipe: Recipe) -> Job:
+    """What learns, by which loss and which optimizer."""
+    return select_job(model, recipe)
+
+
+def simplify(job: Job) -> tuple[Graph, list[Variable]]:
+    """The graph without needless transposes and separate bias adds, and with its variables as inputs."""
+    graph = check(settle_layout(check(job.graph)))
+    network, variables = lift(check(fuse_biases(graph)), job.variables)
+    return check(network), variables
+
+
+def differentiate(job: Job, network: Graph, variables: Sequence[Variable]) -> Design:
+    """The state, and a program for each thing that the C can be asked to do. NumPy can run these."""
     state = plan_state(variables, job.recipe)
-    return Design(job, network, state, build_programs(job, check(network), state))
+    return Design(job, state, *build_programs(job, network, state))
 
 
-def plan(design: Design, reuse: bool = True) -> Plan:
-    recipe = design.recipe
-    return plan_memory(design.programs, design.state, TARGETS[recipe.target], overheads(design), recipe.ram, reuse)
+def design(job: Job) -> Design:
+    """The two stages above, which are all that the NumPy reference needs."""
+    return differentiate(job, *simplify(job))
 
 
-def emit(unit: Module, model_path: Path) -> dict[str, bytes]:
-    return render_folder(unit, model_path)
+def fuse(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """A program that keeps masks in place of activations, and whose small steps are epilogues."""
+    lean, stand_ins = save_less(graph)
+    return check(fuse_epilogues(mark_densities(lean))), stand_ins
+
+
+def lower(graph: Graph, target: Target) -> Lowered:
+    """A kernel for each node."""
+    return legalize(graph, target)
+
+
+def schedule(design: Design, program: str) -> Scheduler:
+    """One program, fused, lowered and put in order. The scheduler can then trade work for room."""
+    target = TARGETS[design.recipe.target]
+    graph, stand_ins = fuse(design.programs[program].graph)
+    return Scheduler(lower(graph, target), stand_ins, design.state, target)
+
+
+def place(design: Design, reuse: bool = True) -> Plan:
+    """An address for every buffer. Under `ram`, it asks the schedulers for lower peaks until all fits."""
+    schedulers = {program: schedule(design, program) for program in design.programs}
+    return plan_memory(schedulers, design.state, overheads(design), design.recipe.ram, reuse)
+
+
+def link(design: Design, plan: Plan, path: Path) -> Module:
+    """Names for everything, and the data of the optional parts. Nothing is left to decide after this."""
+    return link_module(design, plan, path)
+
+
+def emit(module: Module) -> dict[str, bytes]:
+    """Every file of the output folder."""
+    return render_folder(module)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data import conform, make_dataset
 from gradlet.errors import GradletError
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data import read_dataset
 from gradlet.errors import GradletError
 

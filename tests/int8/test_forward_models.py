@@ -32,7 +32,7 @@ def predicted(model, inputs, target="portable", player=host_player, flags=()):
 
 
 def routine_of(model):
-    return pipeline.plan(design_of(model, train="none")).routines["predict"]
+    return pipeline.place(design_of(model, train="none")).routines["predict"]
 
 
 def mobile_block(net, edge):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import gradlet
-from gradlet.api import compile_module
+from gradlet import pipeline
 from gradlet.schedule.calls import calls
 from gradlet.tools.statuses import Diverged
 from support import needs, straight_through
@@ -25,7 +25,7 @@ def against_straight_through(model, out, x, label, **options):
     found, expected = trainer.gradients(), straight_through.gradients(model.read_bytes(), x, label)
     assert np.array_equal(before, trainer.predict(x))
     for variable in design_of(model, loss="cross_entropy", **options).job.variables:
-        whole, cut = expected[variable.parameter.ops[0], variable.parameter.role], variable.cut
+        whole, cut = expected[variable.parameter.ops[0], variable.parameter.role], variable.slice
         yield found[variable.name].ravel(), (whole.take(cut.indices, cut.axis) if cut else whole).ravel()
 
 
@@ -119,8 +119,8 @@ def test_a_slice_keeps_only_its_activations_and_no_float_copy(tmp_path):
     net = Net(int8=True)
     x = net.conv(net.conv(net.input((1, 8, 8, 4)), 64, 1, activation="relu"), 16, 1, activation="relu")
     model = net.save(tmp_path / "net.tflite", net.softmax(net.dense(net.mean(x), 3)))
-    unit = compile_module(model, tmp_path / "out", None, {"train": "0:bias,1:in[8:12]", **SGD})
-    backward = [call for call, _ in calls(unit.plan.routines["train"].steps) if call.node.phase != "forward"]
+    plan = pipeline.place(design_of(model, train="0:bias,1:in[8:12]", **SGD))
+    backward = [call for call, _ in calls(plan.routines["train"].steps) if call.node.phase != "forward"]
     read = {(view.value.dtype, view.value.shape) for call in backward for view in call.reads.values()}
     assert ("int8", (1, 8, 8, 4)) in read and ("bits", (1, 8, 8, 64)) in read
     assert not read & {("int8", (1, 8, 8, 64)), ("float32", (16, 1, 1, 64)), ("float32", (3, 16))}

@@ -13,7 +13,7 @@ ACTIVATION = 12 * 5 * 8 * 4
 
 
 def plan_of(model, **options):
-    return pipeline.plan(design_of(model, **options))
+    return pipeline.place(design_of(model, **options))
 
 
 def masks(plan):

@@ -22,7 +22,7 @@ def macs(plan, routine="train"):
 @pytest.mark.parametrize("seed", range(10, 16))
 def test_every_limit_from_the_smallest_up_is_met(tmp_path, seed):
     design = design_of(random_model(tmp_path / "model.tflite", seed), train=["all", "last:2", "none"][seed % 3])
-    smallest, plain = smallest_ram(design), pipeline.plan(design).ram_bytes
+    smallest, plain = smallest_ram(design), pipeline.place(design).ram_bytes
     assert smallest <= plain
     for ram in (smallest, smallest + 1, (smallest + plain) // 2, plain):
         assert plan_within(design, ram).ram_bytes <= ram
@@ -45,7 +45,7 @@ def test_the_refusal_names_a_size_that_works_and_what_takes_the_room(tmp_path, c
 
 def test_a_limit_that_is_met_anyway_costs_nothing(tmp_path):
     design = design_of(funnel(tmp_path / "model.tflite"), **SGD)
-    plain = pipeline.plan(design)
+    plain = pipeline.place(design)
     limited = plan_within(design, plain.ram_bytes)
     assert (limited.ram_bytes, macs(limited)) == (plain.ram_bytes, macs(plain))
     assert not any(streams(limited, routine) for routine in limited.routines)
@@ -54,7 +54,7 @@ def test_a_limit_that_is_met_anyway_costs_nothing(tmp_path):
 def test_the_cheapest_layers_are_recomputed_first(tmp_path):
     design = design_of(chain(tmp_path / "model.tflite", channels=32), **SGD)
     activation = 12 * 5 * 32 * 4
-    again = recomputed(plan_within(design, pipeline.plan(design).ram_bytes - 2 * activation))
+    again = recomputed(plan_within(design, pipeline.place(design).ram_bytes - 2 * activation))
     assert len(again) == 2
     assert all(isinstance(node.op, Depthwise) or node.source.index == 0 for node in again)
 
@@ -63,7 +63,7 @@ def test_streaming_repeats_no_rows_and_its_code_does_not_grow_with_them(tmp_path
     sizes = []
     for height in (200, 2000):
         design = design_of(funnel(tmp_path / "model.tflite", height=height), train="none")
-        plan, plain = plan_within(design, smallest_ram(design)), pipeline.plan(design)
+        plan, plain = plan_within(design, smallest_ram(design)), pipeline.place(design)
         assert plan.arena_bytes < plain.arena_bytes / 4
         assert macs(plan, "predict") < macs(plain, "predict") * 1.1
         sizes.append(len(list(calls(plan.routines["predict"].steps))))
@@ -80,6 +80,6 @@ def test_the_keyword_spotter_trains_every_layer_in_256_kib():
 def test_mcunet_streams_its_widest_layers():
     train = "25-50:bias,27:in[0:12],31:in[0:24],35:in[0:24],50"
     model = needs.corpus("bench/mcunet_int8.tflite")
-    plan = pipeline.plan(design_of(model, train=train, loss="cross_entropy", ram=150_000, target="cortex-m4", **SGD))
+    plan = pipeline.place(design_of(model, train=train, loss="cross_entropy", ram=150_000, target="cortex-m4", **SGD))
     assert plan.ram_bytes <= 150_000
     assert macs(plan, "predict") <= 1.01 * 22_455_104

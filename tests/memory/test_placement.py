@@ -45,5 +45,5 @@ def test_corpus_arenas_are_within_5_percent_of_the_lower_bound(number, name):
     is_small = needs.corpus(name).stat().st_size < 30_000
     for options in RECIPES if is_small and "unrolled" not in name else [RECIPES[number % len(RECIPES)]]:
         model, recipe = read_job(needs.corpus(name), None, options)
-        plan = pipeline.plan(pipeline.design(model, with_assumed_losses(model, recipe)))
+        plan = pipeline.place(pipeline.design(pipeline.select(model, with_assumed_losses(model, recipe))))
         assert plan.lower_bound_bytes <= plan.arena_bytes <= 1.05 * plan.lower_bound_bytes

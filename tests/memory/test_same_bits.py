@@ -12,7 +12,7 @@ SANITIZED = ("-O0", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on
 
 
 def assert_same_bits(design, model, folder, *plans):
-    expected = results_of(design, pipeline.plan(design, reuse=False), model, folder / "apart")
+    expected = results_of(design, pipeline.place(design, reuse=False), model, folder / "apart")
     for number, plan in enumerate(plans):
         assert results_of(design, plan, model, folder / f"plan{number}", SANITIZED) == expected
 
@@ -22,7 +22,7 @@ def test_random_graphs_packed_and_at_their_smallest(tmp_path, seed):
     model, rng = random_model(tmp_path / "model.tflite", seed), np.random.default_rng(seed)
     train = random_selection(design_of(model).job.parameters, rng) if seed % 2 else "all"
     design = design_of(model, {"optimizer": random_optimizer(rng)}, train=train, batch_size=1 + seed // 2 % 2)
-    assert_same_bits(design, model, tmp_path, pipeline.plan(design), plan_within(design, smallest_ram(design)))
+    assert_same_bits(design, model, tmp_path, pipeline.place(design), plan_within(design, smallest_ram(design)))
 
 
 @pytest.mark.parametrize("int8", [False, True])
@@ -42,7 +42,7 @@ def test_recomputation(tmp_path, int8):
 def test_streaming(tmp_path, build, train):
     model = build(tmp_path / "model.tflite")
     design = design_of(model, train=train, **SGD)
-    plain, plan = pipeline.plan(design), plan_within(design, smallest_ram(design))
+    plain, plan = pipeline.place(design), plan_within(design, smallest_ram(design))
     assert all(streams(plan, routine) for routine in plan.routines)
     assert plan.arena_bytes < plain.arena_bytes * 0.7
     assert_same_bits(design, model, tmp_path, plan)

@@ -2,7 +2,7 @@ import re
 import subprocess
 
 import gradlet
-from gradlet.memory.routine import STACK_ALLOWANCE
+from gradlet.schedule.scheduler import STACK_ALLOWANCE
 from support import needs
 from support.plans import SGD, chain
 

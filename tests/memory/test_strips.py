@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from gradlet import pipeline
 from gradlet.ir import Graph
 from gradlet.ir.check import check
 from gradlet.ir.execute import execute
-from gradlet.memory.routine import Draft
 from gradlet.memory.validate_rows import validate_rows
 from gradlet.schedule.row_tiling import RowTiler
 from gradlet.targets.cores import TARGETS
@@ -49,7 +49,7 @@ def tall_model(path, seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_streamed_runs_match_their_layers(tmp_path, seed):
     design, rng = design_of(tall_model(tmp_path / "model.tflite", seed), train="none"), np.random.default_rng(seed)
-    draft = Draft(design.programs["predict"].graph, design.state, TARGETS["portable"])
+    draft = pipeline.schedule(design, "predict")
     feed = {tensor: rng.normal(size=tensor.shape) for tensor in draft.legal.graph.inputs}
     whole = execute(draft.legal.graph, feed)
     streamer = RowTiler(draft.footprints, draft.nodes, len(draft.nodes), TARGETS["portable"])

@@ -15,7 +15,7 @@ def suggested(model, **options):
     """The selection and its variables, once sure that it compiles within the limit."""
     selection = suggest(*read_job(model, None, options))
     design = design_of(model, **options | {"train": selection, "freeze": "none"})
-    assert pipeline.plan(design).ram_bytes <= options["ram"]
+    assert pipeline.place(design).ram_bytes <= options["ram"]
     return selection, design.job.variables
 
 

@@ -17,7 +17,7 @@ from support.plans import SGD, chain, funnel, plan_within, smallest_ram, streams
 @pytest.fixture(scope="module")
 def recomputing(tmp_path_factory):
     design = design_of(chain(tmp_path_factory.mktemp("chain") / "model.tflite"), **SGD)
-    return plan_within(design, pipeline.plan(design).ram_bytes - 4000).routines["train"]
+    return plan_within(design, pipeline.place(design).ram_bytes - 4000).routines["train"]
 
 
 @pytest.fixture(scope="module")

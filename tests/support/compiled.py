@@ -19,7 +19,7 @@ def trainer_for(model, out, recipe=None, **options):
 
 
 def design_of(model, recipe=None, **options):
-    return pipeline.design(*read_job(model, recipe, options))
+    return pipeline.design(pipeline.select(*read_job(model, recipe, options)))
 
 
 def failures_of(out, flags=()):
@@ -66,7 +66,7 @@ def assert_matches_finite_differences(model, trainer, inputs, targets, objective
         noise = rng.normal(size=gradient.shape)
         direction = gradient / (np.linalg.norm(gradient) or 1) + noise / np.linalg.norm(noise) * 0.5
         whole = np.zeros(variable.parameter.tensor.shape)
-        cut = variable.cut
+        cut = variable.slice
         whole[(slice(None),) * cut.axis + (slice(cut.indices.start, cut.indices.stop),) if cut else ...] = direction
         sides = []
         for step in (1e-7, -1e-7):

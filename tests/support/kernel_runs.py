@@ -8,7 +8,7 @@ from gradlet.emit.kernels import render_kernel
 from gradlet.ir import Graph
 from gradlet.kernels.legalize import legalize
 from gradlet.link.functions import Functions
-from gradlet.schedule.buffers import lower
+from gradlet.schedule.buffers import assign_buffers
 from gradlet.targets.boards import BOARDS, cross_compile, emulate
 from gradlet.targets.cores import TARGETS
 from gradlet.targets.toolchain import run_tool, runtime_file
@@ -72,7 +72,7 @@ class Run:
 
 def call_of(node, target):
     inputs = tuple(tensor for tensor in dict.fromkeys(node.reads) if tensor.data is None)
-    (call,) = lower(legalize(Graph(inputs, node.outputs, (node,)), TARGETS[target]), ())
+    (call,) = assign_buffers(legalize(Graph(inputs, node.outputs, (node,)), TARGETS[target]), ())
     return call
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from gradlet import pipeline
 from gradlet.artifact.folder import open_folder, write_folder
-from gradlet.link.module import Module
 from gradlet.memory.plan import TooLittleRam
 from gradlet.ops.rows import RowLoop
 from gradlet.reference.runner import Reference
@@ -20,7 +19,7 @@ SGD = {"optimizer": "sgd", "batch_size": 1}
 
 
 def plan_within(design, ram):
-    return pipeline.plan(replace(design, job=replace(design.job, recipe=replace(design.recipe, ram=ram))))
+    return pipeline.place(replace(design, job=replace(design.job, recipe=replace(design.recipe, ram=ram))))
 
 
 def smallest_ram(design):
@@ -40,7 +39,7 @@ def streams(plan, routine):
 
 def results_of(design, plan, model, out, flags=("-O0",)):
     """Every byte that a few calls give. The player fills the arena with NaN before each."""
-    write_folder(out, pipeline.emit(Module(design, plan), model))
+    write_folder(out, pipeline.emit(pipeline.link(design, plan, model)))
     folder, rng = open_folder(out), np.random.default_rng(0)
     script, reference = Script(folder), Reference(design)
     script.add("init")

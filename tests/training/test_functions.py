@@ -7,7 +7,6 @@ from gradlet import pipeline
 from gradlet.artifact.folder import open_folder, write_folder
 from gradlet.ir import Builder, Graph, Model, Source, Tensor
 from gradlet.ir.execute import execute
-from gradlet.link.module import Module
 from gradlet.ops.elementwise import FUNCTIONS, Map
 from gradlet.recipe import resolve
 from gradlet.tools.library import Library
@@ -38,9 +37,9 @@ def test_the_c_of_every_function(tmp_path):
     inputs, builder = [Tensor(name, (COUNT,)) for name in "abc"], Builder(Source(0, "MAP", "all"))
     graph = builder.graph(inputs, [builder.add(op_for(name), *inputs[: arity(name)]) for name in names])
     model = Model(graph, (builder.source,), tuple(names), {}, bytes(32))
-    design = pipeline.design(model, resolve(model, "functions", {}, {"train": "none"}))
+    design = pipeline.design(pipeline.select(model, resolve(model, "functions", {}, {"train": "none"})))
     (tmp_path / "model").write_bytes(b"built in memory")
-    write_folder(tmp_path / "out", pipeline.emit(Module(design, pipeline.plan(design)), tmp_path / "model"))
+    write_folder(tmp_path / "out", pipeline.emit(pipeline.link(design, pipeline.place(design), tmp_path / "model")))
     library, values = Library(open_folder(tmp_path / "out")), operands()
     found = [np.empty(COUNT, tensor.dtype) for tensor in graph.outputs]
     assert library.call("predict", library.state, library.arena, *values, *found) == 0

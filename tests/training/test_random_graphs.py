@@ -9,7 +9,6 @@ import pytest
 import gradlet
 from gradlet import pipeline
 from gradlet.artifact.folder import open_folder, write_folder
-from gradlet.link.module import Module
 from gradlet.targets.cores import TARGETS
 from gradlet.targets.toolchain import runtime_file
 from gradlet.tools.script import player_source
@@ -48,7 +47,7 @@ def test_gradients_match_finite_differences(seed, tmp_path):
 def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_path):
     model, rng, selection = setup_for(seed + 2000, tmp_path)
     design = design_of(model, {"optimizer": random_optimizer(rng), "train": selection, "target": "cortex-m4"})
-    write_folder(tmp_path / "out", pipeline.emit(Module(design, pipeline.plan(design, reuse=False)), model))
+    write_folder(tmp_path / "out", pipeline.emit(pipeline.link(design, pipeline.place(design, reuse=False), model)))
     folder = open_folder(tmp_path / "out")
     (tmp_path / "main.c").write_bytes(runtime_file("harness/play_files.c"))
     with player_source(folder) as player:

@@ -18,7 +18,7 @@ def trained(model, **options):
     """Such as "0w 0b 3w[2:4]"."""
     return " ".join(
         f"{v.parameter.ops[0]}{v.parameter.role[0]}"
-        + (f"[{v.cut.indices.start}:{v.cut.indices.stop}]" if v.cut else "")
+        + (f"[{v.slice.indices.start}:{v.slice.indices.stop}]" if v.slice else "")
         for v in design_of(model, **options).job.variables
     )
 
@@ -121,18 +121,18 @@ def test_a_slice_has_the_source_layout_and_only_it_is_in_ram(tmp_path):
 
 
 def test_no_backward_work_ahead_of_the_first_trained_layer(cnn):
-    steps = pipeline.plan(design_of(cnn, train="last:2")).routines["train"].steps
+    steps = pipeline.place(design_of(cnn, train="last:2")).routines["train"].steps
     learning = {call.node.source.index for call, _ in calls(steps) if call.node.source and call.node.phase != "forward"}
     assert learning == {5, 6}
 
 
 def test_activation_memory_does_not_grow_with_the_batch(cnn):
-    assert len({pipeline.plan(design_of(cnn, batch_size=size)).arena_bytes for size in (2, 64)}) == 1
+    assert len({pipeline.place(design_of(cnn, batch_size=size)).arena_bytes for size in (2, 64)}) == 1
 
 
 def test_the_autoencoders_last_layer_alone_takes_its_own_size():
     options = {"train": "last:1", "loss": "mse", "optimizer": "sgd", "batch_size": 1}
-    plan = pipeline.plan(design_of(needs.corpus("public/mlperf_ad01_fp32.tflite"), **options))
+    plan = pipeline.place(design_of(needs.corpus("public/mlperf_ad01_fp32.tflite"), **options))
     assert 1 <= plan.state_bytes / (4 * (640 * 128 + 640)) < 1.01
 
 

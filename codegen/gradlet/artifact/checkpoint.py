@@ -1,6 +1,6 @@
 """What a model's checkpoints hold, and what tells them from another model's. docs/checkpoint-format.md is the spec.
 
-Every byte that this file derives is part of format 1, and so can never change.
+Every byte that this file derives is part of format 1, and so can never change. Its tables may grow at their ends.
 """
 
 from __future__ import annotations
@@ -13,16 +13,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradlet.artifact.manifest import ParameterEntry
 from gradlet.artifact.records import section_bytes
-from gradlet.select.head import is_fresh
-from gradlet.select.job import Job
-from gradlet.select.variables import Variable
 
 MODEL, WEIGHTS, OPTIMIZER = b"MODL", b"WGHT", b"OPTM"
 _ROLES = ("weight", "bias", "mean", "variance")
 _TYPES = ("float32", "int8", "uint8", "int32")
 _OPTIMIZERS = (None, "sgd", "adam", "adamw", "lamb")
 _HAS_ORDINAL, _IS_SLICE, _IS_FRESH, _IS_TIED = 0x10, 0x20, 0x40, 0x80
+_WIDE = 0xFF
+"""Starts a key whose role or type outgrows its two bits. As flags it would be a running variance of integers."""
 _KEY_BUDGET = 704
 """Keeps a record within 1 KiB of the state's size, however many tensors there are."""
 
@@ -41,20 +41,36 @@ class Key:
     is_fresh: bool
     is_tied: bool
 
+    @staticmethod
+    def of(entry: ParameterEntry) -> Key:
+        part = entry["slice"]
+        cut = (part["axis"], part["indices"][0], part["indices"][1]) if part else None
+        return Key(
+            entry["op"],
+            entry["role"],
+            entry["ordinal"],
+            cut,
+            entry["dtype"],
+            entry["size"],
+            entry["fresh"],
+            entry["tied"],
+        )
+
     @property
     def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
 
     def packed(self) -> bytes:
-        flags = _ROLES.index(self.role) | _TYPES.index(self.dtype) << 2
-        flags |= _HAS_ORDINAL * bool(self.ordinal) | _IS_SLICE * bool(self.cut)
-        flags |= _IS_FRESH * self.is_fresh | _IS_TIED * self.is_tied
+        role, dtype = _ROLES.index(self.role), _TYPES.index(self.dtype)
+        marks = {_HAS_ORDINAL: self.ordinal, _IS_SLICE: self.cut, _IS_FRESH: self.is_fresh, _IS_TIED: self.is_tied}
+        flags = sum(bit for bit, is_set in marks.items() if is_set)
+        start = [flags | role | dtype << 2] if max(role, dtype) < 4 else [_WIDE, role, dtype, flags]
         numbers = (self.op, self.size, *filter(None, [self.ordinal]), *(self.cut or ()))
-        return bytes([flags]) + b"".join(map(_varint, numbers))
+        return bytes(start) + b"".join(map(_varint, numbers))
 
 
 @dataclass(frozen=True)
-class Layout:
+class CheckpointLayout:
     fingerprint: bytes
     keys: tuple[Key, ...]
     optimizers: tuple[tuple[str | None, int], ...]
@@ -85,8 +101,8 @@ class Layout:
         return len(self.optimizer_identity) + 4 * (3 + moments)
 
     def sections_bytes(self, with_optimizer: bool) -> int:
-        sizes = [len(self.description), self.weights_bytes, *[self.optimizer_bytes] * with_optimizer]
-        return sum(map(section_bytes, sizes))
+        sizes = [len(self.description), self.weights_bytes]
+        return sum(map(section_bytes, [*sizes, self.optimizer_bytes] if with_optimizer else sizes))
 
 
 @dataclass(frozen=True)
@@ -98,48 +114,30 @@ class Description:
     keys: Sequence[Key]
 
 
-def layout_of(choice: Job) -> Layout:
-    optimizers = (variable.optimizer for variable in choice.variables)
-    return Layout(
-        choice.model.fingerprint,
-        tuple(map(_key_of, choice.variables)),
-        tuple((optimizer.kind, optimizer.moments) if optimizer else (None, 0) for optimizer in optimizers),
-    )
-
-
 def read_description(section: bytes) -> Description:
-    stream, keys = iter(section[36:]), []
-    for flags in stream:
-        op, size = _read_varint(stream), _read_varint(stream)
-        ordinal = _read_varint(stream) if flags & _HAS_ORDINAL else 0
-        cut = (_read_varint(stream), _read_varint(stream), _read_varint(stream)) if flags & _IS_SLICE else None
-        role, dtype = _ROLES[flags & 3], _TYPES[flags >> 2 & 3]
-        keys.append(Key(op, role, ordinal, cut, dtype, size, bool(flags & _IS_FRESH), bool(flags & _IS_TIED)))
+    rest, keys = iter(section[36:]), []
+    for flags in rest:
+        role, dtype = flags & 3, flags >> 2 & 3
+        if flags == _WIDE:
+            role, dtype, flags = (next(rest, 0) for _ in range(3))
+        op, size = _read_varint(rest), _read_varint(rest)
+        ordinal = _read_varint(rest) if flags & _HAS_ORDINAL else 0
+        cut = (_read_varint(rest), _read_varint(rest), _read_varint(rest)) if flags & _IS_SLICE else None
+        # A later release's record may use codes that this one does not know.
+        role_name = _ROLES[role] if role < len(_ROLES) else f"role {role}"
+        type_name = _TYPES[dtype] if dtype < len(_TYPES) else f"type {dtype}"
+        keys.append(Key(op, role_name, ordinal, cut, type_name, size, bool(flags & _IS_FRESH), bool(flags & _IS_TIED)))
     return Description(section[:32], int.from_bytes(section[32:36], "little"), keys)
-
-
-def _key_of(variable: Variable) -> Key:
-    parameter, cut = variable.parameter, variable.cut
-    return Key(
-        parameter.ops[0],
-        parameter.role,
-        parameter.ordinal,
-        (cut.axis, cut.indices.start, cut.indices.stop) if cut else None,
-        variable.tensor.dtype,
-        variable.tensor.size,
-        is_fresh(parameter.tensor),
-        parameter.sharing == "tied",
-    )
 
 
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
-def _read_varint(stream: Iterator[int]) -> int:
+def _read_varint(rest: Iterator[int]) -> int:
     number = 0
     for shift in range(0, 35, 7):
-        byte = next(stream, 0)
+        byte = next(rest, 0)
         number |= (byte & 0x7F) << shift
         if byte < 0x80:
             break

@@ -5,19 +5,21 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gradlet.artifact.port import Port
+import msgspec
+
+from gradlet.artifact.manifest import FOLDER_FORMAT, Manifest, ParameterEntry, Port
 from gradlet.errors import GradletError
-from gradlet.recipe import read_recipe
 
 MANIFEST = "manifest.json"
+REPORT = "report.html"
 SOURCE = "source"
 RECIPE = f"{SOURCE}/recipe.toml"
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,21 @@ class Folder:
     """Everything here comes from the folder's own files, so a folder from an earlier release works the same."""
 
     path: Path
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     recipe: Mapping[str, Any]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     targets: tuple[Port, ...]
+    parameters: Sequence[ParameterEntry] | None
+    """None in a folder of the first release, which did not record what each parameter is."""
 
     @property
     def name(self) -> str:
-        return str(self.manifest["name"])
+        return self.manifest["name"]
 
     @property
     def model(self) -> Path:
-        return self.path / str(self.manifest["model"])
+        return self.path / self.manifest["model"]
 
     @property
     def sources(self) -> list[Path]:
@@ -64,26 +68,24 @@ class Folder:
 def open_folder(path: Path) -> Folder:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
+        if manifest["format"] > FOLDER_FORMAT:
             raise GradletError(f"{path} was written by a newer gradlet; upgrade, or compile the model again")
-        inputs, outputs, targets = (tuple(map(_port, manifest[key])) for key in ("inputs", "outputs", "targets"))
-        folder = Folder(path, manifest, read_recipe(path / RECIPE), inputs, outputs, targets)
+        msgspec.convert(manifest, Manifest)
+        inputs, outputs, targets = (tuple(map(Port.of, manifest[key])) for key in ("inputs", "outputs", "targets"))
+        parameters = msgspec.convert(manifest["parameters"], list[ParameterEntry]) if "dropout" in manifest else None
+        recipe = tomllib.loads((path / RECIPE).read_text("utf-8-sig"))
+        folder = Folder(path, manifest, recipe, inputs, outputs, targets, parameters)
         needed = [folder.model, *folder.sources, path / f"{folder.name}.h"]
-        _ = folder.trained_count, folder.takes_batches, folder.exposes_gradients, manifest["memory"]["arena_bytes"]
+        _ = folder.takes_batches, folder.exposes_gradients  # A recipe without these keys is damaged.
     except OSError as error:
         raise GradletError(
-            f"cannot read {path / MANIFEST}: {error.strerror}; give a folder from `gradlet compile`"
+            f"cannot read {error.filename}: {error.strerror}; give a folder from `gradlet compile`"
         ) from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, msgspec.ValidationError):
         raise GradletError(f"{path / MANIFEST} or the recipe beside it is damaged; compile the model again") from None
     if missing := [file for file in needed if not file.is_file()]:
         raise GradletError(f"{missing[0]} is missing; compile the model again")
     return folder
-
-
-def _port(entry: Mapping[str, Any]) -> Port:
-    optional = map(entry.get, ("scale", "zero_point", "classes"))
-    return Port(entry["name"], tuple(entry["shape"]), entry["dtype"], *optional)
 
 
 def write_folder(path: Path, files: Mapping[str, bytes]) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gradlet.ir import rounded_up
+
 MAGIC = b"GRDL"
 FORMAT = 1
 _HEADER = struct.Struct("<4s7I16sI")
@@ -42,7 +44,7 @@ class Record:
 
 
 def section_bytes(size: int) -> int:
-    return _SECTION.size + -(-size // 4) * 4
+    return _SECTION.size + rounded_up(size, 4)
 
 
 def find_records(dump: bytes) -> Iterator[Record]:

@@ -10,14 +10,15 @@ from typing import Any
 from gradlet import pipeline
 from gradlet.api import read_job
 from gradlet.cli.options import add_model_arguments, options_of
-from gradlet.cli.table import print_table, printable
+from gradlet.cli.table import print_table, printable, spell_ram
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
-from gradlet.link.manifest import interface_of, memory_of
+from gradlet.link.manifest import memory_of, ports_of
 from gradlet.link.summary import OpSummary, repeated_macs, summarize
 from gradlet.recipe import Recipe
 from gradlet.select.losses import with_assumed_losses
 from gradlet.select.parameters import find_parameters
+from gradlet.tools.suggest import suggest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,11 +34,12 @@ def run(arguments: argparse.Namespace) -> int:
         recipe = replace(recipe, train="none")
     if arguments.suggest:
         recipe = replace(recipe, train=_suggest(model, recipe), freeze="none")
-    design = pipeline.design(model, recipe)
-    plan = pipeline.plan(design)
-    ops = summarize(design, plan)
+    design = pipeline.design(pipeline.select(model, recipe))
+    plan = pipeline.place(design)
+    ops, (inputs, outputs) = summarize(design, plan), ports_of(design.job.model)
     found: dict[str, Any] = {
-        **interface_of(design),
+        "inputs": [port.as_entry() for port in inputs],
+        "outputs": [port.as_entry() for port in outputs],
         "ops": list(map(asdict, ops)),
         "trained_parameters": sum(slots.variable.tensor.size for slots in design.state.trained),
         "macs": {
@@ -59,16 +61,13 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"{side[:-1]:8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
     print(f"trains  {found['trained_parameters']:,} of {total:,} parameters")
     print("MACs    " + (", ".join(f"{count:,} {what}" for what, count in found["macs"].items() if count) or "0"))
-    parts = f"state {plan.state_bytes:,}, arena {plan.arena_bytes:,}, stack {plan.stack_bytes:,}"
-    print(f"RAM     {plan.ram_bytes:,} B: {parts} ({recipe.optimizer.kind}, batch {recipe.batch_size})")
+    print(f"RAM     {spell_ram(found['memory'])} ({recipe.optimizer.kind}, batch {recipe.batch_size})")
     if arguments.suggest:
         print(f"\nPin this selection, so that later releases train the same parameters:\n  --train '{recipe.train}'")
     return 0
 
 
 def _suggest(model: Model, recipe: Recipe) -> str:
-    from gradlet.tools.suggest import suggest
-
     if recipe.ram is None:
         raise GradletError("--suggest needs a limit to fit; add --ram, such as --ram 128KiB")
     return suggest(model, recipe)

@@ -14,14 +14,15 @@ from gradlet.artifact.folder import Folder, open_folder
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import print_table, printable
 from gradlet.data import read_dataset
-from gradlet.ir import Array, Source
+from gradlet.ir import Array, Phase, Source
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.targets.boards import BOARDS
+from gradlet.tools.jobs import job_of
 from gradlet.tools.profile import Cost, flash_bytes, measure
 from gradlet.tools.script import Script
 
-_PHASES = ("forward", "recompute", "backward", "update")
+_PHASES = tuple(map(str, Phase))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,17 +33,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     folder = open_folder(arguments.folder)
-    model, recipe = pipeline.read(folder.model, folder.recipe, {})
+    job = job_of(folder)
     if arguments.data:
         data = read_dataset(arguments.data, folder.inputs, folder.targets)
         sample = [array[0] for array in (*data.inputs, *data.targets)]
     else:
-        sample = draw_sample(Reference(pipeline.design(model, recipe)), np.random.default_rng(0))
+        sample = draw_sample(Reference(pipeline.design(job)), np.random.default_rng(0))
     script, names = _script(folder, sample)
     calls, layers = (dict(zip(names, measure(script, by_layer), strict=True)) for by_layer in (False, True))
     has_cycles = bool(calls["predict"].cycles.total())
     learning = [layers[name] for name in ("train", "update") if name in layers]
-    functions = ["init", "predict", *["train_batch" if folder.takes_batches else "train"] * bool(learning)]
+    functions = ["init", "predict"]
+    if learning:
+        functions.append("train_batch" if folder.takes_batches else "train")
     code, constants = flash_bytes(folder, functions)
     found = {
         "core": BOARDS[folder.manifest["target"]].core,
@@ -55,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
             for name, cost in calls.items()
         },
         "layer_unit": "m4_cycles" if has_cycles else "instructions",
-        "layers": _layers(learning or [layers["predict"]], model.ops, has_cycles),
+        "layers": _layers(learning or [layers["predict"]], job.model.ops, has_cycles),
         "code_bytes": code,
         "constant_bytes": constants,
     }

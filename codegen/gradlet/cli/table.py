@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradlet.artifact.manifest import Memory
+
 
 def printable(text: str, width: int = 200) -> str:
     """A model's name may hold anything, terminal escapes included. The end of a long one tells the most."""
@@ -19,3 +21,8 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) ->
     for row in cells:
         columns = zip(row, widths, numeric, strict=True)
         print("  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in columns).rstrip())
+
+
+def spell_ram(memory: Memory) -> str:
+    state, arena, stack = memory["state_bytes"], memory["arena_bytes"], memory["stack_bytes"]
+    return f"{state + arena + stack:,} B: state {state:,}, arena {arena:,}, stack {stack:,}"

@@ -9,8 +9,8 @@ from pathlib import Path
 from gradlet.artifact.folder import Folder, open_folder
 from gradlet.cli.options import add_folder_argument
 from gradlet.data import Dataset, read_dataset
-from gradlet.emit.report import add_curves
 from gradlet.errors import GradletError
+from gradlet.tools.curves import add_curves
 from gradlet.tools.statuses import Diverged
 from gradlet.tools.trainer import Epoch, Metrics, Trainer
 

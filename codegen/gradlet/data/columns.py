@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data.dataset import Dataset, make_dataset, reconstructs, takes_names
 from gradlet.data.headings import may_name_index, names_index, names_label, normal
 from gradlet.data.labels import listing

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data.labels import listing, number_labels
 from gradlet.data.values import as_array, conform, conform_counted
 from gradlet.errors import GradletError

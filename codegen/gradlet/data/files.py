@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data.columns import table_dataset
 from gradlet.data.dataset import Dataset, make_dataset
 from gradlet.data.numpy_files import read_npy_pair, read_npz

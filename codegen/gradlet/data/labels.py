@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data.numerals import is_missing, is_number
 from gradlet.data.values import BadValueError
 from gradlet.errors import GradletError

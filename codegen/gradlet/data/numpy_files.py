@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.data.dataset import reconstructs
 from gradlet.data.labels import listing
 from gradlet.errors import GradletError

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array
 

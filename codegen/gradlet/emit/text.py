@@ -12,6 +12,7 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array
+from gradlet.version import __version__
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _SPECIAL_TYPES = {"float32": "float", "bool": "uint8_t", "bits": "uint32_t"}
@@ -32,14 +33,14 @@ def real(value: float) -> str:
 
 def initializer(values: Array) -> str:
     """The elements of an array, on lines of their own."""
-    flat, per_line, form = values.reshape(-1), 20, "%d,"
-    if flat.dtype.kind == "f" and not np.isfinite(flat).all():
-        flat, per_line, form = np.array([real(value) for value in flat.tolist()]), 7, "%s,"
-    elif flat.dtype.kind == "f":
-        per_line, form = 7, "%.8ef,"
-    elif flat.dtype.itemsize > 2:
-        per_line, form = 10, "%du," if flat.dtype.kind == "u" else form
-    numbers = flat.tolist()
+    numbers = values.reshape(-1).tolist()
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        numbers, form, per_line = list(map(real, numbers)), "%s,", 5
+    elif values.dtype.kind == "f":
+        form, per_line = "%.8ef,", 6
+    else:
+        form = "%du," if values.dtype.kind == "u" and values.itemsize > 2 else "%d,"
+        per_line = {1: 16, 2: 12, 4: 8, 8: 4}[values.itemsize]
     rows = (numbers[start : start + per_line] for start in range(0, len(numbers), per_line))
     return "\n".join("    " + " ".join([form] * len(row)) % tuple(row) for row in rows)
 
@@ -56,7 +57,8 @@ def indented(code: str) -> str:
     depth, continues = 0, False
     for line in map(str.strip, code.splitlines()):
         if not line:
-            lines += [""] * (depth == 0 and bool(lines) and bool(lines[-1]))
+            if depth == 0 and lines and lines[-1]:
+                lines.append("")
         elif line.startswith("#"):
             lines.append(line)
         else:
@@ -79,6 +81,7 @@ def environment() -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update(real=real, initializer=initializer, comment=comment, c_type=c_type, indented=indented)
+    made.globals["version"] = __version__
     made.tests["finite"] = math.isfinite
     return made
 

@@ -13,9 +13,9 @@ _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
 
 def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None) -> Model:
     """Reads a TFLite, Circle or ONNX file. A dynamic batch dimension is read as 1."""
-    content = read_content(path)
+    content = _read_content(path)
     try:
-        if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not is_flatbuffer(content):
+        if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not _is_flatbuffer(content):
             raise GradletError("it has no TFL3 or CIR0 identifier, so it is damaged or not a model; export it again")
         return _read(content, path.parent, input_shapes or {})
     except GradletError as error:
@@ -26,7 +26,7 @@ def write_model(
     source: Model, folder: Path, input_shapes: Mapping[str, Shape], rewrites: Sequence[Rewrite], head: Head | None
 ) -> tuple[Written, Model]:
     """The source's file with these changes, and the model that it then holds. `folder` has its companions."""
-    if is_flatbuffer(source.content):
+    if _is_flatbuffer(source.content):
         from gradlet.formats.tflite.writer import write_tflite
 
         written = write_tflite(source.content, rewrites, head)
@@ -39,7 +39,7 @@ def write_model(
 
 def _read(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -> Model:
     # Each format's library is slow to import, so only the one that is needed is loaded.
-    if is_flatbuffer(content):
+    if _is_flatbuffer(content):
         from gradlet.formats.tflite.reader import read_tflite
 
         return replace(read_tflite(content, input_shapes), content=content, suffix=_FLATBUFFER_SUFFIXES[content[4:8]])
@@ -48,11 +48,11 @@ def _read(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -> Mo
     return replace(read_onnx(content, folder, input_shapes), content=content, suffix=".onnx")
 
 
-def is_flatbuffer(content: bytes) -> bool:
+def _is_flatbuffer(content: bytes) -> bool:
     return content[4:8] in _FLATBUFFER_SUFFIXES
 
 
-def read_content(path: Path) -> bytes:
+def _read_content(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(limits.MAX_FILE_BYTES + 1)

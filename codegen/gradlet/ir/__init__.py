@@ -6,4 +6,16 @@ from gradlet.ir.epilogue import AddOnto, Clamp, Epilogue, GateBy, SaveMask
 from gradlet.ir.graph import Graph, Loop, Node, Phase, Source
 from gradlet.ir.model import Model
 from gradlet.ir.op import Backward, InvalidGraph, NoGradient, Op, Reach, require
-from gradlet.ir.tensor import Array, Bounds, Order, Origin, Quantization, Shape, Site, Tensor, constant, placeholder
+from gradlet.ir.tensor import (
+    Array,
+    Bounds,
+    Order,
+    Origin,
+    Quantization,
+    Shape,
+    Site,
+    Tensor,
+    constant,
+    placeholder,
+    rounded_up,
+)

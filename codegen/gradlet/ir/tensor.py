@@ -107,3 +107,7 @@ def constant(values: ArrayLike, name: str = "constant") -> Tensor:
 
 def placeholder(like: Tensor) -> Tensor:
     return Tensor(like.name, like.shape, like.dtype, like.quant)
+
+
+def rounded_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,170 +1,110 @@
-"""One compiled model as the templates see it: names, addresses and lists of calls."""
+"""One compiled model, finished: all that the emitter formats, and all that it may look at."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from gradlet.ir import Node, Source, Tensor, constant
-from gradlet.link.functions import Functions
-from gradlet.link.symbols import Symbols
-from gradlet.memory.plan import Plan
-from gradlet.memory.routine import Routine
-from gradlet.ops.effects import Trace
-from gradlet.schedule.calls import Call, Step, View, calls
-from gradlet.select.variables import strides_of
-from gradlet.targets.cores import TARGETS
+from gradlet.artifact.manifest import Manifest, Memory, ParameterEntry
+from gradlet.ir import Tensor
+from gradlet.link.constants import Constant, Constants
+from gradlet.link.functions import Function
+from gradlet.link.report import Report
+from gradlet.link.routines import LinkedRoutine
+from gradlet.memory.plan import Overheads
+from gradlet.recipe.settings import Recipe
+from gradlet.targets.cores import TARGETS, Target
 from gradlet.train.design import Design
-from gradlet.train.state import Slots
 
 
 @dataclass(frozen=True)
-class Address:
-    space: str
-    symbol: str
-    dtype: str
-    offset: int
-    """In elements, as are the strides."""
-    strides: tuple[tuple[int, int], ...]
-    words: int = 0
-    """For 64-bit elements in the arena, which may start at any word: the offset in words."""
+class StateEntry:
+    """A variable, as the state struct and the table of tensors have it."""
 
-
-@dataclass(frozen=True)
-class Invocation:
-    call: Call
-    function: str | None
-    """None for a trace."""
-    addresses: tuple[Address, ...]
-    heading: Node | None
-    """Set on the first call for each layer and phase."""
-    is_loop: ClassVar[bool] = False
-
-
-@dataclass(frozen=True)
-class Iteration:
-    trips: int
-    reverse: bool
-    depth: int
-    statements: tuple[Invocation | Iteration, ...]
-    is_loop: ClassVar[bool] = True
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A variable: its members in the state, and its place in the flat vector of weights."""
-
-    slots: Slots
+    parameter: ParameterEntry
     member: str
-    offset: int
+    members: Mapping[str, Tensor]
+    """Its values, then any moments and its accumulated gradient, by their names in the struct."""
+    moments: tuple[str, ...]
+    gradient: str | None
     initial: str | None
     """The symbol of its first values, unless they are all zero."""
     axes: str | None
     scales: str | None
-    zero_point: int
+    channels: int
     channel_stride: int
+    zero_point: int
 
 
-class Module:
-    arena_types: ClassVar = {"float32": 4, "int32": 4, "uint32": 4, "int16": 2, "uint16": 2, "int8": 1, "uint8": 1}
+@dataclass(frozen=True)
+class Core:
+    """What every model has: its state, and the routines that predict and train."""
 
-    def __init__(self, design: Design, plan: Plan) -> None:
-        self.design, self.plan, self.recipe, self.state = design, plan, design.recipe, design.state
-        self.name, self.macro = self.recipe.name, self.recipe.name.upper()
-        self.target = TARGETS[self.recipe.target]
-        self.symbols = Symbols(self.name, self.target)
-        self.functions = Functions(self.name)
-        self.entries = self._entries()
-        self.members = {tensor: tensor.name for tensor in self.state.counters}
-        for entry in self.entries:
-            weights, *others = entry.slots.tensors
-            self.members |= {weights: entry.member} | {each: f"{entry.member}_{each.name}" for each in others}
-        self._heading: tuple[Source | None, str] | None = None
-        self.routines = {name: self._statements(routine.steps, routine) for name, routine in plan.routines.items()}
+    recipe: Recipe
+    memory: Memory
+    state_words: Mapping[str, int]
+    entries: tuple[StateEntry, ...]
+    routines: Mapping[str, LinkedRoutine]
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name
+
+    @property
+    def macro(self) -> str:
+        return self.recipe.name.upper()
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.recipe.target]
 
     @property
     def weight_count(self) -> int:
-        return sum(entry.slots.variable.tensor.size for entry in self.entries)
+        return sum(entry.parameter["size"] for entry in self.entries)
 
     @property
     def trained_count(self) -> int:
-        return sum(slots.variable.tensor.size for slots in self.state.trained)
-
-    @property
-    def initial_symbols(self) -> set[str]:
-        """Constants that hold first values of the state, and that no kernel reads."""
-        read = (
-            view.buffer for r in self.plan.routines.values() for c, _ in calls(r.steps) for view in c.reads.values()
-        )
-        frozen = {self.symbols.constant(buffer.tensor) for buffer in read if buffer.space == "flash"}
-        return {entry.initial for entry in self.entries if entry.initial} - frozen
+        return sum(entry.parameter["size"] for entry in self.entries if entry.parameter["trained"])
 
     @property
     def train_function(self) -> str:
         return "train_batch" if self.recipe.batch_norm == "batch" else "train"
 
-    def changes_state(self, routine: str) -> bool:
-        views = (view for call, _ in calls(self.plan.routines[routine].steps) for view in call.writes.values())
-        return any(view.buffer.space == "state" for view in views)
 
-    def _entries(self) -> list[Entry]:
-        entries, offset = [], 0
-        seen: Counter[str] = Counter()
-        for slots in self.state.slots:
-            variable, quant = slots.variable, slots.variable.tensor.quant
-            stem = f"op{variable.parameter.ops[0]}_{variable.parameter.role}"
-            seen[stem] += 1
-            pairs = strides_of(variable.order)
-            assert pairs is not None
-            first = replace(variable.tensor, data=variable.initial)
-            entries.append(
-                Entry(
-                    slots,
-                    stem if seen[stem] == 1 else f"{stem}{seen[stem]}",
-                    offset,
-                    self.symbols.constant(first) if any(variable.initial.tobytes()) else None,
-                    self.symbols.constant(constant(np.array([*pairs, (0, 0)], np.uint32), "axes"))
-                    if pairs[1:]
-                    else None,
-                    self.symbols.constant(constant(quant.scales, "scales")) if quant else None,
-                    quant.zero_points[0] if quant else 0,
-                    int(np.prod(first.shape[quant.axis + 1 :])) if quant and quant.axis is not None else 1,
-                )
-            )
-            offset += variable.tensor.size
-        return entries
+@dataclass(frozen=True)
+class Extension:
+    """An optional part of the C API. Its fields are what its two templates see, beside the module."""
 
-    def _statements(self, steps: tuple[Step, ...], routine: Routine) -> tuple[Invocation | Iteration, ...]:
-        statements: list[Invocation | Iteration] = []
-        self._heading = None
-        for step in steps:
-            if isinstance(step, Call):
-                node = step.node
-                function = None if isinstance(node.op, Trace) else self.functions.name_of(step)
-                addresses = tuple(self._address(view, routine) for view in step.arguments.values())
-                is_first = self._heading != (node.source, node.phase)
-                statements.append(Invocation(step, function, addresses, node if is_first else None))
-                self._heading = node.source, node.phase
-            else:
-                statements.append(
-                    Iteration(step.trips, step.reverse, step.depth, self._statements(step.steps, routine))
-                )
-        return tuple(statements)
+    template: ClassVar[str]
+    """templates/extensions/TEMPLATE.h.j2 goes into NAME.h, and TEMPLATE.c.j2 into NAME.c."""
+    headers: ClassVar[tuple[str, ...]] = ()
+    """Files of runtime_c/ that NAME.c must include."""
 
-    def _address(self, view: View, routine: Routine) -> Address:
-        buffer, offset = view.buffer, view.offset
-        if buffer.space == "arena":
-            symbol, offset = "arena", offset + routine.offsets[buffer]
-        elif buffer.space == "flash":
-            symbol = self.symbols.constant(buffer.tensor)
-        else:
-            symbol = self.members[buffer.tensor] if buffer.space == "state" else buffer.tensor.name
-        width = Tensor("element", (1,), view.dtype).nbytes
-        space = "counter" if buffer.tensor in self.state.counters else buffer.space
-        strides = tuple((depth, size // width) for depth, size in view.strides)
-        if space == "arena" and width == 8:
-            return Address(space, symbol, view.dtype, 0, strides, offset // 4)
-        return Address(space, symbol, view.dtype, offset // width, strides)
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        """The RAM to plan for, or None if the design does not have this part."""
+        raise NotImplementedError
+
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Extension:
+        raise NotImplementedError
+
+    def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
+        """Adds what the tools will need to the manifest, and to the files under source/."""
+
+
+@dataclass(frozen=True)
+class Module(Core):
+    functions: tuple[Function, ...]
+    constants: tuple[Constant, ...]
+    extensions: tuple[Extension, ...]
+    manifest: Manifest
+    """Complete but for its list of files."""
+    sources: Mapping[str, bytes]
+    """The files that `verify`, `train` and `export` work from."""
+    report: Report
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(constant.values.nbytes for constant in self.constants)

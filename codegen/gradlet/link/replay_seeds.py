@@ -9,19 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.samples import ReplayLayout
 from gradlet.data import Dataset, read_dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
-from gradlet.link.sample_layout import ReplayLayout, replay_classes
-from gradlet.ops.effects import Check
+from gradlet.link.manifest import ports_of
 from gradlet.ops.random import mix
 from gradlet.reference.runner import Reference
 from gradlet.train.design import Design
 
 
 @dataclass(frozen=True, eq=False)
-class Seeds:
+class ReplaySeeds:
     starts: Array
     """Where each class starts among them, and then their count."""
     packed: Array
@@ -33,18 +32,19 @@ class Seeds:
         return int(self.starts[-1])
 
 
-def make_seeds(design: Design, layout: ReplayLayout, inputs: tuple[Port, ...]) -> Seeds | None:
+def make_seeds(design: Design, layout: ReplayLayout) -> ReplaySeeds | None:
     """NumPy runs the frozen layers, so that compiling still needs no C compiler."""
     replay = design.recipe.replay
     if not replay or not replay.seeds:
         return None
+    inputs, _ = ports_of(design.job.model)
     (target,) = (term.target for term in design.job.terms if term.target)
     try:
         data = read_dataset(Path(replay.seeds), inputs, [target])
     except GradletError as error:
         raise GradletError(f"replay.seeds: {error}") from None
     labels = data.targets[0].reshape(-1)
-    if not np.isin(labels, range(replay_classes(design))).all():
+    if not np.isin(labels, range(layout.classes)).all():
         raise GradletError(f"replay.seeds: {replay.seeds} has targets other than 0 and 1; give class labels")
     chosen = [_drawn(np.flatnonzero(labels == c), replay.seeds_per_class, design) for c in range(layout.classes)]
     rows, reference = np.concatenate(chosen), Reference(design)
@@ -53,7 +53,9 @@ def make_seeds(design: Design, layout: ReplayLayout, inputs: tuple[Port, ...]) -
     arrays = zip((*inputs, target), (*data.inputs, *data.targets), strict=True)
     named = {port.name: array[rows] for port, array in arrays}
     _write_npz(file, dict(zip("xy", named.values(), strict=True)) if len(inputs) == 1 else named)
-    return Seeds(np.cumsum([0, *map(len, chosen)]).astype(np.uint32), np.frombuffer(packed, np.uint8), file.getvalue())
+    return ReplaySeeds(
+        np.cumsum([0, *map(len, chosen)]).astype(np.uint32), np.frombuffer(packed, np.uint8), file.getvalue()
+    )
 
 
 def _drawn(rows: Array, count: int, design: Design) -> Array:
@@ -62,12 +64,10 @@ def _drawn(rows: Array, count: int, design: Design) -> Array:
 
 
 def _features(reference: Reference, data: Dataset, row: int) -> list[Array]:
-    parts = reference.run("extract", [array[row] for array in data.inputs])
-    for node in reference.design.programs["extract"].graph.nodes:
-        if isinstance(node.op, Check) and (allowed := node.op.allowed):
-            indices = reference.intermediates[node.inputs[0]]
-            if indices.min() < allowed.start or indices.max() >= allowed.stop:
-                raise GradletError(f"replay.seeds: sample {row} holds an index outside its table; correct or drop it")
+    try:
+        parts = reference.run("extract", [array[row] for array in data.inputs])
+    except IndexError:
+        raise GradletError(f"replay.seeds: sample {row} holds an index outside its table; correct or drop it") from None
     if not all((np.abs(part.astype(np.float64)) < 1e38).all() for part in parts):
         raise GradletError(f"replay.seeds: sample {row} gives features that are not finite; scale it, or drop it")
     return parts

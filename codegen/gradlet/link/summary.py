@@ -76,7 +76,7 @@ class _Summarizer:
         self.trained: Counter[Parameter] = Counter()
         self.state_bytes: Counter[int] = Counter()
         for slots in design.state.slots:
-            self.state_bytes[slots.variable.parameter.ops[0]] += sum(tensor.nbytes for tensor in slots.tensors)
+            self.state_bytes[slots.variable.parameter.op] += sum(tensor.nbytes for tensor in slots.tensors)
             self.trained[slots.variable.parameter] += slots.variable.tensor.size * bool(slots.variable.optimizer)
         sources = (use.constant for parameter in +self.trained for use in parameter.uses)
         self.downstream = downstream(graph.nodes, sources, real_only=True)
@@ -108,7 +108,7 @@ class _Summarizer:
             self.notes(source, nodes, parameters),
             self.state_bytes[source.index],
             self.saved_bytes[source.index],
-            sum(parameter.tensor.nbytes for parameter in parameters if parameter.ops[0] == source.index),
+            sum(parameter.tensor.nbytes for parameter in parameters if parameter.op == source.index),
             self.forward_macs[source.index],
             self.backward_macs[source.index],
         )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gradlet.ir import rounded_up
 from gradlet.ir.analyses import ALIGNMENT
-from gradlet.schedule.calls import Buffer, Call, Step, calls
+from gradlet.schedule.calls import Buffer, Call, Statement, calls
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,10 @@ class Interval:
     nbytes: int
 
 
-def lifetimes(steps: tuple[Step, ...]) -> dict[Buffer, Interval]:
+def lifetimes(steps: tuple[Statement, ...]) -> dict[Buffer, Interval]:
     spans: dict[Buffer, tuple[int, int]] = {}
 
-    def visit(steps: tuple[Step, ...], time: int) -> int:
+    def visit(steps: tuple[Statement, ...], time: int) -> int:
         for step in steps:
             if isinstance(step, Call):
                 for view in step.arguments.values():
@@ -35,10 +36,10 @@ def lifetimes(steps: tuple[Step, ...]) -> dict[Buffer, Interval]:
         return time
 
     visit(steps, 0)
-    return {buffer: Interval(*span, -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT) for buffer, span in spans.items()}
+    return {buffer: Interval(*span, rounded_up(buffer.nbytes, ALIGNMENT)) for buffer, span in spans.items()}
 
 
-def _touched(steps: tuple[Step, ...], depth: int) -> dict[Buffer, bool]:
+def _touched(steps: tuple[Statement, ...], depth: int) -> dict[Buffer, bool]:
     """The arena buffers of a loop's body, and whether the loop at `depth` walks along each."""
     found: dict[Buffer, bool] = {}
     for call, _ in calls(steps):

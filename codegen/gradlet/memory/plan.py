@@ -1,22 +1,20 @@
-"""The back half of the pipeline: from programs to calls with addresses, inside the RAM limit if there is one."""
+"""Addresses for the calls of every program, in one arena, inside the RAM limit if there is one."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from gradlet.errors import GradletError
 from gradlet.ir.analyses import ALIGNMENT
 from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.placement import live_bytes
-from gradlet.memory.routine import Draft, Routine
+from gradlet.memory.routine import Routine, place_routine, routine_within, smallest_routine
 from gradlet.schedule.calls import calls
 from gradlet.schedule.footprints import aligned
-from gradlet.targets.cores import Target
-from gradlet.train.programs import Program
+from gradlet.schedule.scheduler import Scheduler
 from gradlet.train.state import State
-
-__all__ = ["Overheads", "Plan", "Routine", "TooLittleRam", "plan_memory"]
 
 
 class TooLittleRam(GradletError):
@@ -29,9 +27,15 @@ class TooLittleRam(GradletError):
 class Overheads:
     """RAM that the generated C needs besides what the programs show."""
 
-    state_bytes: int = 0
+    state_words: Mapping[str, int] = field(default_factory=dict)
+    """Further uint32_t members of the state, with their lengths. They start as zero."""
     least_arena_bytes: int = 4
     stack_bytes: int = 0
+    """Beyond the allowance for a training call."""
+
+    @property
+    def state_bytes(self) -> int:
+        return 4 * sum(self.state_words.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +52,10 @@ class Plan:
 
 
 def plan_memory(
-    programs: Mapping[str, Program],
-    state: State,
-    target: Target,
-    overheads: Overheads,
-    ram: int | None,
-    reuse: bool = True,
+    schedulers: Mapping[str, Scheduler], state: State, overheads: Overheads, ram: int | None, reuse: bool = True
 ) -> Plan:
     """Without `reuse` no two buffers share a byte, which tests compare the packed plan with."""
-    drafts = {name: Draft(program.graph, state, target) for name, program in programs.items()}
-    planner = _Planner(drafts, state.nbytes + overheads.state_bytes, overheads)
+    planner = _Planner(schedulers, state.nbytes + overheads.state_bytes, overheads, functools.cache(smallest_routine))
     plan = planner.plain() if ram is None else planner.nearest(ram)
     if ram is not None and plan.ram_bytes > ram:
         # The size named must be one that works when asked for.
@@ -69,28 +67,29 @@ def plan_memory(
 
 @dataclass(frozen=True)
 class _Planner:
-    drafts: Mapping[str, Draft]
+    schedulers: Mapping[str, Scheduler]
     state_bytes: int
     overheads: Overheads
+    smallest: Callable[[Scheduler], Routine]
 
-    def largest_first(self) -> list[tuple[str, Draft]]:
-        return sorted(self.drafts.items(), key=lambda pair: (pair[0] != "train", -pair[1].peak))
+    def largest_first(self) -> list[tuple[str, Scheduler]]:
+        return sorted(self.schedulers.items(), key=lambda pair: (pair[0] != "train", -pair[1].plain.peak))
 
     def plain(self) -> Plan:
         routines, arena_bytes = {}, self.overheads.least_arena_bytes
-        for name, draft in self.largest_first():
-            routines[name] = draft.plain(arena_bytes)
+        for name, scheduler in self.largest_first():
+            routines[name] = place_routine(scheduler, scheduler.plain, arena_bytes)
             arena_bytes = max(arena_bytes, routines[name].arena_bytes)
         return self.plan(routines)
 
     def nearest(self, ram: int) -> Plan:
         """The cheapest plan that fits, or else the smallest."""
-        stack_bytes = max(draft.stack_bytes for draft in self.drafts.values()) + self.overheads.stack_bytes
+        stack_bytes = max(scheduler.stack_bytes for scheduler in self.schedulers.values()) + self.overheads.stack_bytes
         while True:
             room = (ram - self.state_bytes - stack_bytes) // ALIGNMENT * ALIGNMENT
             routines, room = {}, max(room, self.overheads.least_arena_bytes)
-            for name, draft in self.largest_first():
-                routines[name] = draft.within(room) or draft.smallest
+            for name, scheduler in self.largest_first():
+                routines[name] = routine_within(scheduler, room) or self.smallest(scheduler)
                 room = max(room, routines[name].arena_bytes)
             plan = self.plan(routines)
             # A kernel for strips may take more stack than any for whole tensors.
@@ -101,7 +100,7 @@ class _Planner:
     def plan(self, routines: Mapping[str, Routine]) -> Plan:
         least = self.overheads.least_arena_bytes
         return Plan(
-            {name: routines[name] for name in self.drafts},
+            {name: routines[name] for name in self.schedulers},
             self.state_bytes,
             max(least, *(routine.arena_bytes for routine in routines.values())),
             max(routine.stack_bytes for routine in routines.values()) + self.overheads.stack_bytes,
@@ -115,7 +114,8 @@ def _refusal(ram: int, plan: Plan, state: State) -> str:
         "optimizer": sum(moment.nbytes for slots in state.slots for moment in slots.moments),
         "the batch's gradients": sum(slots.accumulator.nbytes for slots in state.slots if slots.accumulator),
     }
-    state_parts = ", ".join(f"{name} {nbytes:,}" for name, nbytes in parts.items() if nbytes)
+    listed = ", ".join(f"{name} {nbytes:,}" for name, nbytes in parts.items() if nbytes)
+    state_parts = f" ({listed})" if listed else ""
     remedies = [f"use --ram {plan.ram_bytes}"]
     if state.trained:
         remedies.append("train less (`gradlet inspect --suggest` chooses what)")
@@ -123,7 +123,7 @@ def _refusal(ram: int, plan: Plan, state: State) -> str:
         remedies.append("use --optimizer sgd --batch-size 1, which keeps only the weights")
     return (
         f"ram: {ram:,} B is too little; the smallest size that works is {plan.ram_bytes:,} B: "
-        f"state {plan.state_bytes:,}{f' ({state_parts})' * bool(state_parts)}, "
+        f"state {plan.state_bytes:,}{state_parts}, "
         f"arena {plan.arena_bytes:,}{_fullest(plan)}, stack {plan.stack_bytes:,}; {', or '.join(remedies)}"
     )
 
@@ -135,4 +135,4 @@ def _fullest(plan: Plan) -> str:
     _, node = max((pair for pair in nodes if pair[1].source), key=lambda pair: pair[0], default=(0, None))
     if not node or routine.arena_bytes < plan.arena_bytes:
         return ""
-    return f" (fullest at {node.source}, {'forward' if node.phase == 'forward' else 'backward'} pass)"
+    return f" (fullest at {node.source}, {'forward' if node.is_forward else 'backward'} pass)"

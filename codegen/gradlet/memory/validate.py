@@ -9,10 +9,10 @@ from gradlet.ir import Tensor
 from gradlet.memory.validate_rows import validate_rows
 from gradlet.ops.effects import Check
 from gradlet.ops.rows import RowLoop
-from gradlet.schedule.calls import Buffer, Call, Step, View
+from gradlet.schedule.calls import Buffer, Call, Statement, View
 
 
-def validate(steps: tuple[Step, ...], offsets: Mapping[Buffer, int], arena_bytes: int) -> None:
+def validate(steps: tuple[Statement, ...], offsets: Mapping[Buffer, int], arena_bytes: int) -> None:
     """Raises AssertionError if any call would read bytes that do not hold the value it expects.
 
     That covers recomputation: a layer run again after its update reads a stale value.
@@ -27,7 +27,7 @@ class _Simulation:
         self.intact: list[Buffer] = []
         self.has_changed_state = False
 
-    def run(self, steps: tuple[Step, ...], trips: Mapping[int, int], is_second_trip: bool = False) -> None:
+    def run(self, steps: tuple[Statement, ...], trips: Mapping[int, int], is_second_trip: bool = False) -> None:
         for step in steps:
             if isinstance(step, Call):
                 self.call(step, trips, is_second_trip)

@@ -1,4 +1,4 @@
-"""Checks a streamed run by following its rows forwards, where the planner worked backwards from the last layer."""
+"""Checks a run on strips of rows by following the rows forwards, where the planner worked backwards."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def validate_rows(loop: Node, op: RowLoop, trips: int) -> None:
             (taken,) = (r for r, extent in zip(step.ranges, node.inputs[0].shape, strict=True) if len(r) < extent)
             strips[node.output] = replace(strip, start=strip.start + taken.start, count=len(taken))
         else:
-            _expect(step == Count(1) and node is op.body.nodes[-1], node, "does not belong in a stream")
+            _expect(step == Count(1) and node is op.body.nodes[-1], node, "does not belong in a loop over strips")
 
 
 def _arriving(node: Node, rows: Rows, strips: dict[Tensor, _Strip]) -> _Strip:

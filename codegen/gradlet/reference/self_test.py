@@ -14,10 +14,9 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Tensor
-from gradlet.ops.effects import Check
-from gradlet.ops.losses import Loss
 from gradlet.ops.random import mix
 from gradlet.reference.runner import Reference
+from gradlet.reference.samples import integer_range
 from gradlet.train.design import Design
 
 _LEVELS = 251
@@ -61,7 +60,7 @@ class Sketch:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingCall:
     """One training call."""
 
     seed: int
@@ -75,7 +74,7 @@ class SelfTestPlan:
     noises: Sequence[Noise]
     seed: int
     outputs: Sequence[Sketch]
-    lessons: Sequence[Lesson]
+    steps: Sequence[TrainingCall]
     moves: Sequence[Sketch]
 
 
@@ -89,36 +88,33 @@ def sketch(values: Array, relative: float, absolute: float) -> Sketch:
 def plan_self_test(design: Design) -> SelfTestPlan:
     for positive in (False, True):
         with np.errstate(all="ignore"):
-            if found := _Run(design, list(_noises(design, positive))).rehearsal():
+            if found := _Planner(design, list(_noises(design, positive))).plan():
                 return found
     raise GradletError("self_test: the model gives no finite result on made-up inputs; compile it without self_test")
 
 
 def _noises(design: Design, positive: bool) -> Iterator[Noise]:
-    program = design.programs.get("train", design.programs["predict"])
-    graph = design.programs.get("evaluate", program).graph
-    checks = [node.op for node in graph.walk() if isinstance(node.op, Check)]
-    rows = min((op.allowed.stop for op in checks if op.allowed and op.status != "BAD_LABEL"), default=2)
-    for tensor in program.arguments.inputs:
-        if tensor.quant:
-            limits = np.iinfo(tensor.dtype)
-            yield Noise(tensor, int(limits.max) - int(limits.min) + 1, int(limits.min))
-        elif tensor.dtype == "float32":
+    arguments = design.programs.get("train", design.programs["predict"]).arguments
+    for tensor in arguments.inputs:
+        if tensor.dtype == "float32":
             yield Noise(tensor, _LEVELS, *((0.1037, 0.003583) if positive else (-0.9871, 0.007933)))
         else:
-            yield Noise(tensor, 2 if tensor.dtype == "bool" else min(rows, np.iinfo(tensor.dtype).max))
-    losses = [(node.op.kind, node.inputs[0].shape[-1]) for node in graph.nodes if isinstance(node.op, Loss)]
-    lives = [term.live for term in design.job.terms if term.target]
-    for tensor, (kind, width), live in zip(program.arguments.targets, losses, lives, strict=False):
-        top = 2 / width if kind == "soft_cross_entropy" else 1
-        yield Noise(tensor, live or width) if kind == "cross_entropy" else Noise(tensor, _LEVELS, 0, top / _LEVELS)
+            values = integer_range(tensor, design)
+            yield Noise(tensor, len(values), values.start)
+    for tensor, term in zip(arguments.targets, (term for term in design.job.terms if term.target), strict=False):
+        assert term.target
+        classes = term.live or term.target.classes
+        if classes and term.kind.target == "label":
+            yield Noise(tensor, classes)
+        else:
+            yield Noise(tensor, _LEVELS, 0, (2 / classes if classes else 1) / _LEVELS)
 
 
 def _is_finite(arrays: Sequence[Array]) -> bool:
     return all((np.abs(array.astype(np.float64)) < 1e30).all() for array in arrays)
 
 
-class _Run:
+class _Planner:
     def __init__(self, design: Design, noises: Sequence[Noise]) -> None:
         self.design, self.noises, self.reference = design, noises, Reference(design)
         nodes = design.programs["predict"].graph.nodes
@@ -128,12 +124,12 @@ class _Run:
     def sample(self, seed: int) -> list[Array]:
         return [noise.draw(seed, number) for number, noise in enumerate(self.noises)]
 
-    def rehearsal(self) -> SelfTestPlan | None:
+    def plan(self) -> SelfTestPlan | None:
         arguments = self.design.programs["predict"].arguments
         inputs = [array.reshape(-1)[: x.size] for x, array in zip(arguments.inputs, self.sample(0), strict=False)]
         outputs = self.reference.run("predict", inputs)
-        lessons = self.lessons() if self.design.state.trained and _is_finite(outputs) else []
-        if not _is_finite([*outputs, *self.reference.values.values()]) or lessons is None:
+        steps = self.steps() if self.design.state.trained and _is_finite(outputs) else []
+        if not _is_finite([*outputs, *self.reference.values.values()]) or steps is None:
             return None
         sketches = [
             sketch(array.astype(np.float64) - y.quant.zero_points[0], self.tolerances.results, 2 * math.sqrt(y.size))
@@ -141,21 +137,21 @@ class _Run:
             else sketch(array, self.tolerances.results, self.slack * math.sqrt(y.size))
             for y, array in zip(arguments.outputs, outputs, strict=True)
         ]
-        return SelfTestPlan(self.noises, 0, sketches, lessons, self.move_sketches() if lessons else [])
+        return SelfTestPlan(self.noises, 0, sketches, steps, self.move_sketches() if steps else [])
 
     @property
     def slack(self) -> float:
         """What a real result may be off by, however small it is."""
         return 0.01 if self.is_quantized else 1e-5
 
-    def lessons(self) -> list[Lesson] | None:
+    def steps(self) -> list[TrainingCall] | None:
         """A first update at a rate of zero fills the moments, and leaves no error for the second to magnify."""
-        lessons: list[Lesson | None] = []
+        steps: list[TrainingCall | None] = []
         for updates in (True, False) if self.design.state.accumulates else (True,):
-            lessons.append(self.search(len(lessons), 0.0, updates))
+            steps.append(self.search(len(steps), 0.0, updates))
         before = dict(self.reference.values)
         rates = [s.variable.optimizer.lr.rate_at(1) for s in self.design.state.trained if s.variable.optimizer]
-        last = self.search(len(lessons), float(np.float32(0.02 / (max(rates) or 1))), True)
+        last = self.search(len(steps), float(np.float32(0.02 / (max(rates) or 1))), True)
         for _ in range(3):
             if last is None or (moved := self.typical_move()) is None:
                 break
@@ -163,28 +159,28 @@ class _Run:
                 break
             self.reference.values = dict(before)
             scale = last.rate_scale * _WANTED_MOVE / max(moved, 1e-4)
-            last = self.teach(last.seed, float(np.float32(scale)), True)[0]
-        found = [lesson for lesson in (*lessons, last) if lesson]
-        return found if len(found) > len(lessons) else None
+            last = self.train(last.seed, float(np.float32(scale)), True)[0]
+        found = [step for step in (*steps, last) if step]
+        return found if len(found) > len(steps) else None
 
-    def search(self, number: int, rate_scale: float, updates: bool) -> Lesson | None:
-        before, lesson = dict(self.reference.values), None
+    def search(self, number: int, rate_scale: float, updates: bool) -> TrainingCall | None:
+        before, step = dict(self.reference.values), None
         for attempt in range(_SEEDS_PER_SAMPLE):
             self.reference.values = dict(before)
-            lesson, losses = self.teach(1 + number * _SEEDS_PER_SAMPLE + attempt, rate_scale, updates)
+            step, losses = self.train(1 + number * _SEEDS_PER_SAMPLE + attempt, rate_scale, updates)
             terms = zip(self.design.job.terms, losses, strict=True)
-            if lesson and all(loss > _LEAST_LOSS or term.spec.kind != "cross_entropy" for term, loss in terms):
+            if step and all(loss > _LEAST_LOSS or term.kind.target != "label" for term, loss in terms):
                 break
-        return lesson
+        return step
 
-    def teach(self, seed: int, rate_scale: float, updates: bool) -> tuple[Lesson | None, Array]:
+    def train(self, seed: int, rate_scale: float, updates: bool) -> tuple[TrainingCall | None, Array]:
         reference = self.reference
         reference.values[reference.state.rate_scale] = np.array([rate_scale], np.float32)
         losses = reference.run("train", self.sample(seed))[-1]
         if updates and "apply" in self.design.programs:
             reference.run("apply")
-        lesson = Lesson(seed, rate_scale, updates, sketch(losses, self.tolerances.results, self.slack))
-        return lesson if _is_finite([losses]) else None, losses
+        step = TrainingCall(seed, rate_scale, updates, sketch(losses, self.tolerances.results, self.slack))
+        return step if _is_finite([losses]) else None, losses
 
     def moved(self) -> Iterator[tuple[Array, Array]]:
         """Each variable's first values and its change since, as real numbers in the state's layout."""

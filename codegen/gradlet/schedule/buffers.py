@@ -1,4 +1,4 @@
-"""The lower stage: gives each tensor of a legal graph a buffer, sharing one wherever a value is dead by then."""
+"""Gives each tensor of a lowered graph a buffer, sharing one wherever a value is dead by then."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from gradlet.kernels.generic.movement import copy_kernel
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
 from gradlet.ops.elementwise import Convert
-from gradlet.schedule.calls import Buffer, Call, Repeat, Step, View
+from gradlet.schedule.calls import Buffer, Call, Repeat, Statement, View
 
 
-def lower(legal: Lowered, state: Iterable[Tensor]) -> tuple[Step, ...]:
+def assign_buffers(lowered: Lowered, state: Iterable[Tensor]) -> tuple[Statement, ...]:
     """The graph's other inputs are the caller's buffers. A node that is listed again is computed again."""
     persistent = set(state)
-    views = {t: _whole(Buffer("state" if t in persistent else "caller", t)) for t in legal.graph.inputs}
-    return _Scope(legal.graph, legal.kernels, views, owned=(), depth=0).lower()
+    views = {t: _whole(Buffer("state" if t in persistent else "caller", t)) for t in lowered.graph.inputs}
+    return _Scope(lowered.graph, lowered.kernels, views, owned=(), depth=0).lower()
 
 
 def _whole(buffer: Buffer) -> View:
@@ -42,7 +42,7 @@ class _Scope:
     ) -> None:
         self.graph, self.kernels, self.views, self.depth = graph, kernels, views, depth
         self.owned = set(owned)
-        self.steps: list[Step] = []
+        self.steps: list[Statement] = []
         self.position = 0
         self.root = ViewRoots(graph.nodes).root
         self.last_reads: set[tuple[Tensor, int]] = set()
@@ -56,7 +56,7 @@ class _Scope:
     def view(self, tensor: Tensor) -> View:
         return self.views[tensor] if tensor.data is None else _whole(Buffer("flash", tensor))
 
-    def lower(self) -> tuple[Step, ...]:
+    def lower(self) -> tuple[Statement, ...]:
         done: set[Node] = set()
         for position, listed in enumerate(self.graph.nodes):
             self.position = position

@@ -54,13 +54,13 @@ class Repeat:
     trips: int
     reverse: bool
     depth: int
-    steps: tuple[Step, ...]
+    steps: tuple[Statement, ...]
 
 
-Step = Call | Repeat
+Statement = Call | Repeat
 
 
-def calls(steps: tuple[Step, ...], times: int = 1) -> Iterator[tuple[Call, int]]:
+def calls(steps: tuple[Statement, ...], times: int = 1) -> Iterator[tuple[Call, int]]:
     """Every call in order, with how often it runs."""
     for step in steps:
         if isinstance(step, Call):

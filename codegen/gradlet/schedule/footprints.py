@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gradlet.ir import Loop, Node, Tensor
+from gradlet.ir import Loop, Node, Tensor, rounded_up
 from gradlet.ir.analyses import ALIGNMENT, ViewRoots, view_offset
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
@@ -15,7 +15,7 @@ _CYCLES_PER_MAC, _CYCLES_PER_RESULT = 3, 10
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return rounded_up(nbytes, ALIGNMENT)
 
 
 def scratch_bytes(kernel: Kernel) -> int:
@@ -48,14 +48,14 @@ class Footprint:
 class Footprints:
     """Searches order and repeat `nodes`, which leaves out the views; `with_views` puts those back."""
 
-    def __init__(self, legal: Lowered) -> None:
-        self.legal = legal
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
         self.views: dict[Tensor, Node] = {}
         self.sizes: dict[Tensor, int] = {}
         self.of: dict[Node, Footprint] = {}
         self.nodes: list[Node] = []
-        self.root = ViewRoots(legal.graph.nodes).root
-        for node in legal.graph.nodes:
+        self.root = ViewRoots(lowered.graph.nodes).root
+        for node in lowered.graph.nodes:
             if view_offset(node) is None:
                 self.nodes.append(node)
                 self.of[node] = self._measure(node)
@@ -117,12 +117,12 @@ class Footprints:
     def _measure(self, node: Node) -> Footprint:
         hosts: list[tuple[Tensor, ...]]
         if isinstance(node.op, Loop):
-            body = Footprints(Lowered(node.op.body, self.legal.kernels, self.legal.fallbacks))
+            body = Footprints(Lowered(node.op.body, self.lowered.kernels, self.lowered.fallbacks))
             scratch = max(body.live_bytes(body.nodes), default=0)
             cycles = node.op.trips * sum(body.of[inner].cycles for inner in body.nodes)
             hosts, writes = [(tensor,) for tensor in node.inputs[: node.op.carries]], node.outputs
         else:
-            kernel, taken = self.legal.kernels[node], node.overwritten
+            kernel, taken = self.lowered.kernels[node], node.overwritten
             scratch, cycles = scratch_bytes(kernel), _likely_cycles(node, kernel)
             hosts = [(tensor,) for tensor in taken]
             hosts = hosts or [tuple(tensor for tensor in kernel.in_place if tensor.nbytes == node.output.nbytes)]

@@ -28,7 +28,7 @@ class Stage:
     reaches: Sequence[Reach | None]
 
 
-def stream(stages: Sequence[Stage], results: Collection[Tensor], lead: int, trips: int) -> list[Node]:
+def row_loop(stages: Sequence[Stage], results: Collection[Tensor], lead: int, trips: int) -> list[Node]:
     """`results` are the tensors needed after the loop. `lead` trips come before the one that the stages describe."""
     loop = _LoopBuilder(stages[0].node, lead)
     strips: dict[Tensor, tuple[Tensor, Rows]] = {}

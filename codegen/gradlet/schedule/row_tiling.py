@@ -11,7 +11,7 @@ from gradlet.ir import Node, Reach, Tensor, limits
 from gradlet.kernels.kernel import find_kernel
 from gradlet.schedule.footprints import CALL_CYCLES, Footprints, aligned, scratch_bytes
 from gradlet.schedule.reach import on_strips, reaches, strip_of
-from gradlet.schedule.row_loop import Stage, stream
+from gradlet.schedule.row_loop import Stage, row_loop
 from gradlet.targets.cores import Target
 
 _LONGEST_RUN = 24
@@ -24,7 +24,7 @@ _RAGGED_PIXELS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class TiledRun:
     start: int
     stop: int
     peak: int
@@ -45,22 +45,22 @@ class _Need:
 
 class RowTiler:
     def __init__(self, footprints: Footprints, nodes: Sequence[Node], count: int, target: Target) -> None:
-        """Only the first `count` nodes may stream. `self.count` is how many of them it takes charge of."""
+        """Only the first `count` nodes may work on strips. `self.count` is how many of them it takes charge of."""
         self.footprints, self.nodes, self.target = footprints, nodes, target
         self.before, self.during = footprints.usage(nodes)
         self.last_reads = {tensor: index for index, node in enumerate(nodes) for tensor in node.reads}
-        self._runs: dict[int, list[Run]] = {}
+        self._runs: dict[int, list[TiledRun]] = {}
         self._strip_scratch = functools.cache(self._find_strip_scratch)
         self._reaches = functools.cache(reaches)
         self.count = count if any(self.runs_ending(stop) for stop in range(count + 1)) else 0
 
-    def within(self, budget: int) -> list[Run]:
+    def within(self, budget: int) -> list[TiledRun]:
         """The cheapest runs whose peak is within the budget, or else those with the lowest peak."""
         options = [self._options(stop, budget) for stop in range(1, self.count + 1)]
         lowest = [budget]
         for runs in options:
             lowest.append(min(max(lowest[run.start], run.peak) for run in runs))
-        best: dict[int, tuple[int, Run | None]] = {0: (0, None)}
+        best: dict[int, tuple[int, TiledRun | None]] = {0: (0, None)}
         for stop, runs in enumerate(options, 1):
             fitting = [(best[r.start][0] + r.extra_cycles, r) for r in runs if r.peak <= lowest[-1] and r.start in best]
             if fitting:
@@ -71,16 +71,16 @@ class RowTiler:
             stop = run.start
         return chosen[::-1]
 
-    def nodes_of(self, run: Run) -> list[Node]:
+    def nodes_of(self, run: TiledRun) -> list[Node]:
         results = {stage.node.output for stage in run.stages if self.last_reads.get(stage.node.output, 0) >= run.stop}
-        return stream(run.stages, results, run.lead, run.trips)
+        return row_loop(run.stages, results, run.lead, run.trips)
 
-    def _options(self, stop: int, budget: int) -> list[Run]:
-        whole = Run(stop - 1, stop, self.during[stop - 1], 0)
+    def _options(self, stop: int, budget: int) -> list[TiledRun]:
+        whole = TiledRun(stop - 1, stop, self.during[stop - 1], 0)
         is_pressed = max(self.during[max(stop - _LONGEST_RUN, 0) : stop]) > budget
         return [whole, *self.runs_ending(stop)] if is_pressed else [whole]
 
-    def runs_ending(self, stop: int) -> list[Run]:
+    def runs_ending(self, stop: int) -> list[TiledRun]:
         if stop not in self._runs:
             self._runs[stop] = []
             last = self.nodes[stop - 1] if stop else None
@@ -93,7 +93,7 @@ class RowTiler:
                             self._runs[stop] += self._growing(stop, axis, count)
         return self._runs[stop]
 
-    def _growing(self, stop: int, axis: int, count: int) -> Iterator[Run]:
+    def _growing(self, stop: int, axis: int, count: int) -> Iterator[TiledRun]:
         """Ever longer runs that end by giving `count` rows a trip, as far as they are smaller than running whole."""
         needs: defaultdict[Tensor, list[_Need]] = defaultdict(list)
         needs[self.nodes[stop - 1].output].append(_Need(axis, count, range(count), False))
@@ -140,7 +140,9 @@ class RowTiler:
             working, whole_peak = max(working, busy), max(whole_peak, self.during[start])
             peak = self.before[start] + held + working
             if peak < whole_peak and lead + trips <= limits.MAX_TRIPS:
-                yield Run(start, stop, peak, (lead + trips) * trip_cycles - saved_cycles, stages, lead, lead + trips)
+                yield TiledRun(
+                    start, stop, peak, (lead + trips) * trip_cycles - saved_cycles, stages, lead, lead + trips
+                )
 
     def _find_strip_scratch(self, node: Node, axis: int, count: int) -> int | None:
         """None unless a kernel gives the same bits for a strip as the node's own does for the whole."""
@@ -153,7 +155,7 @@ class RowTiler:
         ]
         kernel = find_kernel(on_strips(node, axis, count, inputs), self.target)
         is_exact = node.output.quant and all(x.quant for x in node.inputs)
-        if kernel and (is_exact or kernel.template == self.footprints.legal.kernels[node].template):
+        if kernel and (is_exact or kernel.template == self.footprints.lowered.kernels[node].template):
             return scratch_bytes(kernel)
         return None
 

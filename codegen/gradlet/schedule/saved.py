@@ -1,4 +1,4 @@
-"""Keeping less for the backward pass: a bit instead of a value, an index instead of a window, a slice alone."""
+"""Doing without the masks and copies that save RAM for the backward pass, where there is room for what they replace."""
 
 from __future__ import annotations
 
@@ -8,77 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradlet.ir import Bounds, Builder, Graph, Node, Phase, Tensor
-from gradlet.ir.analyses import ViewRoots
+from gradlet.ir import Node, Tensor
 from gradlet.kernels.kernel import Kernel, find_kernel
 from gradlet.kernels.legalize import Lowered
-from gradlet.ops.elementwise import Convert, Gate, Mask
-from gradlet.ops.movement import Slice
-from gradlet.ops.pool import MaxPoolIndex
 from gradlet.schedule.footprints import Footprints, scratch_bytes, work
 from gradlet.targets.cores import Target
-
-
-def save_less(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
-    """Also gives, for each mask and copy that it adds, the tensor that this stands in for."""
-    saver = _Saver(graph)
-    nodes = [kept for node in graph.nodes for kept in saver.rewritten(node)]
-    listed = tuple(each for node in nodes for each in (node, *saver.after[node]))
-    return replace(graph, nodes=listed), {small: tensor for (tensor, _), small in saver.stand_ins.items()}
-
-
-class _Saver:
-    def __init__(self, graph: Graph) -> None:
-        self.views = ViewRoots(graph.nodes)
-        self.root = self.views.root
-        self.producers: dict[Tensor, Node] = {}
-        self.last_readers: dict[Tensor, Node] = {}
-        self.after: defaultdict[Node, list[Node]] = defaultdict(list)
-        self.stand_ins: dict[tuple[Tensor, Bounds | None], Tensor] = {}
-        for node in graph.nodes:
-            if node.is_forward:
-                self.producers.update(dict.fromkeys(node.outputs, node))
-                self.last_readers.update(dict.fromkeys(map(self.root, (*node.reads, *node.outputs)), node))
-        needed: defaultdict[Tensor, dict[Tensor, int]] = defaultdict(dict)
-        for node in graph.nodes:
-            if not node.is_forward and not isinstance(node.op, MaxPoolIndex | Mask):
-                for tensor in node.inputs[:1] if isinstance(node.op, Gate) else node.reads:
-                    part = node.output if isinstance(node.op, Slice) else tensor
-                    needed[self.root(tensor)][part] = part.nbytes
-        self.kept_anyway = {root for root, parts in needed.items() if sum(parts.values()) >= root.nbytes}
-
-    def can_go(self, tensor: Tensor) -> bool:
-        root = self.root(tensor)
-        return tensor in self.producers and root in self.producers and root not in self.kept_anyway
-
-    def rewritten(self, node: Node) -> list[Node]:
-        if node.is_forward or not node.inputs:
-            return [node]
-        x = node.inputs[0]
-        is_summary = isinstance(node.op, MaxPoolIndex) or (isinstance(node.op, Mask | Slice) and self.can_go(x))
-        if is_summary and x in self.producers and not node.epilogue:
-            host = self.producers[x] if isinstance(node.op, Mask) else self.last_readers[self.root(x)]
-            self.after[host].append(replace(node, phase=Phase.FORWARD))
-            self.producers[node.output] = host
-            self.last_readers[node.output] = host
-            if node.output not in self.views:
-                self.kept_anyway.add(node.output)
-            return []
-        if isinstance(node.op, Gate) and self.can_go(y := node.inputs[1]) and y.dtype != "bits":
-            return [replace(node, inputs=(x, self.stand_in(y, node.op.bounds)))]
-        # A slice that is a view would keep the whole of its tensor.
-        slices = [part for part in node.inputs if self.can_go(part) and part.nbytes < self.root(part).nbytes]
-        return [node.reading({part: self.stand_in(part, None) for part in slices if part.is_real})]
-
-    def stand_in(self, tensor: Tensor, bounds: Bounds | None) -> Tensor:
-        """A mask, or without bounds a copy."""
-        if (tensor, bounds) not in self.stand_ins:
-            host = self.producers[tensor] if bounds else self.last_readers[self.root(tensor)]
-            builder = Builder(host.source)
-            small = builder.add(Mask(bounds), tensor) if bounds else builder.add(Convert(), tensor, like=tensor)
-            self.stand_ins[tensor, bounds] = small
-            self.after[host] += builder.nodes
-        return self.stand_ins[tensor, bounds]
 
 
 def without_idle_stand_ins(
@@ -88,7 +22,7 @@ def without_idle_stand_ins(
 
     `nodes` lists the views too, and no node twice.
     """
-    kernels, listed = dict(footprints.legal.kernels), list(nodes)
+    kernels, listed = dict(footprints.lowered.kernels), list(nodes)
     live = np.array(footprints.live_bytes(nodes))
     readers: defaultdict[Tensor, list[int]] = defaultdict(list)
     for index, node in enumerate(nodes):
@@ -108,10 +42,10 @@ def without_idle_stand_ins(
         last, extended = max(readers[root]), live[index : users[-1] + 1] - footprints.sizes[small]
         is_overwritten = any(root in hosts for hosts in footprints.of[nodes[last]].hosts)
         extended[last - index + (not is_overwritten) :] += footprints.sizes[root]
-        if footprints.of[nodes[users[-1]]].hosts == () and root in map(footprints.root, offers[users[-1]].in_place):
-            extended[-1] -= footprints.sizes[root] * (
-                last < users[-1] and root.nbytes == changed[users[-1]].output.nbytes
-            )
+        final = users[-1]
+        hosts_output = not footprints.of[nodes[final]].hosts and root in map(footprints.root, offers[final].in_place)
+        if hosts_output and last < final and root.nbytes == changed[final].output.nbytes:
+            extended[-1] -= footprints.sizes[root]
         gain = work(kernels[maker]) + sum(work(kernels[listed[at]]) - work(new) for at, new in offers.items())
         if gain > 0 and extended.max() <= ceiling:
             live[index : users[-1] + 1] = extended
@@ -119,8 +53,8 @@ def without_idle_stand_ins(
             idle.add(maker)
             for at, node in changed.items():
                 listed[at], kernels[node] = node, offers[at]
-    graph = replace(footprints.legal.graph, nodes=tuple(node for node in listed if node not in idle))
-    return replace(footprints.legal, graph=graph, kernels=kernels) if idle else None
+    graph = replace(footprints.lowered.graph, nodes=tuple(node for node in listed if node not in idle))
+    return replace(footprints.lowered, graph=graph, kernels=kernels) if idle else None
 
 
 def _is_alike(new: Kernel, old: Kernel | None) -> bool:

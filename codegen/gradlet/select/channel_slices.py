@@ -34,7 +34,7 @@ class Pieces:
 def cut_weight(
     parameter: Parameter, channels: Channels, producers: Mapping[Tensor, Node]
 ) -> tuple[Pieces, list[Variable]]:
-    whole, layout = whole_variable(parameter, None), channel_axis(parameter, channels.side)
+    whole, layout = whole_variable(parameter), channel_axis(parameter, channels.side)
     assert layout
     axis, count = layout
     order = _order_at_layer(whole, producers)
@@ -115,11 +115,11 @@ def _slice_variable(whole: Variable, piece: Tensor, positions: Array, side: str,
     assert piece.data is not None
     cut = ChannelSlice(side, channels, partial[0], spans[partial[0]])
     name = f"{whole.name}:{side}[{channels.start}:{channels.stop}]"
-    return replace(whole, name=name, cut=cut, shape=shape, tensor=piece, initial=piece.data, order=order)
+    return replace(whole, name=name, slice=cut, shape=shape, tensor=piece, initial=piece.data, order=order)
 
 
 def _cannot_slice(whole: Variable) -> GradletError:
     return GradletError(
-        f"train: those channels of op {whole.parameter.ops[0]} are not one block of {whole.name!r}, "
+        f"train: those channels of op {whole.parameter.op} are not one block of {whole.name!r}, "
         "because the file shares or rearranges that weight; select it whole"
     )

@@ -13,13 +13,17 @@ from gradlet.passes.rewrite import rewrite
 from gradlet.select.grammar import Selector
 
 
-def with_dropout_rates(graph: Graph, table: Mapping[str, float], selector: Selector) -> Graph:
-    """An op that holds dropouts has their rate set. Any other gets one on its input."""
+def rates_by_op(table: Mapping[str, float], selector: Selector) -> dict[int, float]:
     rates: dict[int, float] = {}
     for text, rate in table.items():
         for index in selector.select_ops(text, "dropout"):
             if rates.setdefault(index, rate) != rate:
                 raise GradletError(f"dropout: op {index} is given two rates; select it once")
+    return dict(sorted(rates.items()))
+
+
+def with_dropout_rates(graph: Graph, rates: Mapping[int, float]) -> Graph:
+    """An op that holds dropouts has their rate set. Any other gets one on its input."""
     graph = _with_added(graph, set(rates) - _ops_with_dropout(graph))
     if rates and _ops_with_dropout(graph).isdisjoint(rates):
         raise GradletError("dropout selects no op that reads an activation; `gradlet inspect` lists the ops")

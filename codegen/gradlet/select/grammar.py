@@ -90,7 +90,7 @@ class Selector:
                 if layout := channel_axis(parameter, side):
                     start, stop = int(parts["a"] or 0), int(parts["b"] or layout[1])
                     if not start < stop <= layout[1]:
-                        _refuse(key, term, f"does not fit the {layout[1]} {side}put channels of op {parameter.ops[0]}")
+                        _refuse(key, term, f"does not fit the {layout[1]} {side}put channels of op {parameter.op}")
                     selection[parameter] = Channels(side, frozenset(range(start, stop)))
         if not selection:
             what = "dense or convolution weight" if side else parts["role"] or "parameter"
@@ -159,7 +159,7 @@ def _channel_count(parameter: Parameter, side: str) -> int:
 
 def _combined(parameter: Parameter, first: Channels, second: Channels, key: str) -> Channels:
     if first.side != second.side:
-        raise GradletError(f"{key}: op {parameter.ops[0]} is sliced by both inputs and outputs; use one of the two")
+        raise GradletError(f"{key}: op {parameter.op} is sliced by both inputs and outputs; use one of the two")
     return Channels(first.side, first.chosen | second.chosen)
 
 

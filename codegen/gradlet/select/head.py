@@ -33,12 +33,12 @@ class Classifier:
     """With spare classes: which classes take part from the start."""
 
 
-def is_fresh(tensor: Tensor) -> bool:
-    return tensor.origin is not None and tensor.origin.is_fresh
-
-
-def last_layer(graph: Graph, key: str) -> Node:
-    layers = {use.node for parameter in find_parameters(graph) for use in parameter.uses if use.makes_layer}
+def last_layer(graph: Graph, key: str, op: int | None = None) -> Node:
+    """`op` is where a manifest says that it is."""
+    if op is None:
+        layers = {use.node for parameter in find_parameters(graph) for use in parameter.uses if use.makes_layer}
+    else:
+        layers = {node for node in graph.nodes if node.source and node.source.index == op and node.op.is_layer}
     node = next((node for node in reversed(graph.nodes) if node in layers), None)
     if node is None or not isinstance(node.op, Dense | Conv) or not node.op.mixes_all_channels:
         found = f"the last layer is {node.source}" if node else "this model has no layer with weights"
@@ -46,9 +46,10 @@ def last_layer(graph: Graph, key: str) -> Node:
     return node
 
 
-def replace_classifier(model: Model, classes: int, seed: int, keep_sigmoid: bool) -> tuple[Model, Classifier]:
+def replace_classifier(
+    model: Model, old: Node, classes: int, seed: int, keep_sigmoid: bool
+) -> tuple[Model, Classifier]:
     """The old layer's bias add, normalisation and activation go with it. Softmax, pooling and reshapes stay."""
-    old = last_layer(model.graph, "--classes")
     assert old.source
     shape = (classes, *old.inputs[1].shape[1:])
     # Glorot's range, drawn from our own hash so that no NumPy release changes the weights.

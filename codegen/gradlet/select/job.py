@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gradlet.artifact.manifest import ParameterEntry
 from gradlet.errors import GradletError
 from gradlet.ir import Graph, Loop, Model, Node, Tensor
 from gradlet.ir.analyses import upstream
 from gradlet.ops.elementwise import Map
 from gradlet.ops.losses import LOSSES
 from gradlet.ops.modes import BatchNorm
-from gradlet.ops.optimizers import Optimizer
 from gradlet.recipe import Recipe
 from gradlet.select.channel_slices import Pieces, cut_weight, run_in_pieces
-from gradlet.select.dropout import with_dropout_rates
+from gradlet.select.dropout import rates_by_op, with_dropout_rates
 from gradlet.select.grammar import Selection, Selector, without
-from gradlet.select.head import Classifier, is_fresh, replace_classifier
+from gradlet.select.head import Classifier, last_layer, replace_classifier
 from gradlet.select.losses import LossTerm, resolve_losses
-from gradlet.select.parameters import Parameter, find_parameters, running_averages
+from gradlet.select.parameters import Parameter, find_parameters, is_fresh, running_averages
+from gradlet.select.recorded import Mismatch, recorded_selection
 from gradlet.select.spares import reserve_classes, with_spares_masked
 from gradlet.select.variables import Variable, whole_variable
 
@@ -34,42 +35,83 @@ class Job:
     parameters: tuple[Parameter, ...]
     terms: tuple[LossTerm, ...]
     variables: tuple[Variable, ...]
+    dropout: Mapping[int, float]
+    """The recipe's rates, by op."""
     graph: Graph
     """Its outputs are the model's, then the argument of each loss."""
 
 
-def choose(model: Model, recipe: Recipe) -> Job:
+def select_job(model: Model, recipe: Recipe) -> Job:
+    """Finds the file's parameters, and picks among them as the recipe says."""
+    model, classifier = _with_head(model, recipe)
+    selector = Selector(model.ops, _parameters(model, recipe))
+    wanted = selector.select(recipe.train, "train")
+    selection = without(wanted, selector.select(recipe.freeze, "freeze"))
+    selection |= {parameter: None for parameter in selector.parameters if is_fresh(parameter.tensor)}
+    if wanted and not selection:
+        raise GradletError(f'freeze {recipe.freeze!r} leaves nothing of train {recipe.train!r}; use train = "none"')
+    terms = _losses(model, recipe, classifier, bool(selection))
+    selection = _reaching_a_loss(model.graph, selection, terms)
+    graph, variables = _bind(model.graph, {p: selection[p] for p in selector.parameters if p in selection}, terms)
+    groups = _groups(variables, recipe, selector)
+    dropout = rates_by_op(recipe.dropout, selector)
+    job = Job(model, recipe, classifier, tuple(selector.parameters), terms, tuple(variables), dropout, graph)
+    return _completed(job, groups)
+
+
+def recorded_job(model: Model, recipe: Recipe, entries: Sequence[ParameterEntry], dropout: Mapping[int, float]) -> Job:
+    """The job that a folder was compiled for, by its manifest. A later release's guesses cannot change it."""
+    model, classifier = _with_head(model, recipe, next((entry["op"] for entry in entries if entry["fresh"]), None))
+    selection = recorded_selection(model.graph, entries)
+    terms = _losses(model, recipe, classifier, bool(selection))
+    graph, variables = _bind(model.graph, selection, terms)
+    groups = [entry["group"] for entry in entries if entry["trained"]]
+    if len(groups) != len(variables) or any(group not in (None, *range(len(recipe.group))) for group in groups):
+        raise Mismatch("groups")
+    job = _completed(Job(model, recipe, classifier, tuple(selection), terms, tuple(variables), dropout, graph), groups)
+    named = (replace(variable, name=entry["name"]) for variable, entry in zip(job.variables, entries, strict=False))
+    return replace(job, variables=tuple(named))
+
+
+def _with_head(model: Model, recipe: Recipe, op: int | None = None) -> tuple[Model, Classifier | None]:
     model, classifier = replace(model, graph=model.graph.pruned()), None
     if recipe.classes:
-        keep_sigmoid = recipe.classes == 1 or any(
-            LOSSES[loss.kind].activation == Map("sigmoid") for loss in recipe.loss if loss.kind
+        is_binary = any(LOSSES[loss.kind].activation == Map("sigmoid") for loss in recipe.loss if loss.kind)
+        old = last_layer(model.graph, "--classes", op)
+        model, classifier = replace_classifier(
+            model, old, recipe.classes, recipe.seed, is_binary or recipe.classes == 1
         )
-        model, classifier = replace_classifier(model, recipe.classes, recipe.seed, keep_sigmoid)
     if recipe.spare_classes:
-        model, classifier = reserve_classes(model, recipe.spare_classes)
-    selector = Selector(model.ops, _parameters(model, recipe))
-    selection = without(selector.select(recipe.train, "train"), selector.select(recipe.freeze, "freeze"))
-    selection |= {parameter: None for parameter in selector.parameters if is_fresh(parameter.tensor)}
-    if not selection and selector.select(recipe.train, "train"):
-        raise GradletError(f'freeze {recipe.freeze!r} leaves nothing of train {recipe.train!r}; use train = "none"')
+        model, classifier = reserve_classes(model, last_layer(model.graph, "spare_classes", op), recipe.spare_classes)
+    return model, classifier
+
+
+def _losses(model: Model, recipe: Recipe, classifier: Classifier | None, is_training: bool) -> tuple[LossTerm, ...]:
+    """A model that only predicts may do without."""
+    fresh = [node.output for node in (classifier.layer, *classifier.tail)] if classifier else []
     try:
-        fresh = [node.output for node in (classifier.layer, *classifier.tail)] if classifier else []
-        terms = resolve_losses(model, recipe, fresh)
+        return resolve_losses(model, recipe, fresh)
     except GradletError:
-        if selection or recipe.loss:
+        if is_training or recipe.loss:
             raise
-        terms = ()
-    graph = replace(model.graph, outputs=(*model.graph.outputs, *(term.argument for term in terms)))
-    graph, variables = _bind(graph, _reaching_a_loss(graph, selection, terms), selector.parameters)
-    variables = _with_optimizers(variables, recipe, selector)
+        return ()
+
+
+def _completed(job: Job, groups: Sequence[int | None]) -> Job:
+    """With its optimizers, its dropout, and the variables that no optimizer touches."""
+    recipe, terms = job.recipe, job.terms
+    variables = [
+        replace(variable, group=group, optimizer=recipe.optimizer if group is None else recipe.group[group].optimizer)
+        for variable, group in zip(job.variables, groups, strict=True)
+    ]
     if recipe.batch_norm == "batch":
-        variables += _running_averages(model.graph, bool(variables))
-    graph = with_dropout_rates(graph, recipe.dropout, selector)
-    if classifier and recipe.spare_classes:
-        graph, terms, flags = with_spares_masked(graph, terms, classifier)
+        variables += _running_averages(job.model.graph, bool(variables))
+    graph = with_dropout_rates(job.graph, job.dropout)
+    if job.classifier and recipe.spare_classes:
+        graph, terms, flags = with_spares_masked(graph, terms, job.classifier)
         variables.append(flags)
     recipe = replace(recipe, loss=tuple(term.spec for term in terms))
-    return Job(model, recipe, classifier, tuple(selector.parameters), terms, _uniquely_named(variables), graph)
+    return replace(job, recipe=recipe, terms=terms, variables=_uniquely_named(variables), graph=graph)
 
 
 def _parameters(model: Model, recipe: Recipe) -> list[Parameter]:
@@ -97,24 +139,26 @@ def _reaching_a_loss(graph: Graph, selection: Selection, terms: Sequence[LossTer
     return reaching
 
 
-def _bind(graph: Graph, selection: Selection, parameters: Sequence[Parameter]) -> tuple[Graph, list[Variable]]:
+def _bind(graph: Graph, selection: Selection, terms: Sequence[LossTerm]) -> tuple[Graph, list[Variable]]:
+    """Gives each trained parameter, or slice of one, a single tensor. The losses' arguments join the outputs."""
+    graph = replace(graph, outputs=(*graph.outputs, *(term.argument for term in terms)))
     producers = graph.producers()
     variables: list[Variable] = []
     tied: dict[Tensor, Tensor] = {}
     cut: dict[Node, Pieces] = {}
-    for parameter in filter(selection.__contains__, parameters):
-        if channels := selection[parameter]:
+    for parameter, channels in selection.items():
+        if channels:
             pieces, slices = cut_weight(parameter, channels, producers)
             cut.update({use.node: pieces for use in parameter.uses})
             variables += slices
         else:
             tied.update({use.constant: parameter.tensor for use in parameter.uses})
-            variables.append(whole_variable(parameter, None))
+            variables.append(whole_variable(parameter))
     return run_in_pieces(graph, cut).reading(tied).pruned(), variables
 
 
-def _with_optimizers(variables: list[Variable], recipe: Recipe, selector: Selector) -> list[Variable]:
-    grouped: dict[Variable, tuple[int, Optimizer]] = {}
+def _groups(variables: list[Variable], recipe: Recipe, selector: Selector) -> list[int | None]:
+    grouped: dict[Variable, int] = {}
     for number, group in enumerate(recipe.group):
         key = f"group[{number}].match"
         matched = selector.select(group.match, key)
@@ -124,14 +168,14 @@ def _with_optimizers(variables: list[Variable], recipe: Recipe, selector: Select
         for variable in members:
             if variable in grouped:
                 raise GradletError(
-                    f"{key}: {variable.name!r} is also in group[{grouped[variable][0]}]; make the groups disjoint"
+                    f"{key}: {variable.name!r} is also in group[{grouped[variable]}]; make the groups disjoint"
                 )
-            grouped[variable] = number, group.optimizer
-    return [replace(each, optimizer=grouped[each][1] if each in grouped else recipe.optimizer) for each in variables]
+            grouped[variable] = number
+    return [grouped.get(variable) for variable in variables]
 
 
 def _is_in(variable: Variable, selection: Selection, key: str) -> bool:
-    channels, cut = selection.get(variable.parameter), variable.cut
+    channels, cut = selection.get(variable.parameter), variable.slice
     if channels is None:
         return variable.parameter in selection
     if cut and cut.side == channels.side and len({channel in channels.chosen for channel in cut.channels}) == 1:
@@ -151,7 +195,7 @@ def _running_averages(graph: Graph, is_training: bool) -> list[Variable]:
     for average in averages:
         if not average.tensor.origin or average.tensor.quant:
             raise GradletError(f'batch_norm: {average.uses[0].source} stores no float running averages; use "frozen"')
-    return [whole_variable(average, None) for average in averages]
+    return [whole_variable(average) for average in averages]
 
 
 def _uniquely_named(variables: list[Variable]) -> tuple[Variable, ...]:
@@ -160,7 +204,7 @@ def _uniquely_named(variables: list[Variable]) -> tuple[Variable, ...]:
     for variable in variables:
         name, parameter = variable.name, variable.parameter
         if not name or counts[name] > 1 or parameter.sharing == "split":
-            name = f"{name or parameter.role}@{parameter.ops[0]}"
+            name = f"{name or parameter.role}@{parameter.op}"
             if parameter.ordinal:
                 name += f".{parameter.ordinal}"
         while name in taken:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Model, Node, Tensor
 from gradlet.ops.compose import reshape, to_float

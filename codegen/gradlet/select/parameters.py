@@ -59,6 +59,11 @@ class Parameter:
         return self.tensor.origin.key if self.tensor.origin else None
 
     @property
+    def op(self) -> int:
+        """The op that it is known by."""
+        return self.ops[0]
+
+    @property
     def ops(self) -> tuple[int, ...]:
         return tuple(sorted({use.source.index for use in self.uses if not use.is_incidental}))
 
@@ -85,7 +90,7 @@ def find_parameters(graph: Graph, keep_tied: Callable[[Parameter], bool | None] 
             parameters.append(replace(whole, sharing="tied"))
         else:
             parameters += [replace(whole, role=u[0].role, uses=tuple(u), sharing="split") for u in separate.values()]
-    parameters.sort(key=lambda parameter: (parameter.ops[0], parameter.role != "weight"))
+    parameters.sort(key=lambda parameter: (parameter.op, parameter.role != "weight"))
     return _numbered(parameters, _layers(graph, parameters))
 
 
@@ -149,7 +154,7 @@ def _numbered(parameters: list[Parameter], layers: Mapping[Parameter, int | None
     counts: defaultdict[tuple[int, str], int] = defaultdict(int)
     numbered = []
     for parameter in parameters:
-        key = parameter.ops[0], parameter.role
+        key = parameter.op, parameter.role
         numbered.append(replace(parameter, ordinal=counts[key], layer=layers.get(parameter)))
         counts[key] += 1
     return numbered
@@ -161,7 +166,7 @@ def _layers(graph: Graph, parameters: list[Parameter]) -> dict[Parameter, int | 
     for parameter in parameters:
         for use in parameter.uses:
             if use.makes_layer:
-                starts.setdefault(use.source.index, parameter.ops[0])
+                starts.setdefault(use.source.index, parameter.op)
     upstream: dict[Tensor, int] = {}
     of_node: dict[Node, int | None] = {}
     for node in graph.nodes:
@@ -252,3 +257,7 @@ class _Finder:
         while node and node.op.moves_data:
             node = self.producers.get(node.inputs[0])
         return bool(node and node.op.is_layer and len(node.inputs) == 2 and node.output.shape[-1] == 1)
+
+
+def is_fresh(tensor: Tensor) -> bool:
+    return tensor.origin is not None and tensor.origin.is_fresh

@@ -25,7 +25,6 @@ from gradlet.select.head import (
     WEIGHT_KEY,
     Classifier,
     fresh_constant,
-    last_layer,
     with_classifier,
 )
 from gradlet.select.losses import LossTerm
@@ -36,9 +35,8 @@ SILENT = -1e9
 """The score of a class that is not live. A softmax makes exactly 0 of it."""
 
 
-def reserve_classes(model: Model, spare: int) -> tuple[Model, Classifier]:
+def reserve_classes(model: Model, old: Node, spare: int) -> tuple[Model, Classifier]:
     """A class that an earlier export left silent is spare again."""
-    old = last_layer(model.graph, "spare_classes")
     kernel, x = old.inputs[1], old.inputs[0]
     if isinstance(old.op, Conv) and kernel.size // kernel.shape[0] not in (x.shape[-1], x.size):
         raise GradletError(f"spare_classes needs a dense or 1x1 last layer, but {old.source} has a larger window")
@@ -123,7 +121,7 @@ def with_spares_masked(
     # To a checkpoint the flags are the layer's second bias.
     parameter = Parameter(LIVE_KEY, "bias", (Use(flags, "bias", layer, False),), ordinal=1)
     marked = tuple(replace(term, live=int(live.argmin())) if term in ours else term for term in terms)
-    return graph, marked, whole_variable(parameter, None)
+    return graph, marked, whole_variable(parameter)
 
 
 def with_spares_silenced(values: Mapping[Parameter, Array]) -> dict[Parameter, Array]:

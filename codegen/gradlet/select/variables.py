@@ -27,7 +27,7 @@ class ChannelSlice:
 class Variable:
     name: str
     parameter: Parameter
-    cut: ChannelSlice | None
+    slice: ChannelSlice | None
     shape: Shape
     """In the source file's layout."""
     tensor: Tensor
@@ -35,8 +35,10 @@ class Variable:
     initial: Array
     order: Array
     """Shaped like `tensor`: each element's position in the source layout."""
-    optimizer: Optimizer | None
+    optimizer: Optimizer | None = None
     """None for a running average."""
+    group: int | None = None
+    """Which of the recipe's groups the optimizer is from, if it is not the main one."""
 
     def in_source_layout(self, stored: Array) -> Array:
         flat = np.empty(stored.size, stored.dtype)
@@ -47,11 +49,11 @@ class Variable:
         return np.asarray(source.reshape(-1)[self.order])
 
 
-def whole_variable(parameter: Parameter, optimizer: Optimizer | None) -> Variable:
+def whole_variable(parameter: Parameter) -> Variable:
     tensor = parameter.tensor
     assert tensor.data is not None
     order = np.arange(tensor.size, dtype=np.int32).reshape(tensor.shape)
-    return Variable(parameter.name, parameter, None, tensor.shape, tensor, tensor.data, order, optimizer)
+    return Variable(parameter.name, parameter, None, tensor.shape, tensor, tensor.data, order)
 
 
 def strides_of(order: Array) -> list[tuple[int, int]] | None:

@@ -8,23 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from gradlet import pipeline
-from gradlet.artifact.checkpoint import MODEL, WEIGHTS, Key, layout_of, read_description
+from gradlet.artifact.checkpoint import MODEL, WEIGHTS, Key, read_description
 from gradlet.artifact.folder import Folder
 from gradlet.artifact.records import FORMAT, Record, find_records
 from gradlet.errors import GradletError
 from gradlet.ir import Array, limits
-from gradlet.select.job import Job, choose
+from gradlet.link.extensions.checkpoint import layout_of
+from gradlet.select.job import Job
+from gradlet.select.parameters import find_parameters
+from gradlet.tools.jobs import job_of
 
 _NAMED = 8
-
-
-def job_of(folder: Folder) -> Job:
-    """What the folder trains, worked out again from the model and the recipe that it keeps."""
-    job = choose(*pipeline.read(folder.model, folder.recipe, {}))
-    if layout_of(job).identity != _identity(folder):
-        raise GradletError(f"{folder.path}: its model or recipe has changed since it was compiled; compile it again")
-    return job
 
 
 def require_checkpoints(folder: Folder) -> None:
@@ -75,7 +69,7 @@ def _identity(folder: Folder) -> bytes:
     require_checkpoints(folder)
     try:
         return bytes.fromhex(folder.manifest["checkpoint"]["identity"])
-    except (LookupError, TypeError, ValueError):
+    except (LookupError, ValueError):
         raise GradletError(f"{folder.path}: its manifest is damaged; compile the model again") from None
 
 
@@ -96,7 +90,7 @@ def _mismatch(record: Record, job: Job) -> str:
     names = {_place(key): variable.name for key, variable in zip(ours.keys, job.variables, strict=True)}
     is_same_file = theirs.fingerprint == ours.fingerprint
     if is_same_file:
-        names = {(p.ops[0], p.role, p.ordinal, None): p.name for p in job.parameters} | names
+        names = {(p.op, p.role, p.ordinal, None): p.name for p in find_parameters(job.model.graph)} | names
     wanted, held = ({_place(key): key for key in keys} for keys in (ours.keys, theirs.keys))
     unlisted = theirs.count - len(theirs.keys)
     reach = theirs.keys[-1].op if unlisted and theirs.keys else float("inf")
@@ -122,7 +116,8 @@ def _place(key: Key) -> tuple[int, str, int, tuple[int, int, int] | None]:
 
 
 def _form(key: Key) -> str:
-    return f"{key.size:,} {key.dtype}" + " of a fresh classifier" * key.is_fresh + ", tied" * key.is_tied
+    fresh, tied = " of a fresh classifier" if key.is_fresh else "", ", tied" if key.is_tied else ""
+    return f"{key.size:,} {key.dtype}{fresh}{tied}"
 
 
 def _listed(opening: str, items: Sequence[str]) -> list[str]:

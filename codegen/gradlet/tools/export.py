@@ -12,17 +12,17 @@ import numpy as np
 from gradlet.artifact.checkpoint import OPTIMIZER
 from gradlet.artifact.folder import MANIFEST, Folder, write_file
 from gradlet.errors import GradletError
-from gradlet.formats import is_flatbuffer, read_content
-from gradlet.formats.changes import Head, Rewrite, Written
-from gradlet.ir import Array, Graph, Model, Shape, Tensor
+from gradlet.formats import write_model
+from gradlet.formats.changes import Head, Rewrite
+from gradlet.ir import Array, Graph, Shape, Tensor
 from gradlet.ir.execute import execute
 from gradlet.passes.modes import with_running_averages, without_dropout
-from gradlet.select.head import is_fresh
 from gradlet.select.job import Job
-from gradlet.select.parameters import Parameter
+from gradlet.select.parameters import Parameter, is_fresh
 from gradlet.select.spares import with_spares_silenced
 from gradlet.select.variables import Variable
-from gradlet.tools.checkpoint_files import job_of, read_checkpoint, stored_weights
+from gradlet.tools.checkpoint_files import read_checkpoint, stored_weights
+from gradlet.tools.jobs import job_of
 
 _FORMATS = {".tflite": "TFLite", ".circle": "Circle", ".onnx": "ONNX"}
 
@@ -57,12 +57,15 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
         {use.constant: replace(use.constant, data=values) for each, values in wholes.items() for use in each.uses}
     )
     try:
-        written, model = _write(folder, job, _rewrites(wholes, job), _head(job, trained))
+        changes = _rewrites(wholes, job), _head(job, trained)
+        written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, *changes)
         _check_agreement(trained, model.graph, written.is_rounded)
     except GradletError as error:
         raise GradletError(f"cannot export {folder.path}: {error}") from None
     write_file(out, written.content)
-    notes = [*written.notes, *[f"{checkpoint} also holds {damaged} newer but damaged checkpoints"] * bool(damaged)]
+    notes = list(written.notes)
+    if damaged:
+        notes.append(f"{checkpoint} also holds {damaged} newer but damaged checkpoints")
     counters = record.sections().get(OPTIMIZER, b"")[8:12]
     step = struct.unpack("<I", counters)[0] if len(counters) == 4 else None
     movements = [_movement(variable, wholes[variable.parameter]) for variable in job.variables]
@@ -81,7 +84,7 @@ def _check_destination(folder: Folder, checkpoint: Path, out: Path) -> None:
 
 
 def _part(variable: Variable) -> tuple[slice, ...]:
-    cut = variable.cut
+    cut = variable.slice
     return (*[slice(None)] * cut.axis, slice(cut.indices.start, cut.indices.stop)) if cut else ()
 
 
@@ -95,7 +98,7 @@ def _whole_values(learned: Mapping[Variable, Array]) -> dict[Parameter, Array]:
 
 
 def _rewrites(wholes: Mapping[Parameter, Array], job: Job) -> list[Rewrite]:
-    names = {variable.parameter: variable.name for variable in job.variables if not variable.cut}
+    names = {variable.parameter: variable.name for variable in job.variables if not variable.slice}
     rewrites = []
     for parameter, values in wholes.items():
         origins = [use.constant.origin for use in parameter.uses if use.constant.origin]
@@ -118,22 +121,6 @@ def _head(job: Job, trained: Graph) -> Head | None:
     names = [features.name, *(name for name, tensor in job.model.named.items() if tensor is features)]
     outputs = {position: tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
     return Head(source, features, earlier.source if earlier else None, names, nodes, outputs)
-
-
-def _write(folder: Folder, job: Job, rewrites: Sequence[Rewrite], head: Head | None) -> tuple[Written, Model]:
-    """The new file, and what our reader makes of it. Each format's library is slow to import."""
-    content, shapes = read_content(folder.model), job.recipe.input_shape
-    if is_flatbuffer(content):
-        from gradlet.formats.tflite.reader import read_tflite
-        from gradlet.formats.tflite.writer import write_tflite
-
-        written = write_tflite(content, rewrites, head)
-        return written, read_tflite(written.content, shapes)
-    from gradlet.formats.onnx.reader import read_onnx
-    from gradlet.formats.onnx.writer import write_onnx
-
-    written = write_onnx(content, folder.model.parent, rewrites, head)
-    return written, read_onnx(written.content, folder.model.parent, shapes)
 
 
 def _check_agreement(trained: Graph, written: Graph, is_rounded: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradlet.artifact.folder import Folder
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port, identities
 from gradlet.data import Dataset, make_dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
@@ -30,10 +30,11 @@ def are_features(x: Any) -> bool:
     return bool(names and names[0].startswith(_FIELD))
 
 
-def _dtype(folder: Folder) -> np.dtype[np.void]:
+def _dtypes(folder: Folder) -> list[np.dtype[np.void]]:
+    """Those that it takes. It gives the first."""
     require_setting(folder, "features" in folder.manifest, "cache_features = true")
     entry = folder.manifest["features"]
-    return np.dtype([(_FIELD + entry["identity"], np.uint32, (entry["bytes"] // 4,))], align=True)
+    return [np.dtype([(_FIELD + each, np.uint32, (entry["bytes"] // 4,))], align=True) for each in identities(entry)]
 
 
 def dataset_of(folder: Folder, x: Any, y: Any, targets: Sequence[Port]) -> Dataset:
@@ -42,9 +43,9 @@ def dataset_of(folder: Folder, x: Any, y: Any, targets: Sequence[Port]) -> Datas
         return x
     if not are_features(x):
         return make_dataset(x, y, folder.inputs, targets)
-    if x.dtype != _dtype(folder):
+    if x.dtype not in _dtypes(folder):
         raise GradletError(f"these features come from another model or selection than {folder.path}; extract again")
-    features = np.require(np.reshape(x, -1), requirements=["C", "A"])
+    features = np.require(np.reshape(x, -1), requirements=["C", "A"]).view(_dtypes(folder)[0])
     stand_in = make_dataset(np.zeros(len(features), np.int8), y, [Port("features", (1,), "int8")], targets)
     return Dataset((features,), stand_in.targets, stand_in.class_names)
 
@@ -52,7 +53,7 @@ def dataset_of(folder: Folder, x: Any, y: Any, targets: Sequence[Port]) -> Datas
 def extract(library: Library, data: Dataset) -> Array:
     if are_features(data.inputs[0]):
         return data.inputs[0]
-    features = np.zeros(len(data), _dtype(library.folder))
+    features = np.zeros(len(data), _dtypes(library.folder)[0])
     for index in range(len(data)):
         rows = (array[index : index + 1] for array in (*data.inputs, features))
         succeed(library.call("extract", library.state, library.arena, *rows), index)

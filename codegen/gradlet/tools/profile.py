@@ -16,7 +16,7 @@ from gradlet.tools.emulator import build_player, play_on
 from gradlet.tools.script import Script, player_source
 
 PLUGIN_OPTIONS = ("-plugin", "./plugin.so,out=counts")
-Region = tuple[int, str]
+OpPhase = tuple[int, str]
 """A source op, or -1 for checks, losses and the optimizer's shared work; and a phase."""
 
 
@@ -24,8 +24,8 @@ Region = tuple[int, str]
 class Cost:
     """Of one API call. There are cycles only for Cortex-M4 code, and only where QEMU loads plugins."""
 
-    instructions: Counter[Region] = field(default_factory=Counter)
-    cycles: Counter[Region] = field(default_factory=Counter)
+    instructions: Counter[OpPhase] = field(default_factory=Counter)
+    cycles: Counter[OpPhase] = field(default_factory=Counter)
     stack_bytes: int = 0
 
 

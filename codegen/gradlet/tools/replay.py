@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradlet.artifact.folder import write_file
+from gradlet.artifact.manifest import identities
 from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError
 from gradlet.tools.checkpoint_files import read_dump
@@ -70,8 +71,8 @@ class ReplayMemory:
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Reads such a file, or a dump of flash. A failure changes nothing."""
-        identity, records = bytes.fromhex(self._entry["identity"]), find_records(read_dump(Path(path)))
-        record = next((each for each in records if each.identity == identity and each.body is not None), None)
+        whole = (record for record in find_records(read_dump(Path(path))) if record.body is not None)
+        record = next((each for each in whole if each.identity.hex() in identities(self._entry)), None)
         region, memory = bytearray(record.packed() if record else b""), self._memory.copy()
         if not record or call_on_region(self._library, "replay_load", region, len(region), memory) != Status.OK:
             raise GradletError(

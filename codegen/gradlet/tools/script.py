@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from gradlet.artifact.folder import Folder
-from gradlet.artifact.port import Port
+from gradlet.artifact.manifest import Port
 from gradlet.emit.text import render
-from gradlet.ir import Array
+from gradlet.ir import Array, rounded_up
 from gradlet.tools.library import Status, build
 
 COMMANDS = ("init", "scale_rate", "predict", "evaluate", "train", "apply", "weights", "traces")
@@ -35,7 +35,7 @@ class Reply:
 
 
 def _padded(nbytes: int) -> int:
-    return -(-nbytes // 8) * 8
+    return rounded_up(nbytes, 8)
 
 
 def _nbytes(port: Port) -> int:

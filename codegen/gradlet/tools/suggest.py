@@ -15,13 +15,10 @@ from gradlet.errors import GradletError
 from gradlet.ir import Model
 from gradlet.link.extensions import overheads
 from gradlet.memory.plan import TooLittleRam
-from gradlet.memory.routine import Draft
 from gradlet.recipe import Recipe
 from gradlet.select.grammar import channel_axis
-from gradlet.select.head import is_fresh
-from gradlet.select.job import choose
-from gradlet.select.parameters import Parameter
-from gradlet.targets.cores import TARGETS
+from gradlet.select.job import select_job
+from gradlet.select.parameters import Parameter, is_fresh
 from gradlet.train.design import Design
 
 _BIAS_SHARE = 0.75
@@ -40,7 +37,7 @@ def suggest(model: Model, recipe: Recipe) -> str:
     search = _Search(model, recipe, recipe.ram)
     for picks in reversed(search.ever_larger()):
         try:
-            pipeline.plan(search.design(picks))
+            pipeline.place(search.design(picks))
             return search.spelled(picks)
         except TooLittleRam as refusal:
             smallest = refusal.smallest
@@ -52,10 +49,10 @@ def suggest(model: Model, recipe: Recipe) -> str:
 
 class _Search:
     def __init__(self, model: Model, recipe: Recipe, ram: int) -> None:
-        job = choose(model, replace(recipe, train="all", ram=None))
+        job = select_job(model, replace(recipe, train="all", ram=None))
         self.model, self.recipe, self.ram = model, replace(recipe, freeze="none"), ram
         self.parameters = job.parameters
-        self.pool = [each.parameter for each in reversed(job.variables) if each.optimizer and not each.cut]
+        self.pool = [each.parameter for each in reversed(job.variables) if each.optimizer and not each.slice]
         """Last first."""
         if not self.pool:
             raise GradletError("--suggest found nothing to train; `gradlet inspect` lists each op's parameters")
@@ -73,8 +70,8 @@ class _Search:
         steps.append(self.grown(steps[-1], head, self.ram))
         steps.append(self.grown(steps[-1], biases, int(self.ram * _BIAS_SHARE)))
         rank = {parameter: number for number, parameter in enumerate(weights, 1)}
-        depth = min(parameter.ops[0] for parameter in steps[-1])
-        by_worth = sorted(weights, key=lambda each: (each.ops[0] < depth, rank[each] * _rough_bytes(each)))
+        depth = min(parameter.op for parameter in steps[-1])
+        by_worth = sorted(weights, key=lambda each: (each.op < depth, rank[each] * _rough_bytes(each)))
         steps.append(self.grown(steps[-1], by_worth, self.ram))
         steps.append(self.sliced(steps[-1], weights))
         steps.append(self.grown(steps[-1], biases, self.ram))
@@ -120,7 +117,7 @@ class _Search:
         return self._known[key]
 
     def design(self, picks: Picks) -> Design:
-        return pipeline.design(self.model, replace(self.recipe, train=self.spelled(picks)))
+        return pipeline.design(pipeline.select(self.model, replace(self.recipe, train=self.spelled(picks))))
 
     def spelled(self, picks: Picks) -> str:
         """Neighbouring ops share a term, as in `3-9:bias,8:in[0:16],11`."""
@@ -128,20 +125,20 @@ class _Search:
             return "all"
         owned: dict[int, list[Parameter]] = {}
         for parameter in self.parameters:
-            owned.setdefault(parameter.ops[0], []).append(parameter)
+            owned.setdefault(parameter.op, []).append(parameter)
         whole = {op for op, parameters in owned.items() if all(picks.get(each) == each.role for each in parameters)}
         terms = _ranges({op: op in whole for op in owned}, "")
         for role in ("bias", "weight"):
             having = {op: [each for each in parameters if each.role == role] for op, parameters in owned.items()}
             chosen = {op: any(picks.get(each) == role for each in some) for op, some in having.items() if some}
             terms += _ranges({op: is_chosen and op not in whole for op, is_chosen in chosen.items()}, f":{role}")
-        terms += [(each.ops[0], f"{each.ops[0]}:{suffix}") for each, suffix in picks.items() if suffix != each.role]
+        terms += [(each.op, f"{each.op}:{suffix}") for each, suffix in picks.items() if suffix != each.role]
         return ",".join(term for _, term in sorted(terms))
 
 
 def _ranges(is_chosen: dict[int, bool], suffix: str) -> list[tuple[int, str]]:
     runs = [list(run) for chosen, run in itertools.groupby(sorted(is_chosen), is_chosen.get) if chosen]
-    return [(run[0], f"{run[0]}{f'-{run[-1]}' * (len(run) > 1)}{suffix}") for run in runs]
+    return [(run[0], f"{run[0]}-{run[-1]}{suffix}" if run[1:] else f"{run[0]}{suffix}") for run in runs]
 
 
 def _whole(parameters: Sequence[Parameter]) -> Picks:
@@ -159,5 +156,5 @@ def _fits(design: Design, ram: int) -> bool:
     room = ram - design.state.nbytes - extra.state_bytes - extra.stack_bytes
     if room <= extra.least_arena_bytes:
         return False
-    draft = Draft(design.programs["train"].graph, design.state, TARGETS[design.recipe.target])
-    return draft.can_reach(room - draft.stack_bytes, _MOST_EXTRA_WORK)
+    scheduler = pipeline.schedule(design, "train")
+    return scheduler.can_reach(room - scheduler.stack_bytes, _MOST_EXTRA_WORK)

@@ -20,6 +20,7 @@ from gradlet.ops.rounding import StoreRounded
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.select.spares import SILENT
+from gradlet.tools.jobs import job_of
 from gradlet.tools.library import Status
 from gradlet.tools.script import TRACE_KINDS, Player, Reply, Script
 from gradlet.train.design import Design
@@ -70,8 +71,8 @@ def verify(folder: Folder, play: Player) -> Verdict:
     only gradients or updates differ, other samples are tried; a fault in the code fails on those too.
     The same goes for outputs where a float is quantised on the way to them.
     """
-    model, recipe = pipeline.read(folder.model, folder.recipe, {})
-    design = pipeline.design(model, replace(recipe, gradients="exposed"))
+    job = job_of(folder)
+    design = pipeline.design(replace(job, recipe=replace(job.recipe, gradients="exposed")))
     for attempt in range(_ATTEMPTS):
         verdict = _Trial(folder, design, np.random.default_rng(attempt)).run(play)
         wrong = {each.what for each in verdict.failures}

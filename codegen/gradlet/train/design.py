@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gradlet.ir import Graph
 from gradlet.recipe import Recipe
 from gradlet.select.job import Job
+from gradlet.train.features import FeatureCut
 from gradlet.train.programs import Program
 from gradlet.train.state import State
 
@@ -15,10 +15,10 @@ from gradlet.train.state import State
 @dataclass(frozen=True, eq=False)
 class Design:
     job: Job
-    network: Graph
-    """The job's graph, simplified, with the variables as its last inputs."""
     state: State
     programs: Mapping[str, Program]
+    cut: FeatureCut | None
+    """Where cached features are taken, if the recipe has a use for them."""
 
     @property
     def recipe(self) -> Recipe:

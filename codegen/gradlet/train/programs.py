@@ -55,7 +55,7 @@ class Program:
     arguments: Arguments
 
 
-def build_programs(job: Job, network: Graph, state: State) -> dict[str, Program]:
+def build_programs(job: Job, network: Graph, state: State) -> tuple[dict[str, Program], FeatureCut | None]:
     """`network` is the job's graph, simplified, with the variables as its last inputs."""
     count = len(job.model.graph.inputs)
     inputs = _arguments("input", network.inputs[:count])
@@ -69,13 +69,15 @@ def build_programs(job: Job, network: Graph, state: State) -> dict[str, Program]
     programs = _on_samples(network, job, full, state)
     if state.accumulates:
         programs["apply"] = _program(apply_accumulated(state, job.recipe), Arguments(), state)
+    cut = None
     if key := job.recipe.feature_key:
         if not state.trained:
             raise GradletError(f"{key} needs something to train; select it with --train, or remove the key")
         if job.recipe.batch_norm == "batch":
             raise GradletError(f'{key} works on one sample at a time, which batch_norm = "batch" cannot; use "frozen"')
-        programs |= _on_features(cut_at_features(network, count), job, full, state)
-    return programs
+        cut = cut_at_features(network, count)
+        programs |= _on_features(cut, job, full, state)
+    return programs, cut
 
 
 def _on_samples(network: Graph, job: Job, full: Arguments, state: State) -> dict[str, Program]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
-from gradlet.ir import Tensor
+from gradlet.ir import Tensor, rounded_up
 from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 
@@ -53,7 +53,7 @@ class State:
     @property
     def nbytes(self) -> int:
         """Members are padded to whole words."""
-        return sum(-(-tensor.nbytes // 4) * 4 for tensor in self.tensors())
+        return sum(rounded_up(tensor.nbytes, 4) for tensor in self.tensors())
 
 
 def plan_state(variables: Sequence[Variable], recipe: Recipe) -> State:
@@ -66,7 +66,7 @@ def plan_state(variables: Sequence[Variable], recipe: Recipe) -> State:
         if quant and (variable.tensor.dtype not in ("int8", "uint8", "int32") or len(set(quant.zero_points)) > 1):
             raise GradletError(
                 f"train: {variable.name!r} cannot learn, which takes int8, uint8 or int32 with the same zero point in "
-                f"every channel; add --freeze {variable.parameter.ops[0]}, or quantise the weights symmetrically"
+                f"every channel; add --freeze {variable.parameter.op}, or quantise the weights symmetrically"
             )
         moments = tuple(Tensor(name, shape) for name in ("m", "v")[: variable.optimizer.moments])
         return Slots(variable, moments, Tensor("gradient", shape) if accumulates else None)

@@ -112,8 +112,8 @@ def _rounding(variable: Variable, key: Tensor, offset: int = 0) -> StoreRounded:
         high -= min(layer.inputs[1].size // layer.output.shape[-1] * 255 * 255, 1 << 30)
     if low < 0 and not any(tensor.quant.zero_points):
         low = -high
-    salt = parameter.ops[0]
-    for part in (parameter.role == "bias", parameter.ordinal, variable.cut.channels.start if variable.cut else 0):
+    salt = parameter.op
+    for part in (parameter.role == "bias", parameter.ordinal, variable.slice.channels.start if variable.slice else 0):
         salt = int(mix(salt, part)[0])
     return StoreRounded(key, tensor.quant, low, high, salt, offset)
 

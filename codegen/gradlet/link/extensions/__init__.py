@@ -1,57 +1,30 @@
-"""The parts of an output folder beyond predicting and training. Each module here defines one `FEATURE`."""
+"""The parts of the C API beyond predicting and training."""
 
-from __future__ import annotations
-
-import importlib
-import pkgutil
-from collections.abc import Mapping
-from typing import Any
-
-from gradlet.link.module import Module
+from gradlet.link.extensions.cache import Cache
+from gradlet.link.extensions.checkpoint import Checkpoints
+from gradlet.link.extensions.keep_if_better import KeepIfBetter
+from gradlet.link.extensions.metrics import RunningMetrics
+from gradlet.link.extensions.replay import Replay
+from gradlet.link.extensions.self_test import SelfTest
+from gradlet.link.extensions.spares import Spares
+from gradlet.link.extensions.time_slices import TimeSlices
+from gradlet.link.extensions.weights import Weights
+from gradlet.link.module import Extension
 from gradlet.memory.plan import Overheads
 from gradlet.train.design import Design
 
-
-class Feature:
-    template: str | None = None
-    """templates/features/TEMPLATE.h.j2 goes into NAME.h, and TEMPLATE.c.j2 into NAME.c."""
-    headers: tuple[str, ...] = ()
-    """Files of runtime_c/ that NAME.c must include."""
-
-    def applies(self, design: Design) -> bool:
-        return True
-
-    def state_words(self, design: Design) -> Mapping[str, int]:
-        """uint32_t members that it adds to the state, with their lengths. They start as zero."""
-        return {}
-
-    def least_arena_bytes(self, design: Design) -> int:
-        return 0
-
-    def stack_bytes(self, design: Design) -> int:
-        """Beyond the allowance for a training call."""
-        return 0
-
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        """Its templates see these, beside `unit`."""
-        return {}
-
-    def files(self, unit: Module) -> Mapping[str, bytes]:
-        return {}
-
-    def manifest(self, unit: Module) -> Mapping[str, Any]:
-        return {}
+EXTENSIONS = (Weights, RunningMetrics, Checkpoints, TimeSlices, Cache, Spares, KeepIfBetter, Replay, SelfTest)
+"""Each may use the C of those before it. The self-test comes last, since it sums every constant."""
 
 
-def features(design: Design) -> list[Feature]:
-    modules = (importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
-    return [module.FEATURE for module in modules if module.FEATURE.applies(design)]
+def extensions_of(design: Design) -> list[type[Extension]]:
+    return [kind for kind in EXTENSIONS if kind.needs(design)]
 
 
 def overheads(design: Design) -> Overheads:
-    found = features(design)
+    needs = [need for kind in EXTENSIONS if (need := kind.needs(design))]
     return Overheads(
-        state_bytes=sum(4 * sum(feature.state_words(design).values()) for feature in found),
-        least_arena_bytes=max(4, *(feature.least_arena_bytes(design) for feature in found)),
-        stack_bytes=max(feature.stack_bytes(design) for feature in found),
+        {member: length for need in needs for member, length in need.state_words.items()},
+        max(need.least_arena_bytes for need in needs),
+        max(need.stack_bytes for need in needs),
     )

@@ -3,43 +3,53 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from gradlet.artifact.checkpoint import layout_of
+from gradlet.artifact.checkpoint import CheckpointLayout, Key
+from gradlet.artifact.manifest import CheckpointEntry, Manifest
 from gradlet.artifact.records import HEADER_BYTES
-from gradlet.link.extensions import Feature
-from gradlet.link.module import Module
+from gradlet.ir import Array
+from gradlet.link.constants import Constants
+from gradlet.link.module import Core, Extension
+from gradlet.memory.plan import Overheads
+from gradlet.select.job import Job
+from gradlet.select.recorded import record
 from gradlet.train.design import Design
 
 LARGEST_PROGRAM_UNIT = 512
 
 
-class Checkpoints(Feature):
+@dataclass(frozen=True)
+class Checkpoints(Extension):
     template = "checkpoint"
     headers = ("gradlet_records.h", "gradlet_store.h", "gradlet_checkpoint.h")
+    layout: CheckpointLayout
+    header_bytes: int
+    description: Array
+    optimizer_identity: tuple[int, ...]
 
-    def applies(self, design: Design) -> bool:
-        return bool(design.state.slots)
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        return Overheads(least_arena_bytes=LARGEST_PROGRAM_UNIT) if design.state.slots else None
 
-    def least_arena_bytes(self, design: Design) -> int:
-        return LARGEST_PROGRAM_UNIT
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        layout = layout_of(design.job)
+        description = np.frombuffer(layout.description, np.uint8)
+        return cls(layout, HEADER_BYTES, description, struct.unpack("<2I", layout.optimizer_identity))
 
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        layout = layout_of(unit.design.job)
-        return {
-            "layout": layout,
-            "header_bytes": HEADER_BYTES,
-            "description": np.frombuffer(layout.description, np.uint8),
-            "optimizer_identity": struct.unpack("<2I", layout.optimizer_identity),
-        }
-
-    def manifest(self, unit: Module) -> Mapping[str, Any]:
-        layout = layout_of(unit.design.job)
-        full, weights = (HEADER_BYTES + layout.sections_bytes(with_optimizer) for with_optimizer in (True, False))
-        return {"checkpoint": {"identity": layout.identity.hex(), "bytes": full, "weights_bytes": weights}}
+    def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
+        full, weights = (HEADER_BYTES + self.layout.sections_bytes(with_optimizer) for with_optimizer in (True, False))
+        manifest["checkpoint"] = CheckpointEntry(identity=self.layout.identity.hex(), bytes=full, weights_bytes=weights)
 
 
-FEATURE = Checkpoints()
+def layout_of(job: Job) -> CheckpointLayout:
+    optimizers = (variable.optimizer for variable in job.variables)
+    return CheckpointLayout(
+        job.model.fingerprint,
+        tuple(map(Key.of, record(job.model.graph, job.variables))),
+        tuple((optimizer.kind, optimizer.moments) if optimizer else (None, 0) for optimizer in optimizers),
+    )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 from gradlet.errors import GradletError
 from gradlet.ir import Tensor
-from gradlet.link.extensions import Feature
-from gradlet.link.module import Module
+from gradlet.link.constants import Constants
+from gradlet.link.module import Core, Extension
+from gradlet.memory.plan import Overheads
 from gradlet.train.design import Design
 
 _FRAME_BYTES = 192
@@ -32,19 +33,19 @@ def _judged(design: Design) -> list[Tensor]:
     return [output for number, output in enumerate(design.programs["evaluate"].arguments.outputs) if number in scored]
 
 
-class KeepIfBetter(Feature):
+@dataclass(frozen=True)
+class KeepIfBetter(Extension):
     template = "keep_if_better"
+    accuracy_loss: int | None
+    judged: list[Tensor]
 
-    def applies(self, design: Design) -> bool:
-        return bool(design.recipe.keep_if_better)
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        if not design.recipe.keep_if_better:
+            return None
+        buffers = len(design.programs["evaluate"].arguments.all)
+        return Overheads(stack_bytes=_FRAME_BYTES + 16 * buffers + sum(tensor.nbytes for tensor in _judged(design)))
 
-    def stack_bytes(self, design: Design) -> int:
-        arguments = design.programs["evaluate"].arguments
-        return _FRAME_BYTES + 16 * len(arguments.all) + sum(tensor.nbytes for tensor in _judged(design))
-
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        loss = _accuracy_loss(unit.design)
-        return {"by_accuracy": loss is not None, "accuracy_loss": loss, "judged": _judged(unit.design)}
-
-
-FEATURE = KeepIfBetter()
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        return cls(_accuracy_loss(design), _judged(design))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 from gradlet.ir import Tensor
-from gradlet.link.extensions import Feature
-from gradlet.link.module import Module
+from gradlet.link.constants import Constants
+from gradlet.link.module import Core, Extension
+from gradlet.memory.plan import Overheads
+from gradlet.ops.losses import LossKind
 from gradlet.ops.movement import Transpose
 from gradlet.select.losses import LossTerm
 from gradlet.train.design import Design
@@ -19,7 +21,7 @@ class Scored:
     """An output and its target. Class j of row i is element (i / spacing * classes + j) * spacing + i % spacing."""
 
     loss: int
-    kind: str
+    kind: LossKind
     output: Tensor
     target: Tensor
     classes: int
@@ -27,23 +29,26 @@ class Scored:
     threshold: float
 
 
-class Metrics(Feature):
+@dataclass(frozen=True)
+class RunningMetrics(Extension):
     template = "metrics"
+    scored: list[Scored]
 
-    def applies(self, design: Design) -> bool:
-        return "evaluate" in design.programs
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        return Overheads() if "evaluate" in design.programs else None
 
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        arguments = unit.design.programs["evaluate"].arguments
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        arguments = design.programs["evaluate"].arguments
         targets = {tensor.name: tensor for tensor in arguments.targets}
         scored = []
-        for number, term in enumerate(unit.design.job.terms):
-            if term.target and term.output is not None and term.spec.kind:
-                classes = term.target.classes if term.kind.has_classes else None
+        for number, term in enumerate(design.job.terms):
+            if term.target and term.output is not None:
                 output, target = arguments.outputs[term.output], targets[term.target.name]
-                threshold = 0.5 if term.is_squashed else 0.0
-                scored.append(Scored(number, term.spec.kind, output, target, classes or 1, _spacing(term), threshold))
-        return {"scored": scored}
+                classes, threshold = term.target.classes or 1, 0.5 if term.is_squashed else 0.0
+                scored.append(Scored(number, term.kind, output, target, classes, _spacing(term), threshold))
+        return cls(scored)
 
 
 def _spacing(term: LossTerm) -> int:
@@ -52,8 +57,5 @@ def _spacing(term: LossTerm) -> int:
     for node in term.path:
         if isinstance(node.op, Transpose):
             later = node.output.shape[node.op.order.index(len(node.op.order) - 1) + 1 :]
-            spacing = Tensor("later", later).size
+            spacing = math.prod(later)
     return spacing
-
-
-FEATURE = Metrics()

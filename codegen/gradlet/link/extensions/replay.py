@@ -2,61 +2,73 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 from gradlet.artifact.folder import SOURCE
+from gradlet.artifact.manifest import Manifest, ReplayEntry
 from gradlet.artifact.records import HEADER_BYTES
+from gradlet.artifact.samples import ReplayLayout
+from gradlet.errors import GradletError
 from gradlet.ir import constant
-from gradlet.link.extensions import Feature
-from gradlet.link.manifest import input_ports
-from gradlet.link.module import Module
-from gradlet.link.replay_seeds import Seeds, make_seeds
-from gradlet.link.sample_layout import replay_classes, replay_layout
+from gradlet.link.constants import Constants
+from gradlet.link.extensions.cache import feature_layout
+from gradlet.link.module import Core, Extension
+from gradlet.link.replay_seeds import ReplaySeeds, make_seeds
+from gradlet.memory.plan import Overheads
 from gradlet.recipe.settings import SEEDS_FILE
 from gradlet.train.design import Design
 
 _FRAME_BYTES = 160
+_MOST_BYTES = 1 << 30
 
 
-@functools.lru_cache(maxsize=1)
-def _seeds(design: Design) -> Seeds | None:
-    return make_seeds(design, replay_layout(design), input_ports(design))
-
-
-class Replay(Feature):
+@dataclass(frozen=True)
+class Replay(Extension):
     template = "replay"
     headers = ("gradlet_records.h", "gradlet_store.h", "gradlet_replay.h")
+    memory: ReplayLayout
+    seeds: ReplaySeeds | None
+    seed_symbols: list[str]
 
-    def applies(self, design: Design) -> bool:
-        return bool(design.recipe.replay and replay_classes(design))
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        if not (design.recipe.replay and _classes(design)):
+            return None
+        return Overheads(stack_bytes=_FRAME_BYTES + 8 * len(design.programs["train"].arguments.all))
 
-    def stack_bytes(self, design: Design) -> int:
-        return _FRAME_BYTES + 8 * len(design.programs["train"].arguments.all)
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        settings = design.recipe.replay
+        assert settings
+        layout = ReplayLayout.of(feature_layout(design), _classes(design), settings.capacity, settings.bits)
+        if layout.nbytes > _MOST_BYTES:
+            raise GradletError(f"replay.capacity: the memory would take {layout.nbytes:,} B; lower it, or train less")
+        seeds = make_seeds(design, layout)
+        tables = {"replay_seed_starts": seeds.starts, "replay_seeds": seeds.packed} if seeds else {}
+        return cls(layout, seeds, [constants.symbol(constant(table, name), name) for name, table in tables.items()])
 
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        seeds = _seeds(unit.design)
-        tables = [constant(seeds.starts, "seed starts"), constant(seeds.packed, "replay seeds")] if seeds else []
-        symbols = [unit.symbols.constant(table) for table in tables]
-        return {"memory": replay_layout(unit.design), "seeds": seeds, "seed_symbols": symbols}
-
-    def files(self, unit: Module) -> Mapping[str, bytes]:
-        seeds = _seeds(unit.design)
-        return {f"{SOURCE}/{SEEDS_FILE}": seeds.file} if seeds else {}
-
-    def manifest(self, unit: Module) -> Mapping[str, Any]:
-        layout, seeds = replay_layout(unit.design), _seeds(unit.design)
-        entry = {
-            "identity": layout.identity.hex(),
-            "classes": layout.classes,
-            "capacity": layout.capacity,
-            "bytes": layout.nbytes,
-            "sample_bytes": layout.sample_bytes,
-            "seeds": seeds.count if seeds else 0,
-            "record_bytes": HEADER_BYTES + layout.sections_bytes,
-        }
-        return {"replay": entry}
+    def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
+        layout, (identity, former) = self.memory, self.memory.identities
+        manifest["replay"] = ReplayEntry(
+            identity=identity.hex(),
+            former_identity=former.hex(),
+            classes=layout.classes,
+            capacity=layout.capacity,
+            bytes=layout.nbytes,
+            sample_bytes=layout.sample_bytes,
+            seeds=self.seeds.count if self.seeds else 0,
+            record_bytes=HEADER_BYTES + layout.sections_bytes,
+        )
+        if self.seeds:
+            sources[f"{SOURCE}/{SEEDS_FILE}"] = self.seeds.file
 
 
-FEATURE = Replay()
+def _classes(design: Design) -> int:
+    match [(term.kind, term.target) for term in design.job.terms if term.target]:
+        case [(kind, target)] if kind.has_accuracy and target.size == 1:
+            return target.classes or 2
+    raise GradletError(
+        "replay needs one class label for each sample: a single cross_entropy, or binary_cross_entropy on one score; "
+        "for other losses, use cache_features and keep the samples yourself"
+    )

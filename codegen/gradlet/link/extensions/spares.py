@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
-from gradlet.link.extensions import Feature
-from gradlet.link.module import Module
+from gradlet.artifact.manifest import Manifest
+from gradlet.link.constants import Constants
+from gradlet.link.module import Core, Extension
+from gradlet.memory.plan import Overheads
 from gradlet.train.design import Design
 from gradlet.train.spares import classifier_slots
 
@@ -17,26 +19,23 @@ def _classes(design: Design) -> int:
     return classifier_slots(design.state)[1].variable.tensor.size
 
 
-def _learned(design: Design) -> int:
-    return next(term.live for term in design.job.terms if term.live)
-
-
-class Spares(Feature):
+@dataclass(frozen=True)
+class Spares(Extension):
     template = "spares"
     headers = ("gradlet_classes.h",)
+    classes: int
+    first_spare: int
+    positions: list[int]
+    """Of the classifier's weight, bias and flags, in the table of tensors."""
 
-    def applies(self, design: Design) -> bool:
-        return bool(design.recipe.spare_classes)
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        return Overheads(stack_bytes=_FRAME_BYTES + 8 * _classes(design)) if design.recipe.spare_classes else None
 
-    def stack_bytes(self, design: Design) -> int:
-        return _FRAME_BYTES + 8 * _classes(design)
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        positions = [design.state.slots.index(slots) for slots in classifier_slots(design.state)]
+        return cls(_classes(design), next(term.live for term in design.job.terms if term.live), positions)
 
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        positions = [unit.state.slots.index(slots) for slots in classifier_slots(unit.state)]
-        return {"classes": _classes(unit.design), "learned": _learned(unit.design), "positions": positions}
-
-    def manifest(self, unit: Module) -> Mapping[str, Any]:
-        return {"classes": {"count": _classes(unit.design), "first_spare": _learned(unit.design)}}
-
-
-FEATURE = Spares()
+    def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
+        manifest["classes"] = {"count": self.classes, "first_spare": self.first_spare}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal, Self
 
 from gradlet.errors import GradletError
-from gradlet.link.extensions import Feature
-from gradlet.link.module import Invocation, Iteration, Module
+from gradlet.link.constants import Constants
+from gradlet.link.module import Core, Extension
+from gradlet.link.routines import Invocation, Iteration, LinkedRoutine, LinkedStatement
+from gradlet.memory.plan import Overheads
 from gradlet.train.design import Design
 
 SLICE_CYCLES = 220
@@ -22,8 +24,6 @@ CALL_CYCLES = 160
 """Passing a kernel's arguments, and the 130 that it may spend on saved registers and constants."""
 _PIECES_PER_SLICE = 16
 """Calls too small to be worth a piece each are grouped, up to this fraction of a slice."""
-
-Statement = Invocation | Iteration
 
 
 @dataclass(frozen=True)
@@ -40,24 +40,24 @@ class Piece:
     kind: Literal["range", "group", "repeat", "conclude"]
     """A range of one call's units; whole statements; the end of a trip; the test for a full batch."""
     levels: tuple[Level, ...] = ()
-    statements: tuple[Statement, ...] = ()
+    statements: tuple[LinkedStatement, ...] = ()
     units: int = 1
     cycles: int = 20
     """Per unit."""
 
     @property
     def setup(self) -> int:
-        return PIECE_CYCLES + CALL_CYCLES * (self.kind == "range")
+        return PIECE_CYCLES + CALL_CYCLES if self.kind == "range" else PIECE_CYCLES
 
 
-def cycles_of(statement: Statement) -> int:
+def cycles_of(statement: LinkedStatement) -> int:
     if isinstance(statement, Iteration):
         return statement.trips * (10 + sum(map(cycles_of, statement.statements)))
     kernel = statement.call.kernel
     return CALL_CYCLES + kernel.units * kernel.cycles if statement.function else 0
 
 
-def _cut(statements: Sequence[Statement], levels: tuple[Level, ...], small: int, pieces: list[Piece]) -> None:
+def _cut(statements: Sequence[LinkedStatement], levels: tuple[Level, ...], small: int, pieces: list[Piece]) -> None:
     group: Piece | None = None
     for statement in statements:
         cycles = cycles_of(statement)
@@ -73,17 +73,8 @@ def _cut(statements: Sequence[Statement], levels: tuple[Level, ...], small: int,
         else:
             inner = (*levels, Level(statement, math.prod(level.loop.trips for level in levels), len(pieces) + 1))
             _cut(statement.statements, inner, small, pieces)
-            pieces.append(Piece("repeat", inner))
-
-
-def pieces_of(unit: Module, budget: int) -> list[Piece]:
-    pieces: list[Piece] = []
-    small = max(budget // _PIECES_PER_SLICE, 0)
-    _cut(unit.routines["train"], (), small, pieces)
-    if "apply" in unit.routines and unit.recipe.gradients == "applied":
-        pieces.append(Piece("conclude"))
-        _cut(unit.routines["apply"], (), small, pieces)
-    return pieces
+            if statement.trips > 1:
+                pieces.append(Piece("repeat", inner))
 
 
 def _buffer_count(design: Design) -> int:
@@ -99,29 +90,35 @@ def _refusal(limit: int, least: int, piece: Piece) -> GradletError:
     )
 
 
-class Slices(Feature):
+@dataclass(frozen=True)
+class TimeSlices(Extension):
     template = "time_slices"
     headers = ("gradlet_slices.h",)
+    pieces: list[Piece]
+    budget: int
+    routines: list[LinkedRoutine]
 
-    def applies(self, design: Design) -> bool:
-        return bool(design.recipe.slice_cycles and design.state.trained)
-
-    def state_words(self, design: Design) -> Mapping[str, int]:
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
         """An address gets two words, so that the state is as large on the PC as on the device."""
-        return {"busy": 1, "unit": 1, "trips": 1, "buffers": 2 * _buffer_count(design)}
+        if not (design.recipe.slice_cycles and design.state.trained):
+            return None
+        words = {"busy": 1, "unit": 1, "trips": 1, "buffers": 2 * _buffer_count(design)}
+        return Overheads(words, stack_bytes=32 + 8 * _buffer_count(design))
 
-    def stack_bytes(self, design: Design) -> int:
-        return 32 + 8 * _buffer_count(design)
-
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        limit = unit.recipe.slice_cycles
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        limit = design.recipe.slice_cycles
         assert limit
-        fixed = SLICE_CYCLES + BUFFER_CYCLES * _buffer_count(unit.design)
-        pieces = pieces_of(unit, limit - fixed)
+        fixed = SLICE_CYCLES + BUFFER_CYCLES * _buffer_count(design)
+        small = max((limit - fixed) // _PIECES_PER_SLICE, 0)
+        routines, pieces = [core.routines["train"]], list[Piece]()
+        _cut(routines[0].statements, (), small, pieces)
+        if "apply" in core.routines and design.recipe.gradients == "applied":
+            routines.append(core.routines["apply"])
+            pieces.append(Piece("conclude"))
+            _cut(routines[1].statements, (), small, pieces)
         widest = max(pieces, key=lambda piece: piece.setup + piece.cycles)
         if (least := fixed + widest.setup + widest.cycles) > limit:
             raise _refusal(limit, least, widest)
-        return {"pieces": pieces, "budget": min(limit - fixed, 2**32 - 1)}
-
-
-FEATURE = Slices()
+        return cls(pieces, min(limit - fixed, 2**32 - 1), routines)

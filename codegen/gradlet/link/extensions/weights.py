@@ -1,18 +1,24 @@
 """Weights, and exposed gradients, as one flat vector."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
-from gradlet.link.extensions import Feature
-from gradlet.link.module import Module
+from gradlet.link.constants import Constants
+from gradlet.link.module import Core, Extension
+from gradlet.memory.plan import Overheads
+from gradlet.train.design import Design
 from gradlet.train.updates import averages_over_batch
 
 
-class Weights(Feature):
+@dataclass(frozen=True)
+class Weights(Extension):
     template = "weights"
+    averages: bool
 
-    def values(self, unit: Module) -> Mapping[str, Any]:
-        return {"averages": averages_over_batch(unit.recipe)}
+    @staticmethod
+    def needs(design: Design) -> Overheads | None:
+        return Overheads()
 
-
-FEATURE = Weights()
+    @classmethod
+    def link(cls, design: Design, core: Core, constants: Constants) -> Self:
+        return cls(averages_over_batch(design.recipe))

@@ -1,0 +1,30 @@
+"""The job behind a compiled folder, for the tools that need its graph."""
+
+from gradlet import pipeline
+from gradlet.artifact.folder import Folder
+from gradlet.errors import GradletError
+from gradlet.link.extensions.checkpoint import layout_of
+from gradlet.select.job import Job, recorded_job
+from gradlet.select.recorded import Mismatch
+
+
+def job_of(folder: Folder) -> Job:
+    """By what the manifest records. For a folder of the first release, which recorded less, by that release's rules.
+
+    Those rules are still the compiler's own. tests/compatibility fails if they change without being kept for this.
+    """
+    manifest = folder.manifest
+    model, recipe = pipeline.read(folder.model, folder.recipe, {})
+    try:
+        if folder.parameters is None:
+            job = pipeline.select(model, recipe)
+        else:
+            dropout = {int(op): rate for op, rate in manifest["dropout"].items()}
+            job = recorded_job(model, recipe, folder.parameters, dropout)
+        if "checkpoint" in manifest and layout_of(job).identity.hex() != manifest["checkpoint"]["identity"]:
+            raise Mismatch("identity")
+    except Mismatch:
+        raise GradletError(
+            f"{folder.path}: its model or recipe has changed since it was compiled; compile it again"
+        ) from None
+    return job

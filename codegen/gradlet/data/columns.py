@@ -1,7 +1,5 @@
 """Decide which columns of a table feed which of a model's ports."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 
@@ -9,15 +7,14 @@ import numpy as np
 
 from gradlet.artifact.manifest import Port
 from gradlet.data.dataset import Dataset, make_dataset, reconstructs, takes_names
-from gradlet.data.headings import may_name_index, names_index, names_label, normal
+from gradlet.data.headings import may_name_index, names_index, names_label, normalized
 from gradlet.data.labels import listing
 from gradlet.data.numerals import is_number
 from gradlet.data.table import Table
 from gradlet.data.values import BadValueError, is_label
 from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array
+from gradlet.ir import Array
 
-_NAME_THE_LABEL = "add a header that names the right one 'label'"
 _SMALLEST_IMAGE = 16
 
 
@@ -50,34 +47,31 @@ def _widths(target: Port) -> list[int]:
     """How many columns a target may take: class numbers, or a value for each class."""
     if target.classes is None:
         return [target.size]
-    return (
-        [target.size, target.size * target.classes]
-        if is_label(target)
-        else [target.size // target.classes, target.size]
-    )
+    if is_label(target):
+        return [target.size, target.size * target.classes]
+    return [target.size // target.classes, target.size]
 
 
 def _layout(table: Table, inputs: Sequence[Port], targets: Sequence[Port]) -> tuple[list[int], list[int]]:
     """The columns to read, and how many of them each port takes. An autoencoder's target may take none."""
     sizes = [port.size for port in inputs]
     layouts = [[*sizes, *widths] for widths in itertools.product(*map(_widths, targets))]
-    port_names = {normal(port.name) for port in [*inputs, *targets]}
+    port_names = {normalized(port.name) for port in [*inputs, *targets]}
     header = table.header
-    spare = [column for column in table.columns if any(header) and normal(header[column]) not in port_names]
-    unused = {column for column in spare if names_index(header[column])}
-    doubtful = {column for column in spare if may_name_index(header[column])} - unused
+    others = [column for column in table.columns if any(header) and normalized(header[column]) not in port_names]
+    unused = {column for column in others if names_index(header[column])}
+    doubtful = {column for column in others if may_name_index(header[column])} - unused
     labels = {column for column in table.columns if names_label(header[column])}
     # pandas leaves the heading of its index empty.
     unused |= {column for column in doubtful if column == table.columns[0] and not header[column]}
     if labels:
         # Beside a named label, other text can only be notes.
-        unused |= {
-            column for column in spare if not names_label(_stem(header[column])) and not table.has_numbers(column)
-        }
+        unlabelled = [column for column in others if not names_label(_stem(header[column]))]
+        unused |= {column for column in unlabelled if not table.has_numbers(column)}
     if reconstructs(inputs, targets):
         layouts.append(sizes)
     if sizes in layouts:
-        unused |= labels.intersection(spare)
+        unused |= labels.intersection(others)
     for dropped in (unused, unused | doubtful, unused | doubtful & {table.columns[0]}):
         columns = [column for column in table.columns if column not in dropped]
         for widths in layouts:
@@ -90,7 +84,7 @@ def _layout(table: Table, inputs: Sequence[Port], targets: Sequence[Port]) -> tu
     if found > sum(layouts[0]):
         remedy = "delete the other columns, or name a time or index column 'timestamp' or 'index' in a header"
     else:
-        remedy = "put a whole sample on each row" + ", and rename a column that is an input" * bool(unused)
+        remedy = "put a whole sample on each row" + (", and rename a column that is an input" if unused else "")
     raise GradletError(
         f"row {table.rows[0].line} has {found} columns{aside}, but the model takes {sum(sizes)} for its inputs and "
         f"{target_widths} for its targets; {remedy}"
@@ -109,7 +103,7 @@ def _assign(table: Table, columns: list[int], ports: list[Port], widths: list[in
 
     has_one_target = len(ports) == inputs + 1
     for position, port in enumerate(ports):
-        if not (has_one_target and normal(port.name) == "y"):
+        if not (has_one_target and normalized(port.name) == "y"):
             claim(position, [column for column in free if _is_named(table.header[column], port.name)])
     if has_one_target and inputs not in claimed:
         claim(inputs, _target_columns(table, free, ports[inputs], widths[inputs]))
@@ -118,11 +112,11 @@ def _assign(table: Table, columns: list[int], ports: list[Port], widths: list[in
 
 
 def _stem(heading: str) -> str:
-    return normal(heading).rstrip("0123456789")
+    return normalized(heading).rstrip("0123456789")
 
 
 def _is_named(heading: str, name: str) -> bool:
-    return bool(_stem(heading)) and normal(name) in (normal(heading), _stem(heading))
+    return bool(_stem(heading)) and normalized(name) in (normalized(heading), _stem(heading))
 
 
 def _target_columns(table: Table, columns: list[int], target: Port, width: int) -> list[int]:
@@ -166,12 +160,12 @@ def _label_is_first(table: Table, columns: list[int], first: Array, last: Array,
         return bool(first.any())
     raise GradletError(
         f"either {table.column_name(columns[0])} or {table.column_name(columns[-1])} could be the target; "
-        + _NAME_THE_LABEL
+        "add a header that names the right one 'label'"
     )
 
 
 def _could_be_labels(values: Array, classes: int) -> bool:
-    """True also with a few slips or numbering from 1: those are to be reported, not to move the label elsewhere."""
+    """True also with a few typos or numbering from 1: those are to be reported, not to move the label elsewhere."""
     if values.shape[1] == classes and np.mean(np.isclose(values.sum(axis=1), 1, atol=0.02)) >= 0.75:
         return True
     is_class = np.isin(values, np.arange(classes + 1))

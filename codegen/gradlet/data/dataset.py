@@ -1,7 +1,5 @@
 """Samples for all of a model's inputs and targets."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from gradlet.artifact.manifest import Port
 from gradlet.data.labels import listing, number_labels
-from gradlet.data.values import as_array, conform, conform_counted
+from gradlet.data.values import as_array, conform
 from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array
+from gradlet.ir import Array
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 """One array or, for several ports, a sequence in their order or a mapping by name."""
@@ -55,7 +53,7 @@ def make_dataset(
     for values, port in zip(given, targets, strict=True):
         if values.dtype.kind in "US" and takes_names(port):
             values, names = number_labels(values, port, names)
-        fitted_targets.append(conform_counted(values, port, samples))
+        fitted_targets.append(conform(values, port, samples))
     for array, port in zip(fitted_inputs + fitted_targets, [*inputs, *targets], strict=True):
         if len(array) != samples:
             raise GradletError(

@@ -1,7 +1,5 @@
 """Read a data file of any supported kind."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

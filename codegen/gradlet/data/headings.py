@@ -1,7 +1,5 @@
 """What the names in a table's header say about their columns."""
 
-from __future__ import annotations
-
 import re
 
 _UNIT = r"(ms|us|ns|s|sec|secs|seconds|millis|micros|utc|unix|epoch)"
@@ -13,20 +11,20 @@ _MAYBE_INDEX = re.compile(rf"(t|ts)?{_UNIT}?|id|n|no|nr|row|sample|seq|frame|tic
 _LABEL = re.compile(r"(label|labels|class|target|category|activity|gesture)(id|name|index)?")
 
 
-def normal(name: str) -> str:
+def normalized(name: str) -> str:
     """A name without its case, punctuation and bracketed unit."""
     return re.sub(r"[\W_]+", "", re.sub(r"[(\[]\D*[)\]]", "", name)).casefold()
 
 
 def names_index(name: str) -> bool:
     """Whether this is surely a timestamp or a row number."""
-    return bool(_INDEX.fullmatch(normal(name)))
+    return bool(_INDEX.fullmatch(normalized(name)))
 
 
 def may_name_index(name: str) -> bool:
     """Also true for no name, and for names that inputs have too: `t` is a temperature and `id` a current."""
-    return names_index(name) or bool(_MAYBE_INDEX.fullmatch(normal(name)))
+    return names_index(name) or bool(_MAYBE_INDEX.fullmatch(normalized(name)))
 
 
 def names_label(name: str) -> bool:
-    return bool(_LABEL.fullmatch(normal(name)))
+    return bool(_LABEL.fullmatch(normalized(name)))

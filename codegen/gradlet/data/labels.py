@@ -1,7 +1,5 @@
 """Number the labels that are given as text."""
 
-from __future__ import annotations
-
 import math
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -12,27 +10,29 @@ from gradlet.artifact.manifest import Port
 from gradlet.data.numerals import is_missing, is_number
 from gradlet.data.values import BadValueError
 from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array
+from gradlet.ir import Array
 
 
 def listing(names: Iterable[str], limit: int = 12) -> str:
     """Names for a message."""
     quoted = [repr(name[:40]) for name in names]
-    return ", ".join(quoted[:limit] + ["..."] * (len(quoted) > limit)) or "nothing"
+    if len(quoted) > limit:
+        quoted[limit:] = ["..."]
+    return ", ".join(quoted) or "nothing"
 
 
 def number_labels(text: Array, port: Port, class_names: Sequence[str] | None) -> tuple[Array, tuple[str, ...] | None]:
     """The class numbers, and the names in their order: `class_names`, or else the labels sorted."""
     if text.dtype.kind == "S":
         text = np.char.decode(text, "utf-8", "replace")
-    labels = [_tidy(label) for label in text.ravel().tolist()]
+    labels = [_normalized(label) for label in text.ravel().tolist()]
     per_sample = math.prod(text.shape[1:])
 
     def refusal(label: str, problem: str) -> BadValueError:
         return BadValueError(port, *divmod(labels.index(label), per_sample), problem)
 
     seen = list(dict.fromkeys(labels))
-    known = None if class_names is None else tuple(_tidy(name) for name in class_names)
+    known = None if class_names is None else tuple(_normalized(name) for name in class_names)
     numerals = [label for label in seen if label.isdecimal()]
     if numerals == seen and not any(is_number(name) for name in known or ()):
         return np.array([float(label) for label in labels]).reshape(text.shape), known
@@ -60,12 +60,12 @@ def number_labels(text: Array, port: Port, class_names: Sequence[str] | None) ->
     return np.array([numbers[label] for label in labels]).reshape(text.shape), names
 
 
-def _tidy(label: str) -> str:
+def _normalized(label: str) -> str:
     return unicodedata.normalize("NFC", " ".join(str(label).split()))
 
 
 def _clash(seen: list[str]) -> tuple[str, str] | None:
-    """A label that is more likely a slip than a class of its own, and why."""
+    """A label that is more likely a typo than a class of its own, and why."""
     numbers = [label for label in seen if is_number(label)]
     words = [label for label in seen if not is_number(label)]
     if numbers and words:

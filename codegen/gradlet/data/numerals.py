@@ -1,7 +1,5 @@
 """Numbers as spreadsheets spell them, with a decimal point or a decimal comma."""
 
-from __future__ import annotations
-
 import re
 
 _GROUP_SPACES = " '\u00a0\u2009\u202f\u2019"

@@ -1,7 +1,5 @@
 """Find a model's arrays in .npz and .npy files."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -14,7 +12,7 @@ from gradlet.artifact.manifest import Port
 from gradlet.data.dataset import reconstructs
 from gradlet.data.labels import listing
 from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array
+from gradlet.ir import Array
 
 Found = tuple[list[Array], list[Array] | None]
 
@@ -43,8 +41,10 @@ def _keys(keys: list[str], inputs: Sequence[Port], targets: Sequence[Port]) -> t
         return [key for key in (short, short.upper()) if key in free and len(ports) == 1][:1]
 
     def missing(ports: Sequence[Port], short: str) -> GradletError:
-        wanted = listing(dict.fromkeys([short] * (len(ports) == 1) + [port.name for port in ports]))
-        wanted = wanted.replace("', '", "' or '") if len(ports) == 1 else f"each of {wanted}"
+        if len(ports) == 1:
+            wanted = " or ".join(listing([name]) for name in dict.fromkeys([short, ports[0].name]))
+        else:
+            wanted = f"each of {listing(dict.fromkeys(port.name for port in ports))}"
         return GradletError(f"it needs an array named {wanted}, but holds {listing(keys)}; name them in numpy.savez")
 
     x_keys = find(inputs, "x", keys)

@@ -1,7 +1,5 @@
 """Split delimited text into a header and rows of cells, and read the cells as numbers."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io
@@ -16,7 +14,7 @@ import numpy as np
 from gradlet.data.headings import names_index, names_label
 from gradlet.data.numerals import decimal_marks, is_missing, is_number, other_mark, to_float
 from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array
+from gradlet.ir import Array
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -95,7 +93,8 @@ class Table:
                 problem = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
                 raise GradletError(f"{place(cell)}: {problem}; put a plain number there or delete the row")
         votes = Counter(possible for possible in marks.values() if len(possible) == 1)
-        mark = votes.most_common(1)[0][0] if votes else "," if self.delimiter == ";" else "."
+        usual = "," if self.delimiter == ";" else "."
+        mark = votes.most_common(1)[0][0] if votes else usual
         # 1,234 is either about one or about a thousand, unless a cell such as 1,234.5 shows that digits are grouped.
         is_grouped = any("," in cell and "." in cell for cell in marks)
         for cell, possible in marks.items():
@@ -156,20 +155,21 @@ def _delimiter(text: str) -> str:
     """The one that yields the most numbers. The last lines decide, because titles come first."""
     lines = [line for line in text.rstrip("\n\t ,;").rsplit("\n", 40)[-40:] if not line.startswith("#")]
 
-    def merit(delimiter: str) -> tuple[int, bool, float]:
+    def score(delimiter: str) -> tuple[int, bool, float]:
         cells = [cell.strip().strip('"') for line in lines for cell in line.split(delimiter) if cell.strip()]
         numbers = sum(map(is_number, cells))
         # A tie with the comma means decimal commas.
         is_unmistakable = delimiter not in ", " and 2 * sum(delimiter in line for line in lines) >= len(lines)
         return numbers, is_unmistakable, numbers / max(len(cells), 1)
 
-    return max(",;\t| ", key=merit)
+    return max(",;\t| ", key=score)
 
 
 def _split(lines: Iterable[str], delimiter: str) -> list[Row]:
     """The rows that hold anything, without their trailing empty cells."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], 1
+    rows = []
+    line = 1
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
@@ -209,16 +209,16 @@ def _header_and_data(rows: list[Row]) -> tuple[list[str], list[Row]]:
     width = _usual_width(survey)
     full = [row for row in survey if len(row.cells) == width]
     numeric = [column for column in range(width) if 2 * sum(is_number(row.cells[column]) for row in full) > len(full)]
-    sound = [row for row in full if all(is_number(row.cells[column]) for column in numeric)] or full
-    if len(sound) > 1 and _is_header_with_numbers(sound[0], sound[1:]):
-        sound = sound[1:]
-    start = rows.index(sound[0])
-    labels = {cell for row in sound for cell in row.cells if cell and not is_number(cell)}
+    valid = [row for row in full if all(is_number(row.cells[column]) for column in numeric)] or full
+    if len(valid) > 1 and _is_header_with_numbers(valid[0], valid[1:]):
+        valid = valid[1:]
+    start = rows.index(valid[0])
+    labels = {cell for row in valid for cell in row.cells if cell and not is_number(cell)}
 
     header_row = _header(rows[:start], width, labels)
     header = _names(header_row) if header_row else []
     if not header:
-        _refuse_column_numbers(sound)
+        _refuse_column_numbers(valid)
     damaged = [
         row
         for row in rows[:start]
@@ -264,7 +264,7 @@ def _header(above: list[Row], width: int, labels: set[str]) -> Row | None:
 
 
 def _is_sample(row: Row, width: int, labels: set[str]) -> bool:
-    """Whether a row above the first sound sample is a damaged one, and no title such as 'Rate,100'."""
+    """Whether a row above the first valid sample is a damaged one, and no title such as 'Rate,100'."""
     cells = [cell for cell in row.cells if cell]
     numbers = sum(map(is_number, cells))
     if set(cells) == {"-"}:  # Units that do not apply.

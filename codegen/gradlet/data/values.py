@@ -1,7 +1,5 @@
 """Fit an array of samples to one port: its shape, its type and its classes."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -9,9 +7,7 @@ from numpy.typing import ArrayLike
 
 from gradlet.artifact.manifest import Port
 from gradlet.errors import GradletError
-from gradlet.ir.tensor import Array
-
-Shape = tuple[int, ...]
+from gradlet.ir import Array, Shape
 
 
 class BadValueError(GradletError):
@@ -22,13 +18,11 @@ class BadValueError(GradletError):
         self.port, self.sample, self.element, self.problem = port, sample, element, problem
 
 
-def conform(values: ArrayLike, port: Port) -> Array:
-    """Any number of samples as a C-contiguous [samples, *port.shape] array of the port's type."""
-    return conform_counted(values, port, None)
+def conform(values: ArrayLike, port: Port, samples: int | None = None) -> Array:
+    """Any number of samples as a C-contiguous [samples, *port.shape] array of the port's type.
 
-
-def conform_counted(values: ArrayLike, port: Port, samples: int | None) -> Array:
-    """`conform`, where knowing the number of samples tells one distribution from as many class numbers."""
+    Knowing the number of samples tells one distribution from as many class numbers.
+    """
     array = as_array(values, port)
     if array.dtype.kind not in "biuf":
         kind = "text" if array.dtype.kind in "US" else f"{array.dtype} values"

@@ -1,7 +1,5 @@
 """What training has changed in a model file, as a writer needs it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -25,12 +23,12 @@ class Head:
     """A float classifier, which takes the place of the file's own and of all that followed it."""
 
     replaces: Source
-    features: Tensor
+    input: Tensor
     """What that op reads."""
     producer: Source | None
-    """The op that makes the features; None if they are an input."""
+    """The op that makes it; None if it is an input of the model."""
     names: Sequence[str]
-    """What the file calls the features."""
+    """What the file calls it."""
     nodes: Sequence[Node]
     outputs: Mapping[int, Tensor]
     """By position among the model's outputs."""

@@ -1,7 +1,5 @@
 """Fixing the shapes of a model's inputs, the same way in every format."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from gradlet.errors import GradletError

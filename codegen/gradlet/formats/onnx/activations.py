@@ -1,7 +1,5 @@
 """Activation functions, which are ops of their own and also attributes of the recurrent ops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Turns dequantise, float op, quantise into the op on quantised tensors, which is how TFLite files have it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,31 +19,33 @@ _COMMUTE_WITH_ROUNDING = Clip | Reshape | Transpose | Slice | MaxPool
 def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
     """Also returns what stands in for each tensor that is gone.
 
-    A float tensor gets a quantised twin wherever it can. A quantise then reads the twin, and what is left unread goes.
+    A float tensor gets a quantised version wherever it can. A quantise then reads that, and what is left unread goes.
     """
     graph, signed = _with_signed_activations(graph)
-    goals, builder = _goals(graph), Builder()
-    twins: dict[Tensor, Tensor] = {}
+    quantized_to = _quantized_to(graph)
+    builder = Builder()
+    quantized: dict[Tensor, Tensor] = {}
     merged: dict[Tensor, Tensor] = {}
     for original in graph.nodes:
-        node, builder.source = original.reading(merged), original.source
+        node = original.reading(merged)
+        builder.source = node.source
         if isinstance(node.op, Convert):
             (x,), y = node.inputs, node.output
             if x.quant and not y.quant:
-                twins[y] = x
-            elif x in twins and _same_encoding(twins[x], y):
-                merged[y] = twins[x]
+                quantized[y] = x
+            elif x in quantized and _same_encoding(quantized[x], y):
+                merged[y] = quantized[x]
                 continue
-            elif x in twins:
-                node = replace(node, inputs=(twins[x],))
-        elif node.inputs and all(x in twins or not x.is_real for x in node.inputs) and node.inputs[0] in twins:
-            inputs = [twins.get(x, x) for x in node.inputs]
-            if twin := _twin(builder, node, inputs, goals.get(node.output)):
-                twins[node.output] = twin
+            elif x in quantized:
+                node = replace(node, inputs=(quantized[x],))
+        elif node.inputs and all(x in quantized or not x.is_real for x in node.inputs) and node.inputs[0] in quantized:
+            inputs = [quantized.get(x, x) for x in node.inputs]
+            if version := _on_quantized(builder, node, inputs, quantized_to.get(node.output)):
+                quantized[node.output] = version
         builder.nodes.append(node)
     collapsed = replace(graph, nodes=tuple(builder.nodes)).reading(merged).pruned()
     kept = collapsed.producers()
-    stand_ins = merged | {tensor: twin for tensor, twin in twins.items() if tensor not in kept}
+    stand_ins = merged | {tensor: version for tensor, version in quantized.items() if tensor not in kept}
     return collapsed, stand_ins | {tensor: stand_ins.get(other, other) for tensor, other in signed.items()}
 
 
@@ -58,16 +58,15 @@ def _with_signed_activations(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]
         if tensor.quant and tensor.dtype == "uint8":
             zero_points = tuple(zero_point - 128 for zero_point in tensor.quant.zero_points)
             signed[tensor] = replace(tensor, dtype="int8", quant=replace(tensor.quant, zero_points=zero_points))
-    unconverted, outputs, nodes = set(graph.inputs).intersection(signed), set(graph.outputs), []
+    unconverted, outputs = set(graph.inputs).intersection(signed), set(graph.outputs).intersection(signed)
+    nodes = []
     for node in graph.nodes:
         for tensor in node.inputs:
             if tensor in unconverted:
                 unconverted.remove(tensor)
                 nodes.append(Node(Convert(), (tensor,), (signed[tensor],), node.source))
         nodes.append(replace(node.reading(signed), outputs=tuple(signed.get(t, t) for t in node.outputs)))
-        nodes += (
-            Node(Convert(), (signed[t],), (t,), node.source) for t in node.outputs if t in signed and t in outputs
-        )
+        nodes += (Node(Convert(), (signed[t],), (t,), node.source) for t in node.outputs if t in outputs)
     return replace(graph, nodes=tuple(nodes)), signed
 
 
@@ -79,23 +78,23 @@ def _per_channel(tensor: Tensor) -> bool:
     return tensor.quant is not None and tensor.quant.axis is not None
 
 
-def _goals(graph: Graph) -> dict[Tensor, Tensor | None]:
+def _quantized_to(graph: Graph) -> dict[Tensor, Tensor | None]:
     """For each tensor whose readers all lead to the same quantise, that quantise's output."""
-    goals: dict[Tensor, Tensor | None] = dict.fromkeys(graph.outputs)
+    quantized_to: dict[Tensor, Tensor | None] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
-        goal = None
+        wanted = None
         if isinstance(node.op, Convert) and node.output.quant and not _per_channel(node.output):
-            goal = node.output
+            wanted = node.output
         elif isinstance(node.op, _COMMUTE_WITH_ROUNDING):
-            goal = goals.get(node.output)
+            wanted = quantized_to.get(node.output)
         for tensor in node.reads:
-            other = goals.setdefault(tensor, goal)
-            if not (goal and other and _same_encoding(goal, other)):
-                goals[tensor] = None
-    return goals
+            other = quantized_to.setdefault(tensor, wanted)
+            if not (wanted and other and _same_encoding(wanted, other)):
+                quantized_to[tensor] = None
+    return quantized_to
 
 
-def _twin(builder: Builder, node: Node, inputs: list[Tensor], goal: Tensor | None) -> Tensor | None:
+def _on_quantized(builder: Builder, node: Node, inputs: list[Tensor], wanted: Tensor | None) -> Tensor | None:
     op, first = node.op, inputs[0]
     if isinstance(op, Reshape | Transpose | Slice):
         with suppress(InvalidGraph):  # Per-channel scales cannot follow every rearrangement.
@@ -104,13 +103,12 @@ def _twin(builder: Builder, node: Node, inputs: list[Tensor], goal: Tensor | Non
     if any(map(_per_channel, inputs[:1] if isinstance(op, _LAYERS) else inputs)):
         return None
     if isinstance(op, Concat):
-        if not goal and not all(_same_encoding(first, x) for x in inputs):
+        if not wanted and not all(_same_encoding(first, x) for x in inputs):
             return None
-        like = goal or first
-        return builder.add(
-            op, *(x if _same_encoding(x, like) else builder.add(Convert(), x, like=like) for x in inputs)
-        )
+        like = wanted or first
+        parts = [x if _same_encoding(x, like) else builder.add(Convert(), x, like=like) for x in inputs]
+        return builder.add(op, *parts)
     if op.moves_data:
-        rounds_its_value = isinstance(op, Pad) and op.value != 0 and not (goal and _same_encoding(first, goal))
+        rounds_its_value = isinstance(op, Pad) and op.value != 0 and not (wanted and _same_encoding(first, wanted))
         return None if rounds_its_value else builder.add(op, *inputs)
-    return builder.add(op, *inputs, like=goal) if goal and isinstance(op, _ARITHMETIC) else None
+    return builder.add(op, *inputs, like=wanted) if wanted and isinstance(op, _ARITHMETIC) else None

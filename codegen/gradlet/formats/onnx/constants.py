@@ -1,7 +1,5 @@
 """Ops that make constants, and ops that only rename or retype a value."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

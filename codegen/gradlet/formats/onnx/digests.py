@@ -16,7 +16,8 @@ _MAX_DEPTH = 64
 
 
 def op_digests(model: ModelProto, opset: int) -> tuple[bytes, ...]:
-    values = ChainMap(_inputs(storage.true_inputs(model.graph), 0) | _constants(model.graph))
+    constants = _constants(model.graph)
+    values = ChainMap(constants | _inputs([entry for entry in model.graph.input if entry.name not in constants], 0))
     outputs = [output.name for output in model.graph.output]
     return _Digests(model).of_nodes(model.graph.node, outputs, values, opset, 0)
 

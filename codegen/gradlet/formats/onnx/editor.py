@@ -1,47 +1,35 @@
 """Changing the main graph of an ONNX file."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from gradlet.formats.onnx import schemas
-from gradlet.formats.onnx.storage import subgraphs
+from gradlet.formats.onnx.schedule import reads, schedule
+from gradlet.formats.onnx.storage import walk
 from gradlet.ir import Array
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
-
-
-def graphs_in(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
-    for node in nodes:
-        for graph in subgraphs(node):
-            yield graph
-            yield from graphs_in(graph.node)
-
-
-def nested_reads(node: NodeProto) -> set[str]:
-    graphs = list(graphs_in([node]))
-    inputs = {name for graph in graphs for inner in graph.node for name in inner.input}
-    return inputs | {output.name for graph in graphs for output in graph.output}
 
 
 class Editor:
     """The file's own nodes keep their places until `finish`, so that op indices stay good."""
 
     def __init__(self, model: ModelProto) -> None:
-        self.model, self.graph = model, model.graph
+        self.model = model
+        self.graph = model.graph
         self.opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
         self.is_restructured = False
         self._added: dict[int, list[NodeProto]] = {}
         self._taken: set[str] = set()
-        for graph in (self.graph, *graphs_in(self.graph.node)):
+        for graph in (part for part in walk(self.graph) if isinstance(part, GraphProto)):
             self._taken.update(entry.name for entry in (*graph.input, *graph.initializer))
             self._taken.update(name for node in graph.node for name in node.output)
 
     def fresh_name(self, name: str) -> str:
-        number, stem = 0, name
+        number = 0
+        stem = name
         while name in self._taken:
             number += 1
             name = f"{stem}_{number}"
@@ -75,20 +63,16 @@ class Editor:
         """Puts the new nodes in, and drops what nothing reads any more."""
         if not self.is_restructured:
             return
-        graph, nodes = self.graph, []
+        graph = self.graph
+        nodes = []
         for index in range(len(graph.node) + 1):
             nodes += [*self._added.get(index, []), *graph.node[index : index + 1]]
-        producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-        needed, pending, kept = set(), [output.name for output in graph.output], set()
-        while pending:
-            if (name := pending.pop()) not in needed:
-                needed.add(name)
-                if name in producers:
-                    kept.add(producers[name])
-                    pending += [*nodes[producers[name]].input, *nested_reads(nodes[producers[name]])]
+        outputs = {output.name for output in graph.output}
+        kept = [nodes[index] for index in sorted(schedule(nodes, outputs))]
+        needed = outputs.union(*map(reads, kept))
         unread = {proto.name for proto in graph.initializer} - needed
-        inner = needed.difference(output.name for output in graph.output)
-        _replace(graph.node, [nodes[index] for index in sorted(kept)])
+        inner = needed - outputs
+        _replace(graph.node, kept)
         _replace(graph.initializer, [proto for proto in graph.initializer if proto.name in needed])
         _replace(graph.input, [entry for entry in graph.input if entry.name not in unread])
         _replace(graph.value_info, [entry for entry in graph.value_info if entry.name in inner])

@@ -1,7 +1,5 @@
 """Arithmetic, comparisons and activations."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 
@@ -23,7 +21,7 @@ def _direct(function: str, call: Call) -> Tensor:
     return call.map(function, *call.inputs())
 
 
-def _mirrored(function: str, call: Call) -> Tensor:
+def _swapped(function: str, call: Call) -> Tensor:
     return call.map(function, call.input(1), call.input(0))
 
 
@@ -50,7 +48,8 @@ def _clip(call: Call) -> Tensor:
         return x
     low, high = call.scalar(1, call.attribute("min", -math.inf)), call.scalar(2, call.attribute("max", math.inf))
     require(not math.isnan(low) and not math.isnan(high), "a bound is not a number")
-    low, high = -math.inf if low <= -_LARGEST else low, math.inf if high >= _LARGEST else high
+    low = -math.inf if low <= -_LARGEST else low
+    high = math.inf if high >= _LARGEST else high
     return x if (low, high) == (-math.inf, math.inf) else call.add(Clip((min(low, high), high)), x)
 
 
@@ -103,7 +102,9 @@ def _is_inf(call: Call) -> Tensor:
     positive, negative = call.attribute("detect_positive", 1), call.attribute("detect_negative", 1)
     if not positive and not negative:
         return call.map("less", x, x)
-    return call.map("less", _LARGEST, call.map("abs" if positive else "neg", x) if negative else x)
+    if negative:
+        x = call.map("abs" if positive else "neg", x)
+    return call.map("less", _LARGEST, x)
 
 
 def _dropout(call: Call) -> list[Value]:
@@ -124,8 +125,8 @@ OPERATORS: dict[str, Translator] = {
     "Dropout": _dropout,
     "Expm1": _expm1,
     "Gelu": _gelu,
-    "Greater": partial(_mirrored, "less"),
-    "GreaterOrEqual": partial(_mirrored, "less_equal"),
+    "Greater": partial(_swapped, "less"),
+    "GreaterOrEqual": partial(_swapped, "less_equal"),
     "IsInf": _is_inf,
     "IsNaN": lambda call: call.map("not", call.map("equal", call.input(0), call.input(0))),
     "LessOrEqual": partial(_direct, "less_equal"),

@@ -10,6 +10,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from gradlet.formats.changes import Head, cannot_write
 from gradlet.formats.onnx.editor import Editor
+from gradlet.formats.onnx.storage import REAL_TYPES
 from gradlet.ir import Node, Tensor
 from gradlet.ops.conv import Conv
 from gradlet.ops.elementwise import Convert, Map
@@ -20,7 +21,6 @@ from gradlet.ops.reduce import Reduce, Softmax
 from gradlet.ops.window import NO_PADDING, Window
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
-_OTHER_REAL_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,13 @@ def write_head(editor: Editor, head: Head) -> None:
     graph = editor.graph
     reads = graph.node[head.replaces.index].input
     start = next((name for name in reads if name in head.names), reads[0])
-    if any(proto.data_type in _OTHER_REAL_TYPES for proto in graph.initializer):
+    if {proto.data_type for proto in graph.initializer}.intersection(REAL_TYPES) - {TensorProto.FLOAT}:
         start = editor.append("Cast", [start], to=TensorProto.FLOAT)
-    writer, values = _Writer(editor), {head.features: _Value(start)}
+    writer = _Writer(editor)
+    values = {head.input: _Value(start)}
     for node in head.nodes:
         values[node.output] = writer.write(node, values[node.inputs[0]])
-    names = {position: writer.settled(values[tensor]) for position, tensor in head.outputs.items()}
+    names = {position: writer.materialized(values[tensor]) for position, tensor in head.outputs.items()}
     renamed: dict[str, str] = {}
     for position, name in names.items():
         declared = graph.output[position]
@@ -59,23 +60,24 @@ def write_head(editor: Editor, head: Head) -> None:
 
 def _declare(declared: ValueInfoProto, tensor: Tensor) -> None:
     shape: list[int | str | None] = list(tensor.shape)
-    for batch in declared.type.tensor_type.shape.dim[:1] if tensor.rank > 1 else ():
-        shape[0] = shape[0] if batch.HasField("dim_value") else batch.dim_param or None
+    old = declared.type.tensor_type.shape.dim
+    if tensor.rank > 1 and old and not old[0].HasField("dim_value"):
+        shape[0] = old[0].dim_param or None
     declared.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, shape))
 
 
+@dataclass
 class _Writer:
-    def __init__(self, editor: Editor) -> None:
-        self.editor = editor
+    editor: Editor
 
-    def settled(self, x: _Value) -> str:
+    def materialized(self, x: _Value) -> str:
         return self.editor.append("Transpose", [x.name], perm=x.order) if x.order else x.name
 
     def write(self, node: Node, x: _Value) -> _Value:
         op, shape = node.op, node.output.shape
         match op:
             case Convert():
-                return x  # The file has dequantised the features already.
+                return x  # The file has dequantised it already.
             case Transpose():
                 return x.transposed(op.order)
             case Reshape():
@@ -104,7 +106,7 @@ class _Writer:
         raise cannot_write(node)
 
     def _op(self, kind: str, x: _Value, *others: str, **attributes: Any) -> _Value:
-        return _Value(self.editor.append(kind, [self.settled(x), *others], **attributes))
+        return _Value(self.editor.append(kind, [self.materialized(x), *others], **attributes))
 
     def _windowed(self, kind: str, window: Window, x: _Value, *others: str, **attributes: Any) -> _Value:
         (top, bottom), (left, right) = window.padding

@@ -1,16 +1,15 @@
 """Ops that pick elements by index or by position."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.constants import cast, positions
+from gradlet.formats.shapes import expand_dims, flip, select
 from gradlet.ir import Tensor, constant, require
 from gradlet.ops.compose import axis_of, narrow, reshape
-from gradlet.ops.movement import Concat, Gather, Slice
+from gradlet.ops.movement import Concat, Gather
 
 
 def _gather(call: Call) -> Tensor:
@@ -18,7 +17,8 @@ def _gather(call: Call) -> Tensor:
     op = Gather(axis_of(call.attribute("axis", 0), table.rank))
     if indices.data is None or indices.size != 1:
         return call.add(op, table, indices)
-    shape, index = op.shape(table, indices), int(indices.data.item()) % table.shape[op.axis]
+    shape = op.shape(table, indices)
+    index = int(indices.data.item()) % table.shape[op.axis]
     return reshape(call.builder, narrow(call.builder, table, op.axis, index, index + 1), shape)
 
 
@@ -52,7 +52,7 @@ def _row_indices(call: Call, table: Tensor, indices: Tensor, batch_axes: int) ->
     require(fits and indices.shape[:batch_axes] == table.shape[:batch_axes], "its indices do not fit its data")
     coordinates = [positions(call, outer[axis], len(outer) - 1 - axis, "int32") for axis in range(batch_axes)]
     for k, extent in enumerate(table.shape[batch_axes:indexed]):
-        column = reshape(call.builder, narrow(call.builder, indices, -1, k, k + 1), outer)
+        column = select(call.builder, indices, len(outer), k)
         coordinates.append(_from_start(call, column, extent))
     rows = reshape(call.builder, table, [math.prod(table.shape[:indexed]), *table.shape[indexed:]])
     return rows, _flat_index(call, coordinates, table.shape[:indexed])
@@ -89,7 +89,7 @@ def _one_hot(call: Call) -> Tensor:
     indices, depth, values = cast(call, call.input(0), "int64"), int(call.scalar(1)), call.input(2)
     require(values.shape == (2,), "it needs an off value and an on value")
     axis = axis_of(call.attribute("axis", -1), indices.rank + 1)
-    indices = reshape(call.builder, indices, [*indices.shape[:axis], 1, *indices.shape[axis:]])
+    indices = expand_dims(call.builder, indices, axis)
     if call.version >= 11:
         indices = call.map("where", call.map("less", indices, 0), call.map("add", indices, depth), indices)
     hot = call.map("equal", indices, positions(call, depth, indices.rank - 1 - axis))
@@ -103,7 +103,7 @@ def _reverse_sequence(call: Call) -> Tensor:
     fits = time != batch and lengths.shape == (x.shape[batch],) and ((lengths >= 0) & (lengths <= steps)).all()
     require(fits, f"its lengths do not fit an input of {list(x.shape)}")
     if (lengths == steps).all():
-        return call.add(Slice(tuple(range(n)[:: -1 if k == time else 1] for k, n in enumerate(x.shape))), x)
+        return flip(call.builder, x, time)
     step, sequence = np.indices(x.shape[:2])[[time, batch]]
     read = np.where(step < lengths[sequence], lengths[sequence] - 1 - step, step)
     picks = np.ravel_multi_index((sequence, read) if time else (read, sequence), x.shape[:2]).astype(np.int32)

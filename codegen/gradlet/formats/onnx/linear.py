@@ -1,11 +1,10 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 import math
 import re
 
 from gradlet.formats.onnx.call import Call, Translator
+from gradlet.formats.shapes import expand_dims
 from gradlet.ir import Tensor, require
 from gradlet.ops.compose import move_axis, reshape, transpose
 from gradlet.ops.linear import Dense, MatMul
@@ -21,36 +20,37 @@ def _product(call: Call, a: Tensor, b: Tensor) -> Tensor:
     builder = call.builder
     require(a.rank and b.rank, "it cannot multiply scalars")
     if b.rank == 1:
-        result = _product(call, a, reshape(builder, b, [*b.shape, 1]))
+        result = _product(call, a, expand_dims(builder, b, 1))
         return reshape(builder, result, result.shape[:-1])
     if _is_weight(call, b):
         return call.add(Dense(), a, transpose(builder, b, [1, 0]))
     if a.rank == 1:
-        result = call.add(MatMul(), reshape(builder, a, [1, *a.shape]), b)
+        result = call.add(MatMul(), expand_dims(builder, a, 0), b)
         return reshape(builder, result, [*result.shape[:-2], result.shape[-1]])
     return call.add(MatMul(), a, b)
 
 
 def _gemm(call: Call) -> Tensor:
-    builder, a, b = call.builder, call.input(0), call.input(1)
+    builder = call.builder
+    a, b = call.input(0), call.input(1)
     alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
     require(a.rank and b.rank == 2, f"cannot multiply {list(a.shape)} by {list(b.shape)}")
     if call.attribute("transA", 0) and a.rank > 1:
         a = move_axis(builder, a, -1, -2)
-    offset = call.optional(2) if beta else None
-    if offset and beta != 1:
-        offset = call.map("mul", offset, beta)
-    by_rows = call.attribute("transB", 0)
+    bias = call.optional(2) if beta else None
+    if bias and beta != 1:
+        bias = call.map("mul", bias, beta)
+    is_transposed = call.attribute("transB", 0)
     if _is_weight(call, b):
-        weight = b if by_rows else transpose(builder, b, [1, 0])
-        units = weight.shape[0]
-        if offset and alpha == 1 and offset.size == units and offset.shape[-1:] in ((), (units,)):
-            return call.add(Dense(), a, weight, reshape(builder, offset, [units]))
+        weight = b if is_transposed else transpose(builder, b, [1, 0])
+        width = weight.shape[0]
+        if bias and alpha == 1 and bias.size == width and bias.shape[-1:] in ((), (width,)):
+            return call.add(Dense(), a, weight, reshape(builder, bias, [width]))
         y = call.add(Dense(), a, weight)
     else:
-        y = _product(call, a, transpose(builder, b, [1, 0]) if by_rows else b)
+        y = _product(call, a, transpose(builder, b, [1, 0]) if is_transposed else b)
     y = y if alpha == 1 else call.map("mul", y, alpha)
-    return call.map("add", y, offset) if offset else y
+    return call.map("add", y, bias) if bias else y
 
 
 Labelled = tuple[Tensor, str]

@@ -1,11 +1,9 @@
 """Ops that rearrange a tensor in a way that is fixed at compile time."""
 
-from __future__ import annotations
-
 import math
-from typing import Any
 
 from gradlet.formats.onnx.call import Call, Translator
+from gradlet.formats.shapes import expand_dims, regroup, squeeze
 from gradlet.ir import Tensor, limits, require
 from gradlet.ops.compose import axis_of, pad, reshape, split, transpose
 from gradlet.ops.elementwise import broadcast_shape
@@ -36,13 +34,13 @@ def _flatten(call: Call) -> Tensor:
 def _squeeze(call: Call) -> Tensor:
     x = call.input(0)
     axes = distinct_axes(call.setting("axes", 1, [axis for axis, n in enumerate(x.shape) if n == 1]), x.rank)
-    require(all(x.shape[axis] == 1 for axis in axes), f"cannot squeeze axes {axes} of {list(x.shape)}")
-    return reshape(call.builder, x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+    return squeeze(call.builder, x, axes)
 
 
 def _unsqueeze(call: Call) -> Tensor:
     x, given = call.input(0), call.setting("axes", 1)
-    axes, extents = set(distinct_axes(given, x.rank + len(given))), iter(x.shape)
+    axes = set(distinct_axes(given, x.rank + len(given)))
+    extents = iter(x.shape)
     return reshape(call.builder, x, [1 if axis in axes else next(extents) for axis in range(x.rank + len(axes))])
 
 
@@ -75,7 +73,9 @@ def _slice(call: Call) -> Tensor:
     for axis, start, end, step in zip(axes, starts, ends, call.setting("steps", 4, [1] * len(axes)), strict=True):
         # Unlike Python, ONNX holds a start before the first element to that element when it steps backwards too.
         taken = ranges[axis][max(start, -x.shape[axis]) : end : step]
-        ranges[axis] = taken if len(taken) > 1 else range(taken[0], taken[0] + 1) if taken else range(0)
+        if len(taken) == 1:
+            taken = range(taken[0], taken[0] + 1)
+        ranges[axis] = taken or range(0)
     return x if ranges == [range(extent) for extent in x.shape] else call.add(Slice(tuple(ranges)), x)
 
 
@@ -84,7 +84,7 @@ def _pad(call: Call) -> Tensor:
     axes = distinct_axes(call.setting("axes", 3, list(range(x.rank))), x.rank)
     require(len(amounts) == 2 * len(axes), f"{len(amounts)} pads for {len(axes)} axes")
     pairs = {axis: (amounts[k], amounts[k + len(axes)]) for k, axis in enumerate(axes)}
-    mode: Any = call.choice("mode", "constant", "reflect", "edge", "wrap")
+    mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
     given = mode == "constant" and call.has(2) and call.input(2).size
     value = call.scalar(2) if given else call.attribute("value", 0.0)
     wanted = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
@@ -96,8 +96,9 @@ def _pad(call: Call) -> Tensor:
     return pad(call.builder, x, wanted, mode, value)
 
 
-def broadcast(call: Call, x: Tensor, extents: list[int]) -> Tensor:
-    shape = broadcast_shape(x.shape, tuple(extents))
+def _expand(call: Call) -> Tensor:
+    x = call.input(0)
+    shape = broadcast_shape(x.shape, tuple(call.setting("shape", 1)))
     return reshape(call.builder, x, shape) if math.prod(shape) == x.size else call.add(Broadcast(shape), x)
 
 
@@ -107,17 +108,14 @@ def _tile(call: Call) -> Tensor:
     for axis, count in enumerate(repeats):
         before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if count != 1:
-            grown = call.add(
-                Broadcast((*before, count, extent, *after)), reshape(call.builder, x, [*before, 1, extent, *after])
-            )
-            x = reshape(call.builder, grown, [*before, count * extent, *after])
+            copies = call.add(Broadcast((*before, count, extent, *after)), expand_dims(call.builder, x, axis))
+            x = reshape(call.builder, copies, [*before, count * extent, *after])
     return x
 
 
 def _regroup(call: Call, parts: list[int], order: list[int], shape: list[int]) -> Tensor:
     require(call.attribute("blocksize") > 0, "its block size must be positive")
-    grouped = reshape(call.builder, call.input(0), parts)
-    return reshape(call.builder, transpose(call.builder, grouped, order), shape)
+    return regroup(call.builder, call.input(0), parts, order, shape)
 
 
 def _depth_to_space(call: Call) -> Tensor:
@@ -139,7 +137,7 @@ def _space_to_depth(call: Call) -> Tensor:
 OPERATORS: dict[str, Translator] = {
     "Concat": _concat,
     "DepthToSpace": _depth_to_space,
-    "Expand": lambda call: broadcast(call, call.input(0), call.setting("shape", 1)),
+    "Expand": _expand,
     "Flatten": _flatten,
     "Pad": _pad,
     "Reshape": _reshape,

@@ -1,7 +1,5 @@
 """Normalisation layers."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 
@@ -20,7 +18,8 @@ def _epsilon(call: Call) -> float:
 
 def _batch_norm(call: Call) -> Tensor:
     """The same in training mode: whether batch statistics are used is the recipe's choice."""
-    builder, (x, *vectors) = call.builder, call.inputs()
+    builder = call.builder
+    x, *vectors = call.inputs()
     op = BatchNorm(_epsilon(call), call.attribute("momentum", 0.9))
     if x.rank == 1 or (not call.attribute("spatial", 1) and vectors[0].rank > 1):
         flat = [reshape(builder, x, [x.shape[0], -1]), *(reshape(builder, vector, [-1]) for vector in vectors)]

@@ -1,12 +1,10 @@
 """QuantizeLinear and DequantizeLinear."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from onnx import GraphProto
+from onnx import GraphProto, TensorProto
 
 from gradlet.formats.onnx.call import Call, Stored, Translator, Value, tensor_of
 from gradlet.formats.onnx.constants import cast
@@ -52,7 +50,7 @@ def _quantization(call: Call, x: Tensor) -> Quantization:
 
 def _quantize(call: Call) -> Tensor:
     x, element_type = cast(call, call.input(0), "float32"), call.attribute("output_dtype", 0)
-    dtype = call.input(2).dtype if call.has(2) else dtype_of(element_type) if element_type else "uint8"
+    dtype = call.input(2).dtype if call.has(2) else dtype_of(element_type or TensorProto.UINT8)
     require(dtype in _BYTE_TYPES, f"quantising to {dtype} is not supported; quantise to 8 bits")
     quant = _quantization(call, x)
     require(quant.axis is None or call.builder.is_constant(x), "only weights may have a scale for each channel")

@@ -1,7 +1,5 @@
 """Reads an ONNX file into the IR."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,10 +25,11 @@ def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -
     """`folder` is where external data may lie."""
     model = storage.parse(content)
     opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
-    nodes, output_names = list(model.graph.node), tuple(output.name for output in model.graph.output)
+    nodes = list(model.graph.node)
+    output_names = tuple(output.name for output in model.graph.output)
     sources = tuple(Source(index, node.op_type, _name_of(node)) for index, node in enumerate(nodes))
     order = schedule(nodes, output_names)
-    translation = Translation(model, any(node.op_type == "QuantizeLinear" for node in nodes))
+    translation = Translation(model)
     _refuse_unsupported([(sources[index], translation.unsupported(nodes[index])) for index in sorted(order)])
     companions = storage.load_external_data(model, folder)
     fingerprint = storage.fingerprint(model)
@@ -61,12 +60,11 @@ def _refuse_unsupported(findings: Sequence[tuple[Source, list[str]]]) -> None:
     places: dict[str, list[str]] = {}
     for source, kinds in findings:
         for kind in kinds:
-            places.setdefault(kind, []).append(f"op {source.index} {source.name!r}")
+            where = places.setdefault(kind, [])
+            if len(where) <= _MAX_LISTED:
+                where.append(f"op {source.index} {source.name!r}" if len(where) < _MAX_LISTED else "...")
     if places:
-        listed = "; ".join(
-            f"{kind} ({', '.join(where[:_MAX_LISTED])}{', ...' * (len(where) > _MAX_LISTED)})"
-            for kind, where in places.items()
-        )
+        listed = "; ".join(f"{kind} ({', '.join(where)})" for kind, where in places.items())
         quantized = any("QLinear" in kind or "Integer" in kind for kind in places)
         remedy = "quantise it statically in the QDQ format" if quantized else "export the model without them"
         raise GradletError(f"unsupported ops: {listed}; {remedy}")

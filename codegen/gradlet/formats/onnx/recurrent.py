@@ -1,14 +1,14 @@
 """LSTM, GRU and RNN."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from gradlet.formats.onnx.activations import RECURRENT_ACTIVATIONS
 from gradlet.formats.onnx.call import Call, Translator
+from gradlet.formats.shapes import expand_dims, select
 from gradlet.ir import Builder, Tensor, constant, require
-from gradlet.ops.compose import move_axis, narrow, reshape, split
+from gradlet.ops.compose import move_axis, split
 from gradlet.ops.elementwise import Clip
 from gradlet.ops.movement import Concat
 from gradlet.ops.recurrent import Activation, GateWeights, Gru, Lstm, SimpleRnn, recur
@@ -29,8 +29,7 @@ def _parts(call: Call, slot: int, direction: int, count: int) -> list[Tensor]:
     stacked, units = call.input(slot), call.input(_R).shape[-1]
     fits = stacked.shape[:2] == (len(_directions(call)), count * units) and stacked.rank == (3 if slot < _B else 2)
     require(fits, f"its input {slot} of shape {list(stacked.shape)} does not fit {units} units")
-    own = reshape(call.builder, narrow(call.builder, stacked, 0, direction, direction + 1), stacked.shape[1:])
-    return split(call.builder, own, 0, [units] * count)
+    return split(call.builder, select(call.builder, stacked, 0, direction), 0, [units] * count)
 
 
 def _gates(call: Call, direction: int, count: int) -> list[GateWeights]:
@@ -82,51 +81,50 @@ def _lstm(call: Call, direction: int) -> Lstm:
 
 def _gru(call: Call, direction: int) -> Gru:
     update, reset, candidate = _gates(call, direction, 3)
-    gate, fresh = (_clipped(call, each) for each in _activations(call, direction, ["Sigmoid", "Tanh"]))
-    return Gru(update, reset, candidate, bool(call.attribute("linear_before_reset", 0)), gate, fresh)
+    gate, activation = (_clipped(call, each) for each in _activations(call, direction, ["Sigmoid", "Tanh"]))
+    return Gru(update, reset, candidate, bool(call.attribute("linear_before_reset", 0)), gate, activation)
 
 
 def _rnn(call: Call, direction: int) -> SimpleRnn:
     return SimpleRnn(_gates(call, direction, 1)[0], _clipped(call, _activations(call, direction, ["Tanh"])[0]))
 
 
-def _layer(make_cell: Callable[[Call, int], Lstm | Gru | SimpleRnn], state_slots: list[int]) -> Translator:
-    def translate(call: Call) -> list[Tensor]:
-        builder, directions = call.builder, _directions(call)
-        batch_first = call.choice("layout", 0, 1)
-        x = move_axis(builder, call.input(_X), 0, batch_first)
-        (steps, batch, _), units = x.shape, call.input(_R).shape[-1]
-        require(call.attribute("hidden_size", units) == units, "its hidden_size does not match its weights")
-        if call.has(_LENGTHS):
-            whole = (call.value(_LENGTHS) == steps).all()
-            require(whole, "sequences shorter than the input are not supported; export it without sequence_lens")
+def _layer(make_cell: Callable[..., Lstm | Gru | SimpleRnn], state_slots: list[int], call: Call) -> list[Tensor]:
+    builder = call.builder
+    directions = _directions(call)
+    time_axis = call.choice("layout", 0, 1)
+    x = move_axis(builder, call.input(_X), 0, time_axis)
+    steps, batch, _ = x.shape
+    units = call.input(_R).shape[-1]
+    require(call.attribute("hidden_size", units) == units, "its hidden_size does not match its weights")
+    if call.has(_LENGTHS):
+        whole = (call.value(_LENGTHS) == steps).all()
+        require(whole, "sequences shorter than the input are not supported; export it without sequence_lens")
 
-        def initial(slot: int, direction: int) -> Tensor:
-            if not call.has(slot):
-                return call.add(Broadcast((batch, units)), constant(0.0))
-            state = move_axis(builder, call.input(slot), 0, batch_first)
-            require(state.shape == (len(directions), batch, units), f"an initial state has shape {list(state.shape)}")
-            return reshape(builder, narrow(builder, state, 0, direction, direction + 1), [batch, units])
+    def initial(slot: int, direction: int) -> Tensor:
+        if not call.has(slot):
+            return call.add(Broadcast((batch, units)), constant(0.0))
+        state = move_axis(builder, call.input(slot), 0, time_axis)
+        require(state.shape == (len(directions), batch, units), f"an initial state has shape {list(state.shape)}")
+        return select(builder, state, 0, direction)
 
-        runs = []
-        for direction, reverse in enumerate(directions):
-            start = [initial(slot, direction) for slot in state_slots]
-            outputs, final = recur(builder, make_cell(call, direction), x, start, reverse)
-            runs.append([outputs, *final])
-        results = [_stacked(call, list(per_direction)) for per_direction in zip(*runs, strict=True)]
-        return [move_axis(builder, result, -2, 0) for result in results] if batch_first else results
-
-    return translate
+    runs = []
+    for direction, reverse in enumerate(directions):
+        start = [initial(slot, direction) for slot in state_slots]
+        outputs, final = recur(builder, make_cell(call, direction), x, start, reverse)
+        runs.append([outputs, *final])
+    results = [_stacked(call, list(per_direction)) for per_direction in zip(*runs, strict=True)]
+    return [move_axis(builder, result, -2, 0) for result in results] if time_axis else results
 
 
 def _stacked(call: Call, parts: list[Tensor]) -> Tensor:
     """Joins the directions on a new axis ahead of the batch."""
-    parts = [reshape(call.builder, part, [*part.shape[:-2], 1, *part.shape[-2:]]) for part in parts]
+    parts = [expand_dims(call.builder, part, -3) for part in parts]
     return parts[0] if len(parts) == 1 else call.add(Concat(parts[0].rank - 3), *parts)
 
 
 OPERATORS: dict[str, Translator] = {
-    "GRU": _layer(_gru, [_INITIAL_H]),
-    "LSTM": _layer(_lstm, [_INITIAL_H, _INITIAL_C]),
-    "RNN": _layer(_rnn, [_INITIAL_H]),
+    "GRU": partial(_layer, _gru, [_INITIAL_H]),
+    "LSTM": partial(_layer, _lstm, [_INITIAL_H, _INITIAL_C]),
+    "RNN": partial(_layer, _rnn, [_INITIAL_H]),
 }

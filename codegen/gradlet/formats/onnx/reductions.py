@@ -1,7 +1,5 @@
 """Reductions, global pools and the ops that work along one axis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,19 +10,19 @@ from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.constants import cast, positions
 from gradlet.formats.onnx.elementwise import power
 from gradlet.formats.onnx.movement import distinct_axes
+from gradlet.formats.shapes import expand_dims, flip
 from gradlet.ir import Tensor, constant, require
 from gradlet.ops.compose import axis_of, pad, reshape, softmax
-from gradlet.ops.movement import Slice
 from gradlet.ops.reduce import ArgMax, Broadcast, Reduce
 
-_OF_NOTHING = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf, "mean": math.nan}
+_OF_EMPTY_AXIS = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf, "mean": math.nan}
 
 
 def _reduced(call: Call, op: Reduce, x: Tensor) -> Tensor:
     if not all(x.shape[axis] for axis in op.axes):
         require(x.is_real or op.kind in ("sum", "prod"), "an axis is empty")
         shape = replace(op, kind="sum").shape(x)
-        return cast(call, call.add(Broadcast(shape), constant(_OF_NOTHING[op.kind])), x.dtype)
+        return cast(call, call.add(Broadcast(shape), constant(_OF_EMPTY_AXIS[op.kind])), x.dtype)
     if x.dtype == "bool":
         return cast(call, _reduced(call, op, cast(call, x, "float32")), "bool")
     return call.add(op, x) if op.axes else x
@@ -36,14 +34,11 @@ def _reduction(call: Call, kind: Any) -> Reduce:
     return Reduce(kind, tuple(sorted(distinct_axes(axes, rank))), bool(call.attribute("keepdims", 1)))
 
 
-def _reduce(kind: str, before: str | None = None, after: str | None = None) -> Translator:
-    def translate(call: Call) -> Tensor:
-        x = call.input(0)
-        require(x.is_real or not after, f"{x.dtype} is not supported; cast it to float")
-        y = _reduced(call, _reduction(call, kind), call.map(before, x) if before else x)
-        return call.map(after, y) if after else y
-
-    return translate
+def _reduce(kind: str, call: Call, before: str | None = None, after: str | None = None) -> Tensor:
+    x = call.input(0)
+    require(x.is_real or not after, f"{x.dtype} is not supported; cast it to float")
+    y = _reduced(call, _reduction(call, kind), call.map(before, x) if before else x)
+    return call.map(after, y) if after else y
 
 
 def _log_sum_exp(call: Call) -> Tensor:
@@ -64,10 +59,6 @@ def _global_lp_pool(call: Call) -> Tensor:
     return power(call, _global_pool(call, "sum", power(call, call.map("abs", call.input(0)), order)), 1 / order)
 
 
-def _flipped(call: Call, x: Tensor, axis: int) -> Tensor:
-    return call.add(Slice(tuple(range(n)[:: -1 if k == axis else 1] for k, n in enumerate(x.shape))), x)
-
-
 def _arg_extreme(smallest: bool, call: Call) -> Tensor:
     x = call.input(0)
     axis = axis_of(call.attribute("axis", 0), x.rank)
@@ -75,11 +66,10 @@ def _arg_extreme(smallest: bool, call: Call) -> Tensor:
         # For integers -1 - x reverses the order without overflow, signed or not.
         x = call.map("neg", x) if x.is_real else call.map("sub", -1, x)
     if call.attribute("select_last_index", 0):
-        y = call.map("sub", x.shape[axis] - 1, call.add(ArgMax(axis, "int64"), _flipped(call, x, axis)))
+        y = call.map("sub", x.shape[axis] - 1, call.add(ArgMax(axis, "int64"), flip(call.builder, x, axis)))
     else:
         y = call.add(ArgMax(axis, "int64"), x)
-    kept = Reduce("max", (axis,)).kept_shape(x.shape)
-    return reshape(call.builder, y, kept) if call.attribute("keepdims", 1) else y
+    return expand_dims(call.builder, y, axis) if call.attribute("keepdims", 1) else y
 
 
 def _along_axis(function: Callable[[Call, Tensor, int], Tensor], call: Call) -> Tensor:
@@ -93,7 +83,7 @@ def _along_axis(function: Callable[[Call, Tensor, int], Tensor], call: Call) -> 
 
 
 def _hardmax(call: Call, x: Tensor, axis: int) -> Tensor:
-    winner = reshape(call.builder, call.add(ArgMax(axis), x), Reduce("max", (axis,)).kept_shape(x.shape))
+    winner = expand_dims(call.builder, call.add(ArgMax(axis), x), axis)
     return cast(call, call.map("equal", winner, positions(call, x.shape[axis], x.rank - 1 - axis, "int32")), x.dtype)
 
 
@@ -123,15 +113,15 @@ OPERATORS: dict[str, Translator] = {
     "GlobalMaxPool": lambda call: _global_pool(call, "max", call.input(0)),
     "Hardmax": partial(_along_axis, _hardmax),
     "LogSoftmax": partial(_along_axis, lambda call, x, axis: softmax(call.builder, x, axis, log=True)),
-    "ReduceL1": _reduce("sum", "abs"),
-    "ReduceL2": _reduce("sum", "square", "sqrt"),
-    "ReduceLogSum": _reduce("sum", after="log"),
+    "ReduceL1": partial(_reduce, "sum", before="abs"),
+    "ReduceL2": partial(_reduce, "sum", before="square", after="sqrt"),
+    "ReduceLogSum": partial(_reduce, "sum", after="log"),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": _reduce("max"),
-    "ReduceMean": _reduce("mean"),
-    "ReduceMin": _reduce("min"),
-    "ReduceProd": _reduce("prod"),
-    "ReduceSum": _reduce("sum"),
-    "ReduceSumSquare": _reduce("sum", "square"),
+    "ReduceMax": partial(_reduce, "max"),
+    "ReduceMean": partial(_reduce, "mean"),
+    "ReduceMin": partial(_reduce, "min"),
+    "ReduceProd": partial(_reduce, "prod"),
+    "ReduceSum": partial(_reduce, "sum"),
+    "ReduceSumSquare": partial(_reduce, "sum", before="square"),
     "Softmax": partial(_along_axis, lambda call, x, axis: softmax(call.builder, x, axis)),
 }

@@ -1,7 +1,5 @@
 """Resize and Upsample, one axis at a time."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -27,7 +25,7 @@ _MAX_EXTENT = 1 << 20
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Scaling:
     axis: int
     old: int
     new: int
@@ -35,20 +33,16 @@ class _Stretch:
     region: tuple[float, float]
 
 
-def _listed(call: Call, slot: int) -> list[float]:
-    return call.value(slot).reshape(-1).tolist() if call.has(slot) else []
-
-
 def _transform(call: Call) -> str:
     return str(call.choice("coordinate_transformation_mode", *_TRANSFORMS)) if call.version >= 11 else "asymmetric"
 
 
-def _stretches(call: Call, x: Tensor) -> list[_Stretch]:
+def _scalings(call: Call, x: Tensor) -> list[_Scaling]:
     axes = distinct_axes(call.attribute("axes", list(range(x.rank))), x.rank)
     old = [x.shape[axis] for axis in axes]
-    scales, sizes = call.setting("scales", 2 if call.version >= 11 else 1, []), _listed(call, 3)
+    scales, sizes = call.setting("scales", 2 if call.version >= 11 else 1, []), call.setting("sizes", 3, [])
     require(sorted((len(scales), len(sizes))) == [0, len(axes)], "it needs either scales or sizes, one per axis")
-    region = _listed(call, 1) if _transform(call) == _CROP else [0.0] * len(axes) + [1.0] * len(axes)
+    region = call.setting("roi", 1, []) if _transform(call) == _CROP else [0.0] * len(axes) + [1.0] * len(axes)
     regions = list(zip(region[: len(axes)], region[len(axes) :], strict=True))
     if scales:
         # Multiplied in float32, as runtimes do: 10 * 0.7 is then 7.
@@ -60,12 +54,13 @@ def _stretches(call: Call, x: Tensor) -> list[_Stretch]:
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
             sizes = [math.floor(scales[0] * n + 0.5) for n in old]
     require(all(0 < size <= _MAX_EXTENT for size in sizes), f"it cannot resize {list(x.shape)} to {sizes}")
-    return [_Stretch(*fields) for fields in zip(axes, old, map(int, sizes), scales, regions, strict=True)]
+    return [_Scaling(*fields) for fields in zip(axes, old, map(int, sizes), scales, regions, strict=True)]
 
 
-def _coordinates(transform: str, stretch: _Stretch) -> Array:
+def _coordinates(transform: str, scaling: _Scaling) -> Array:
     """Where each output element lies on the input's axis."""
-    old, new, scale, index = stretch.old, stretch.new, stretch.scale, np.arange(stretch.new, dtype=np.float64)
+    old, new, scale = scaling.old, scaling.new, scaling.scale
+    index = np.arange(new, dtype=np.float64)
     match transform:
         case "asymmetric":
             return index / scale
@@ -74,7 +69,7 @@ def _coordinates(transform: str, stretch: _Stretch) -> Array:
         case "align_corners":
             return index * (old - 1) / max(new - 1, 1)
         case "tf_crop_and_resize":
-            start, end = stretch.region
+            start, end = scaling.region
             return (old - 1) * (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5))
         case "pytorch_half_pixel" if new == 1:
             return index
@@ -83,12 +78,12 @@ def _coordinates(transform: str, stretch: _Stretch) -> Array:
     return (index + 0.5) / scale - 0.5
 
 
-def _nearest(call: Call, stretch: _Stretch, coordinates: Array) -> Array:
+def _nearest(call: Call, scaling: _Scaling, coordinates: Array) -> Array:
     # A scale such as 1/3 is inexact, which must not move a coordinate off a whole or half position.
     halves = np.round(coordinates * 2) / 2
     coordinates = np.where(np.isclose(coordinates, halves, rtol=2e-7, atol=2e-7), halves, coordinates)
     if call.version < 11:
-        return np.asarray(np.ceil(coordinates) if stretch.scale < 1 else np.floor(coordinates))
+        return np.asarray(np.ceil(coordinates) if scaling.scale < 1 else np.floor(coordinates))
     roundings = {
         "round_prefer_floor": np.ceil(coordinates - 0.5),
         "round_prefer_ceil": np.floor(coordinates + 0.5),
@@ -104,19 +99,19 @@ def _cubic(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _filtered(call: Call, x: Tensor, stretch: _Stretch, coordinates: Array, cubic: bool) -> Tensor:
-    squeeze = min(stretch.scale, 1.0) if call.attribute("antialias", 0) else 1.0
-    if not cubic and squeeze == 1:
-        return interpolate(call.builder, x, stretch.axis, np.clip(coordinates, 0, stretch.old - 1))
-    reach = math.ceil((2 if cubic else 1) / squeeze)
-    check_size(Tensor("taps", (2 * reach, stretch.new)))
+def _filtered(call: Call, x: Tensor, scaling: _Scaling, coordinates: Array, cubic: bool) -> Tensor:
+    shrink = min(scaling.scale, 1.0) if call.attribute("antialias", 0) else 1.0
+    if not cubic and shrink == 1:
+        return interpolate(call.builder, x, scaling.axis, np.clip(coordinates, 0, scaling.old - 1))
+    reach = math.ceil((2 if cubic else 1) / shrink)
+    check_size(Tensor("taps", (2 * reach, scaling.new)))
     taps = np.floor(coordinates) + np.arange(1 - reach, reach + 1)[:, None]
-    distance = np.abs(taps - coordinates) * squeeze
+    distance = np.abs(taps - coordinates) * shrink
     weights = _cubic(distance, call.attribute("cubic_coeff_a", -0.75)) if cubic else np.maximum(1 - distance, 0)
     if call.attribute("exclude_outside", 0):
-        weights = np.where((taps >= 0) & (taps < stretch.old), weights, 0)
+        weights = np.where((taps >= 0) & (taps < scaling.old), weights, 0)
     totals = weights.sum(0)
-    return blend(call.builder, x, stretch.axis, taps, weights / np.where(totals == 0, 1, totals))
+    return blend(call.builder, x, scaling.axis, taps, weights / np.where(totals == 0, 1, totals))
 
 
 def _resize(call: Call) -> Tensor:
@@ -124,18 +119,18 @@ def _resize(call: Call) -> Tensor:
     mode = call.choice("mode", "nearest", "linear", "cubic", "bilinear")
     require(x.is_real or mode == "nearest", f"it cannot interpolate {x.dtype}; cast it to float")
     masks = []
-    for stretch in _stretches(call, x):
-        if stretch.scale == 1 and stretch.region == (0, 1):
+    for scaling in _scalings(call, x):
+        if scaling.scale == 1 and scaling.region == (0, 1):
             continue
-        coordinates = _coordinates(transform, stretch)
+        coordinates = _coordinates(transform, scaling)
         require(np.isfinite(coordinates).all(), "its region is not finite")
         if mode == "nearest":
-            x = pick(call.builder, x, stretch.axis, _nearest(call, stretch, coordinates))
+            x = pick(call.builder, x, scaling.axis, _nearest(call, scaling, coordinates))
         else:
-            x = _filtered(call, x, stretch, coordinates, mode == "cubic")
-        inside = (coordinates >= 0) & (coordinates <= stretch.old - 1)
+            x = _filtered(call, x, scaling, coordinates, mode == "cubic")
+        inside = (coordinates >= 0) & (coordinates <= scaling.old - 1)
         if transform == _CROP and not inside.all():
-            masks.append(constant(inside.reshape(-1, *[1] * (x.rank - 1 - stretch.axis))))
+            masks.append(constant(inside.reshape(-1, *[1] * (x.rank - 1 - scaling.axis))))
     for mask in masks:
         x = call.map("where", mask, x, call.attribute("extrapolation_value", 0.0))
     return x

@@ -1,7 +1,5 @@
 """Which nodes of a graph matter, and in which order they can run."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,14 +10,18 @@ from gradlet.formats.onnx.storage import subgraphs
 from gradlet.ir import require
 
 
-def reads(node: NodeProto) -> set[str]:
-    """The names that a node reads, with those that its graph attributes take from outside."""
-    names = set(node.input)
+def captures(node: NodeProto) -> set[str]:
+    """The names that a node's graph attributes take from outside."""
+    names: set[str] = set()
     for graph in subgraphs(node):
         inner = {output.name for output in graph.output}.union(*map(reads, graph.node))
         inner.difference_update((entry.name for entry in graph.input), (entry.name for entry in graph.initializer))
         names |= inner.difference(*(each.output for each in graph.node))
-    return names - {""}
+    return names
+
+
+def reads(node: NodeProto) -> set[str]:
+    return captures(node).union(node.input) - {""}
 
 
 def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[int]:
@@ -38,7 +40,8 @@ def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[int]:
             pending += waits_for[index]
             for earlier in waits_for[index]:
                 readers[earlier].append(index)
-    ready, order = sorted(index for index, earlier in waits_for.items() if not earlier), []
+    ready = sorted(index for index, earlier in waits_for.items() if not earlier)
+    order = []
     while ready:
         order.append(heapq.heappop(ready))
         for reader in readers[order[-1]]:

@@ -1,7 +1,5 @@
 """Checking nodes against the standard's schemas, so that translators meet only what the standard allows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -50,7 +48,8 @@ def check_node(node: NodeProto, schema: defs.OpSchema, inputs: Sequence[Tensor |
         require(fits, f"its attribute {name!r} has the wrong type")
     for name, formal in declared.items():
         require(name in given or not formal.required, f"its attribute {name!r} is missing")
-    formals, bound = schema.inputs, dict[str, str]()
+    formals = schema.inputs
+    bound: dict[str, str] = {}
     for slot, tensor in enumerate(inputs):
         parameter = formals[min(slot, len(formals) - 1)]
         if tensor is None:

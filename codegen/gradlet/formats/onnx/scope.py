@@ -1,7 +1,5 @@
 """Translating the nodes of a graph or function, and of those nested in it."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,9 +20,9 @@ _MAX_DEPTH = 24
 class Translation:
     """What all scopes of one model share."""
 
-    def __init__(self, model: ModelProto, quantizes_activations: bool) -> None:
+    def __init__(self, model: ModelProto) -> None:
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        self.quantizes_activations = quantizes_activations
+        self.quantizes_activations = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
         self.steps = 0
         self.index = self.spare_slot = 0
 

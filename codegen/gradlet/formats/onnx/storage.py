@@ -1,22 +1,29 @@
 """How an ONNX file stores things: parsing, element types, constants and external data."""
 
-from __future__ import annotations
-
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    numpy_helper,
+)
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Tensor, limits, require
 from gradlet.ir.builder import check_size
 
-_REAL_TYPES = ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE")
+REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _PLAIN_TYPES = ("BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
 _DAMAGED = "it is damaged, or not an ONNX, TFLite or Circle model; export or download it again"
 
@@ -38,10 +45,12 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 
 
 def dtype_of(element_type: int) -> str:
+    if element_type in REAL_TYPES:
+        return "float32"
     known = element_type in TensorProto.DataType.values()
-    name = TensorProto.DataType.Name(element_type) if known else str(element_type)
-    require(name in _REAL_TYPES + _PLAIN_TYPES, f"the element type {name} is not supported; export it as float32")
-    return "float32" if name in _REAL_TYPES else name.lower()
+    name: str = TensorProto.DataType.Name(element_type) if known else str(element_type)
+    require(name in _PLAIN_TYPES, f"the element type {name} is not supported; export it as float32")
+    return name.lower()
 
 
 def decode(proto: TensorProto, name: str) -> Tensor:
@@ -62,12 +71,6 @@ def constant_of(node: NodeProto) -> TensorProto:
     dtype = np.float32 if attribute.type in floats else np.int64
     proto = numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
     return proto
-
-
-def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """Older files list their initializers among the inputs too."""
-    stored = {proto.name for proto in graph.initializer}
-    return [entry for entry in graph.input if entry.name not in stored]
 
 
 def canonical_bytes(proto: TensorProto) -> bytes:
@@ -146,34 +149,33 @@ def _stored_array(proto: TensorProto) -> Array:
     return array.view(np.uint8) != 0 if array.dtype == bool else array
 
 
-def _parts(nodes: Iterable[NodeProto]) -> Iterator[GraphProto | NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield graph
-            yield from _parts(graph.node)
+def walk(holder: GraphProto | FunctionProto | NodeProto) -> Iterator[GraphProto | FunctionProto | NodeProto]:
+    """It, and then every graph and node within it, depth first. The fingerprint depends on this order."""
+    yield holder
+    for part in subgraphs(holder) if isinstance(holder, NodeProto) else holder.node:
+        yield from walk(part)
 
 
-def _all_parts(model: ModelProto) -> Iterator[GraphProto | NodeProto]:
-    yield model.graph
-    for holder in (model.graph, *model.functions):
-        yield from _parts(holder.node)
+def nodes_within(holder: GraphProto | NodeProto) -> list[NodeProto]:
+    return [part for part in walk(holder) if isinstance(part, NodeProto) and part is not holder]
 
 
 def _constants(model: ModelProto) -> Iterator[TensorProto]:
-    for part in _all_parts(model):
+    for part in chain(*map(walk, (model.graph, *model.functions))):
         if isinstance(part, GraphProto):
             require(not part.sparse_initializer, "sparse initializers are not supported; save them dense")
             yield from part.initializer
-        elif part.op_type == "Constant" and not any(attribute.ref_attr_name for attribute in part.attribute):
-            yield constant_of(part)
+        elif isinstance(part, NodeProto) and part.op_type == "Constant":
+            is_parameter = any(attribute.ref_attr_name for attribute in part.attribute)
+            if not is_parameter:
+                yield constant_of(part)
 
 
 def _names(model: ModelProto) -> Iterator[object]:
-    for function in model.functions:
-        yield from (function.name, function.domain, *function.input, *function.output)
-    for part in _all_parts(model):
-        if isinstance(part, GraphProto):
+    for part in chain(*map(walk, (model.graph, *model.functions))):
+        if isinstance(part, FunctionProto):
+            yield from (part.name, part.domain, *part.input, *part.output)
+        elif isinstance(part, GraphProto):
             for entries in (part.input, part.output, part.initializer):
                 yield from (entry.name for entry in entries)
         else:

@@ -1,12 +1,11 @@
 """Convolutions and pools. Each is wrapped in transposes to channels-last, for the layout pass to cancel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.elementwise import power
+from gradlet.formats.shapes import expand_dims
 from gradlet.ir import Tensor, require
 from gradlet.ops.compose import move_axis, pad, reshape, transpose
 from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
@@ -17,7 +16,7 @@ from gradlet.ops.window import NO_PADDING, Pair, Window
 def _channels_last(call: Call, x: Tensor) -> Tensor:
     require(x.rank in (3, 4), f"it has {x.rank - 2} spatial dimensions, and only 1 or 2 are supported")
     x = move_axis(call.builder, x, 1, -1)
-    return x if x.rank == 4 else reshape(call.builder, x, [x.shape[0], 1, *x.shape[1:]])
+    return x if x.rank == 4 else expand_dims(call.builder, x, 1)
 
 
 def _channels_first(call: Call, y: Tensor) -> Tensor:
@@ -38,10 +37,8 @@ def _auto_pad(call: Call) -> str:
 
 
 def _explicit_window(call: Call, size: Pair) -> Window:
-    require(
-        _pair(call, call.attribute("kernel_shape"), 1) == size or not call.attribute("kernel_shape"),
-        "its kernel_shape does not match its weight",
-    )
+    declared = call.attribute("kernel_shape")
+    require(not declared or _pair(call, declared, 1) == size, "its kernel_shape does not match its weight")
     pads = call.attribute("pads", []) if _auto_pad(call) == "NOTSET" else []
     before, after = _pair(call, pads[: len(pads) // 2], 0), _pair(call, pads[len(pads) // 2 :], 0)
     stride, dilation = _pair(call, call.attribute("strides"), 1), _pair(call, call.attribute("dilations"), 1)
@@ -60,18 +57,21 @@ def _image_and_weight(call: Call) -> tuple[Tensor, Tensor]:
 
 
 def _conv(call: Call) -> Tensor:
-    (x, weight), groups = _image_and_weight(call), call.attribute("group", 1)
-    window, bias = _window(call, x, (weight.shape[1], weight.shape[2])), filter(None, [call.optional(2)])
+    x, weight = _image_and_weight(call)
+    window = _window(call, x, (weight.shape[1], weight.shape[2]))
+    groups = call.attribute("group", 1)
+    bias = [call.input(2)] if call.has(2) else []
     if groups == x.shape[3] > 1:
-        return _channels_first(
-            call, call.add(Depthwise(window), x, transpose(call.builder, weight, [3, 1, 2, 0]), *bias)
-        )
-    return _channels_first(call, call.add(Conv(window, groups), x, weight, *bias))
+        y = call.add(Depthwise(window), x, transpose(call.builder, weight, [3, 1, 2, 0]), *bias)
+    else:
+        y = call.add(Conv(window, groups), x, weight, *bias)
+    return _channels_first(call, y)
 
 
 def _transposed_crop(call: Call, window: Window, axis: int, extent: int) -> Pair:
     """How much to cut from each end of all that the taps reach. A negative amount adds zeros."""
-    extra, mode = _pair(call, call.attribute("output_padding"), 0)[axis], _auto_pad(call)
+    extra = _pair(call, call.attribute("output_padding"), 0)[axis]
+    mode = _auto_pad(call)
     require(extra >= 0, "its output_padding is negative")
     before, after = window.padding[axis]
     shape = call.attribute("output_shape", [])[2 - call.input(0).rank :]
@@ -84,7 +84,8 @@ def _transposed_crop(call: Call, window: Window, axis: int, extent: int) -> Pair
 
 
 def _conv_transpose(call: Call) -> Tensor:
-    (x, weight), groups = _image_and_weight(call), call.attribute("group", 1)
+    x, weight = _image_and_weight(call)
+    groups = call.attribute("group", 1)
     window = _explicit_window(call, (weight.shape[1], weight.shape[2]))
     extents, padding, zeros = [], [], []
     for axis, extent in enumerate(x.shape[1:3]):
@@ -108,11 +109,11 @@ def _pool_windows(call: Call, image: Tensor) -> tuple[Window, Window]:
     if not call.attribute("ceil_mode", 0):
         return window, window
     given, needed = [], []
-    for extent, (before, after), stride, span in zip(
-        image.shape[1:3], window.padding, window.stride, window.span, strict=True
-    ):
+    for axis, (before, after) in enumerate(window.padding):
+        extent, stride, span = image.shape[1 + axis], window.stride[axis], window.span[axis]
         last = -((span - before - extent - after) // stride)
-        last -= last * stride >= before + extent  # No window starts in the padding at the end.
+        if last * stride >= before + extent:  # No window starts in the padding at the end.
+            last -= 1
         reach = max(last * stride + span - before - extent, 0)
         given.append((before, min(after, reach)))
         needed.append((before, reach))

@@ -1,7 +1,5 @@
 """Writes trained weights back into an ONNX file."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,13 +10,13 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from gradlet.errors import GradletError
 from gradlet.formats.changes import Head, Rewrite, Written, cannot_separate
 from gradlet.formats.onnx import storage
-from gradlet.formats.onnx.editor import Editor, graphs_in, nested_reads
+from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.head import write_head
+from gradlet.formats.onnx.schedule import captures
 from gradlet.ir import Array
 
-_HANDING_ON = ("Identity", "Cast", "CastLike", "DequantizeLinear")
+_PASS_THROUGH = ("Identity", "Cast", "CastLike", "DequantizeLinear")
 """What the reader looks through, on the way from a constant to its use."""
-_REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 Holder = TensorProto | NodeProto
 
 
@@ -43,7 +41,8 @@ def write_onnx(content: bytes, folder: Path, rewrites: Sequence[Rewrite], head: 
 
 class _Writer:
     def __init__(self, editor: Editor) -> None:
-        self.editor, self.graph = editor, editor.graph
+        self.editor = editor
+        self.graph = editor.graph
         self.holders = dict(_holders(self.graph, ""))
         self.stored = {key: _proto_of(holder).data_type for key, holder in self.holders.items()}
         self.producers = {name: node for node in self.graph.node for name in node.output}
@@ -53,7 +52,7 @@ class _Writer:
         for index, node in enumerate(self.graph.node):
             for slot, name in enumerate(node.input):
                 self.readers[name].append((index, slot))
-            for name in nested_reads(node):
+            for name in captures(node):
                 self.readers[name].append((index, None))
         self.local = {*self.producers, *(proto.name for proto in self.graph.initializer)}
         self.claimed: set[tuple[str, int, int | None]] = set()
@@ -77,7 +76,8 @@ class _Writer:
                 made[name] = self._encoded_copy(rewrite, name, index) if is_encoded else self._real_copy(rewrite, name)
             if slot is not None:
                 nodes[index].input[slot] = made[name]
-            for inner in (n for graph in graphs_in([nodes[index]]) for n in graph.node) if slot is None else ():
+                continue
+            for inner in storage.nodes_within(nodes[index]):
                 inner.input[:] = [made[name] if read == name else read for read in inner.input]
 
     def _reads(self, name: str, sites: set[tuple[int, int | None]]) -> Iterator[tuple[str, int, int | None]]:
@@ -86,7 +86,7 @@ class _Writer:
             yield name, -1, None
         for index, slot in self.readers[name]:
             node = self.graph.node[index]
-            if node.op_type in _HANDING_ON and slot == 0 and (index, slot) not in sites:
+            if node.op_type in _PASS_THROUGH and slot == 0 and (index, slot) not in sites:
                 yield from self._reads(node.output[0], sites)
             elif node.op_type not in ("Shape", "Size") and (node.op_type, slot) != ("CastLike", 1):
                 yield name, index, slot
@@ -96,9 +96,9 @@ class _Writer:
         if name in self.stored:
             return int(self.stored[name])
         node = self.producers.get(name)
-        if node is None or node.op_type not in _HANDING_ON:
+        if node is None or node.op_type not in _PASS_THROUGH:
             inputs = (entry.type.tensor_type.elem_type for entry in self.graph.input)
-            return int(next((kind for kind in inputs if kind in _REAL_TYPES), TensorProto.FLOAT))
+            return int(next((kind for kind in inputs if kind in storage.REAL_TYPES), TensorProto.FLOAT))
         if kind := next((each.i for each in node.attribute if each.name in ("to", "output_dtype")), 0):
             return int(kind)
         return self._type(node.input[0 if node.op_type == "Identity" else 1])
@@ -108,15 +108,17 @@ class _Writer:
             return rewrite.values
         with np.errstate(over="ignore"):
             values = rewrite.values.astype(helper.tensor_dtype_to_np_dtype(kind))
-        if kind not in _REAL_TYPES or not np.isfinite(values.astype(np.float32)).all():
+        if kind not in storage.REAL_TYPES or not np.isfinite(values.astype(np.float32)).all():
             stored_as = TensorProto.DataType.Name(kind)
             raise GradletError(f"{rewrite.name!r} does not fit its type, {stored_as}; train a float32 export instead")
-        self.rounded += values.itemsize < 4
+        if values.itemsize < 4:
+            self.rounded += 1
         return values
 
     def _real_copy(self, rewrite: Rewrite, name: str) -> str:
         kind = self._type(name)
-        self.widened += kind == TensorProto.FLOAT and self.stored[rewrite.key] not in _REAL_TYPES[:2]
+        if kind == TensorProto.FLOAT and self.stored[rewrite.key] not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+            self.widened += 1
         return self.editor.add_initializer(rewrite.name, self._in_type(rewrite, kind))
 
     def _encoded_copy(self, rewrite: Rewrite, name: str, before: int) -> str:
@@ -155,16 +157,15 @@ def _store(holder: Holder, values: Array) -> None:
 def _leave_training_mode(editor: Editor) -> bool:
     """A runtime would otherwise normalise by the batch and drop at random, and ignore the running averages."""
     was_training = False
-    for graph in (editor.graph, *graphs_in(editor.graph.node)):
-        for node in graph.node:
-            if node.op_type == "Dropout" and any(node.input[2:]):
-                del node.input[2:]
-                was_training = True
-            elif node.op_type == "BatchNormalization":
-                modes = [each for each in node.attribute if each.name == "training_mode" and each.i]
-                was_training |= bool(modes or node.output[1:])
-                del node.output[1:]
-                for mode in modes:
-                    mode.i = 0
+    for node in storage.nodes_within(editor.graph):
+        if node.op_type == "Dropout" and any(node.input[2:]):
+            del node.input[2:]
+            was_training = True
+        elif node.op_type == "BatchNormalization":
+            modes = [each for each in node.attribute if each.name == "training_mode" and each.i]
+            was_training |= bool(modes or node.output[1:])
+            del node.output[1:]
+            for mode in modes:
+                mode.i = 0
     editor.is_restructured |= was_training
     return was_training

@@ -1,14 +1,13 @@
 """Ops that move blocks of an image into its depth or batch, and the dilated convolutions that are spelled with them."""
 
-from __future__ import annotations
-
 import math
 
+from gradlet.formats.shapes import regroup
 from gradlet.formats.tflite.layers import convolution_parts, convolve
 from gradlet.formats.tflite.scope import Call, Translator
 from gradlet.formats.tflite.subgraph import Operator, Subgraph
 from gradlet.ir import Shape, Tensor, require
-from gradlet.ops.compose import pad, reshape, transpose
+from gradlet.ops.compose import pad, reshape
 from gradlet.ops.window import NO_PADDING, Pair, Window
 
 _RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
@@ -16,16 +15,12 @@ _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _LONGEST_CHAIN = 8
 
 
-def _shuffle(call: Call, x: Tensor, split: Shape, order: tuple[int, ...], joined: Shape) -> Tensor:
-    return reshape(call.builder, transpose(call.builder, reshape(call.builder, x, split), order), joined)
-
-
 def _space_to_depth(call: Call) -> Tensor:
     x, block = call.input(0), call.options("SpaceToDepthOptions").blockSize
     require(x.rank == 4 and block > 0, f"blocks of {block} do not fit {list(x.shape)}")
     batch, rows, columns, depth = x.shape[0], x.shape[1] // block, x.shape[2] // block, x.shape[3]
     split = (batch, rows, block, columns, block, depth)
-    return _shuffle(call, x, split, (0, 1, 3, 2, 4, 5), (batch, rows, columns, block * block * depth))
+    return regroup(call.builder, x, split, (0, 1, 3, 2, 4, 5), (batch, rows, columns, block * block * depth))
 
 
 def _depth_to_space(call: Call) -> Tensor:
@@ -33,7 +28,7 @@ def _depth_to_space(call: Call) -> Tensor:
     require(x.rank == 4 and block > 0, f"blocks of {block} do not fit {list(x.shape)}")
     batch, rows, columns, depth = *x.shape[:3], x.shape[3] // block**2
     split = (batch, rows, columns, block, block, depth)
-    return _shuffle(call, x, split, (0, 1, 3, 2, 4, 5), (batch, rows * block, columns * block, depth))
+    return regroup(call.builder, x, split, (0, 1, 3, 2, 4, 5), (batch, rows * block, columns * block, depth))
 
 
 def _blocks(call: Call, x: Tensor) -> tuple[list[int], list[Pair]]:
@@ -52,7 +47,7 @@ def _space_to_batch(call: Call) -> Tensor:
     coarse = [extent // size for extent, size in zip(space, block, strict=True)]
     split = (batch, *(extent for pair in zip(coarse, block, strict=True) for extent in pair), depth)
     order = (2, 0, 1, 3) if x.rank == 3 else (2, 4, 0, 1, 3, 5)
-    return _shuffle(call, x, split, order, (batch * math.prod(block), *coarse, depth))
+    return regroup(call.builder, x, split, order, (batch * math.prod(block), *coarse, depth))
 
 
 def _batch_to_space(call: Call) -> Tensor:
@@ -62,7 +57,7 @@ def _batch_to_space(call: Call) -> Tensor:
     space = [extent * size for extent, size in zip(coarse, block, strict=True)]
     require(all(sum(crop) < extent for crop, extent in zip(crops, space, strict=True)), "it crops everything away")
     order = (1, 2, 0, 3) if x.rank == 3 else (2, 3, 0, 4, 1, 5)
-    y = _shuffle(call, x, (*block, batch, *coarse, depth), order, (batch, *space, depth))
+    y = regroup(call.builder, x, (*block, batch, *coarse, depth), order, (batch, *space, depth))
     return pad(call.builder, y, [(0, 0), *((-before, -after) for before, after in crops), (0, 0)])
 
 
@@ -83,7 +78,8 @@ def _dilation_chain(graph: Subgraph, start: Operator) -> list[Operator]:
 
 def _dilate(call: Call, chain: list[Operator]) -> bool:
     """Emits the chain as one dilated convolution, if that is what it computes."""
-    scope, builder, start, end = call.scope, call.builder, call.operator, chain[-1]
+    scope = call.scope
+    start, end = call.operator, chain[-1]
     conv = next(operator for operator in chain if operator.kind in _CONVOLUTIONS)
     if sum(operator.kind == start.kind for operator in scope.graph.needed_for(end.outputs, scope.values)) > 1:
         return False
@@ -96,25 +92,26 @@ def _dilate(call: Call, chain: list[Operator]) -> bool:
     x = call.input(0)
     if (window.stride, window.dilation, window.padding) != ((1, 1), (1, 1), NO_PADDING) or squeezed.rank != x.rank:
         return False
-    (block, pads), (end_block, crops) = _blocks(call, x), _blocks(Call(trial, end), squeezed)
+    block, pads = _blocks(call, x)
+    end_block, crops = _blocks(Call(trial, end), squeezed)
     if block != end_block or (image.dtype, image.quant) != (x.dtype, x.quant) or convolved.quant != result.quant:
         return False
     margins = [(before - cut[0], after - cut[1]) for (before, after), cut in zip(pads, crops, strict=True)]
     # A sequence is convolved as an image of one row, or of one column.
-    unit = None if x.rank == 4 else 1 if image.shape[1] == 1 and window.size[0] == 1 else 2
+    new_axis = 1 if image.shape[1] == 1 and window.size[0] == 1 else 2
 
-    def lifted(shape: Shape) -> Shape:
-        return shape if unit is None else (*shape[:unit], 1, *shape[unit:])
+    def as_image(shape: Shape) -> Shape:
+        return shape if len(shape) == 4 else (*shape[:new_axis], 1, *shape[new_axis:])
 
-    if (image.shape, convolved.shape) != (lifted(batched.shape), lifted(squeezed.shape)):
+    if (image.shape, convolved.shape) != (as_image(batched.shape), as_image(squeezed.shape)):
         return False
-    if unit:
-        block.insert(unit - 1, 1)
-        margins.insert(unit - 1, (0, 0))
+    if x.rank == 3:
+        block.insert(new_axis - 1, 1)
+        margins.insert(new_axis - 1, (0, 0))
     scope.compute(conv.inputs[1:])
     scope.enter(conv)
-    x = reshape(builder, x, lifted(x.shape))
-    x = pad(builder, x, [(0, 0), *((min(before, 0), min(after, 0)) for before, after in margins), (0, 0)])
+    x = reshape(call.builder, x, as_image(x.shape))
+    x = pad(call.builder, x, [(0, 0), *((min(before, 0), min(after, 0)) for before, after in margins), (0, 0)])
     rows, columns = ((max(before, 0), max(after, 0)) for before, after in margins)
     layer = Call(scope, conv)
     _, (weight, *bias) = convolution_parts(layer, image)
@@ -122,8 +119,8 @@ def _dilate(call: Call, chain: list[Operator]) -> bool:
     bias = [vector for vector in bias if vector.data is None or vector.data.any()]
     y = convolve(layer, x, Window(window.size, (1, 1), (block[0], block[1]), (rows, columns)), [weight, *bias])
     scope.enter(end)
-    scope.values[end.outputs[0]] = reshape(builder, y, result.shape)
-    scope.absorbed.update([start, *chain])
+    scope.values[end.outputs[0]] = reshape(call.builder, y, result.shape)
+    scope.fused.update([start, *chain])
     return True
 
 

@@ -1,7 +1,5 @@
 """The integer side of a WHILE loop, run while compiling: how many trips it makes, and each index on each trip."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,8 +16,8 @@ class Counters:
     def __init__(self, cond: Scope, body: Scope, initial: dict[int, Array]) -> None:
         """`initial` has the first values of the plain integer variables, by position, where they are constant."""
         self._body = body
-        go_on = cond.result(cond.graph.outputs[0])
-        require(go_on.dtype == "bool" and go_on.size == 1, "its condition is not one bool")
+        condition = cond.result(cond.graph.outputs[0])
+        require(condition.dtype == "bool" and condition.size == 1, "its condition is not one bool")
         before = {position: body.result(body.graph.inputs[position]) for position in initial}
         after = {position: body.result(body.graph.outputs[position]) for position in initial}
         # A variable whose next value needs anything but counters is not one, and neither is what needs it.
@@ -30,7 +28,7 @@ class Counters:
         for position, tensor in before.items():
             same = (tensor.shape, tensor.dtype) == (after[position].shape, after[position].dtype)
             require(same, "a counter changes its shape or type")
-        step = self._program(self._variables, [go_on, *(after[position] for position in before)])
+        step = self._program(self._variables, [condition, *(after[position] for position in before)])
         if step is None:
             raise GradletError(
                 "how often it runs depends on the data, but must be fixed; export with a fixed sequence length"
@@ -61,11 +59,8 @@ class Counters:
         graph = builder.graph(variables, outputs).pruned()
         known = {*variables, *(tensor for node in graph.nodes for tensor in node.outputs)}
         read = [*outputs, *(tensor for node in graph.nodes for tensor in node.reads)]
-        return (
-            graph
-            if all(tensor in known or (tensor.data is not None and not tensor.origin) for tensor in read)
-            else None
-        )
+        is_closed = all(tensor in known or (tensor.data is not None and not tensor.origin) for tensor in read)
+        return graph if is_closed else None
 
     def _run(self, program: Graph, values: Sequence[Array]) -> list[Array]:
         size = sum(tensor.size for node in program.nodes for tensor in node.outputs)

@@ -60,7 +60,7 @@ def _options(graph: Subgraph, operator: Operator) -> list[tuple[str, Any]]:
     if operator.kind == "RESHAPE" and operator.outputs:
         # Old files give the new shape nowhere else.
         found["outputshape"] = _shape(graph, operator.outputs[0])
-    graph.document.spend(elements=sum(map(np.size, found.values())))
+    graph.document.spend(nbytes=sum(map(np.size, found.values())))
     return sorted(found.items())
 
 
@@ -74,5 +74,5 @@ def _type(graph: Subgraph, tensor: int) -> bytes:
     if quant is None or quant.scale is None or not len(quant.scale):
         return digest(table.type)
     zero_points = () if quant.zeroPoint is None else quant.zeroPoint
-    graph.document.spend(elements=len(quant.scale) + len(zero_points))
+    graph.document.spend(nbytes=len(quant.scale) + len(zero_points))
     return digest(table.type, quant.scale, zero_points, quant.quantizedDimension)

@@ -1,7 +1,5 @@
 """Changing the object tree of a TFLite or Circle file, and packing it again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,18 +7,12 @@ import flatbuffers
 import numpy as np
 from circle_schema import circle
 
-from gradlet.formats.tflite.file import File, Table, text
+from gradlet.formats.tflite.file import File, Table, table, text
 from gradlet.formats.tflite.subgraph import ABSENT
 from gradlet.ir import Array
 
 _BUFFER_ALIGNMENT = 16
 _OFFLINE_PLAN = b"OfflineMemoryAllocation"
-
-
-def table(kind: str, **fields: Any) -> Table:
-    made = getattr(getattr(circle, kind), f"{kind}T")()
-    vars(made).update(fields)
-    return made
 
 
 def type_code(dtype: str) -> int:
@@ -35,7 +27,7 @@ class _AlignedBuffer:
     """The schema asks for an alignment that the generated bindings ignore. Runtimes use weights where they lie."""
 
     def __init__(self, content: bytes | memoryview) -> None:
-        self.data, self.offset = np.frombuffer(content, np.uint8), 0
+        self.data = np.frombuffer(content, np.uint8)
 
     def Pack(self, builder: Any) -> int:
         if self.data.size:
@@ -45,7 +37,8 @@ class _AlignedBuffer:
 
 class Editor:
     def __init__(self, file: File) -> None:
-        self.file, self.tree = file, file.tree
+        self.file = file
+        self.tree = file.tree
         self.tree.buffers = [_AlignedBuffer(file.buffer(index)) for index in range(len(self.tree.buffers or [0]))]
         for graph in self.tree.subgraphs:
             graph.operators = graph.operators or []
@@ -79,7 +72,7 @@ class Editor:
         """For a builtin whose code fits the old one-byte field."""
         codes = self.tree.operatorCodes
         for index, entry in enumerate(codes):
-            if self.file.operator_name(table("Operator", opcodeIndex=index)) == kind and entry.version == version:
+            if self.file.operator_name(index) == kind and entry.version == version:
                 return index
         code = getattr(circle.BuiltinOperator.BuiltinOperator, kind)
         codes.append(table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code, version=version))
@@ -88,7 +81,8 @@ class Editor:
     def prune(self) -> None:
         """Drops the ops and tensors that nothing reads any more."""
         for number, graph in enumerate(self.tree.subgraphs):
-            needed, kept = {*graph.inputs, *graph.outputs}, []
+            needed = {*graph.inputs, *graph.outputs}
+            kept = []
             for operator in reversed(graph.operators):
                 if needed.intersection(operator.outputs):
                     needed.update(operator.inputs, operator.outputs, indices(operator.intermediates))
@@ -98,34 +92,36 @@ class Editor:
         # TFLite Micro's ready-made memory plan goes by tensor numbers and sizes.
         self.tree.metadata = [entry for entry in self.tree.metadata or [] if entry.name != _OFFLINE_PLAN] or None
 
-    def redirect_signatures(self, subgraph: int, places: Mapping[int, int]) -> None:
+    def redirect_signatures(self, subgraph: int, new_index: Mapping[int, int]) -> None:
         for signature in self.tree.signatureDefs or []:
-            ports = (*(signature.inputs or []), *(signature.outputs or []))
-            for port in ports if signature.subgraphIndex == subgraph else ():
-                port.tensorIndex = places.get(port.tensorIndex, port.tensorIndex)
+            if signature.subgraphIndex == subgraph:
+                for port in (signature.inputs or []) + (signature.outputs or []):
+                    port.tensorIndex = new_index.get(port.tensorIndex, port.tensorIndex)
 
     def packed(self) -> bytes:
         tree = self.tree
         holders = [*(tensor for graph in tree.subgraphs for tensor in graph.tensors or []), *(tree.metadata or [])]
         used = sorted({0, *(holder.buffer for holder in holders), *indices(tree.metadataBuffer)})
-        places = {old: new for new, old in enumerate(old for old in used if old < len(tree.buffers))}
-        tree.buffers = [tree.buffers[old] for old in places]
+        new_index = {old: new for new, old in enumerate(old for old in used if old < len(tree.buffers))}
+        tree.buffers = [tree.buffers[old] for old in new_index]
         for holder in holders:
-            holder.buffer = places.get(holder.buffer, 0)
-        tree.metadataBuffer = [places.get(old, 0) for old in indices(tree.metadataBuffer)] or None
+            holder.buffer = new_index.get(holder.buffer, 0)
+        tree.metadataBuffer = [new_index.get(old, 0) for old in indices(tree.metadataBuffer)] or None
         builder = flatbuffers.Builder(len(self.file.content) + 1024)
         builder.Finish(tree.Pack(builder), self.file.content[4:8])
         return bytes(builder.Output())
 
     def _keep_tensors(self, number: int, kept: list[int]) -> None:
         graph = self.tree.subgraphs[number]
-        places = {old: new for new, old in enumerate(kept)} | {ABSENT: ABSENT}
+        new_index = {old: new for new, old in enumerate(kept)} | {ABSENT: ABSENT}
         graph.tensors = [graph.tensors[old] for old in kept]
         for holder in (graph, *graph.operators):
-            holder.inputs, holder.outputs = ([places[old] for old in ends] for ends in (holder.inputs, holder.outputs))
+            holder.inputs, holder.outputs = (
+                [new_index[old] for old in ends] for ends in (holder.inputs, holder.outputs)
+            )
         for operator in graph.operators:
-            operator.intermediates = [places[old] for old in indices(operator.intermediates)] or None
-        self.redirect_signatures(number, places)
+            operator.intermediates = [new_index[old] for old in indices(operator.intermediates)] or None
+        self.redirect_signatures(number, new_index)
         taken: set[str] = set()
         for tensor in graph.tensors:
             while tensor.name and text(tensor.name) in taken:

@@ -1,19 +1,19 @@
 """Element-wise ops, activations and changes of type."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gradlet.formats.tflite.scope import Call, Stored, Translator, Value, check_computable, encoded_as, type_name
 from gradlet.ir import Builder, Op, Tensor, constant, require
-from gradlet.ops.compose import apply, reshape, to_float
+from gradlet.ops.compose import reshape, to_float
 from gradlet.ops.elementwise import RELU, Cast, Clip, Map
 
 _RELU_N1_TO_1, _RELU6 = Clip((-1.0, 1.0)), Clip((0.0, 6.0))
 _FUSED: dict[int, Op] = {1: RELU, 2: _RELU_N1_TO_1, 3: _RELU6, 4: Map("tanh")}
+_REAL_FUNCTIONS = ("CEIL", "COS", "EXP", "FLOOR", "HARD_SWISH", "LOG", "ROUND", "RSQRT", "SIN", "SQRT", "TANH")
 
 
 def activate(builder: Builder, x: Tensor, code: int) -> Tensor:
@@ -30,23 +30,17 @@ def finite(value: float, what: str) -> float:
     return value
 
 
-def _unary(op: Op, integers: bool = False) -> Translator:
-    def translate(call: Call) -> Tensor:
-        x = call.input(0)
-        require(x.is_real or (integers and x.dtype != "bool"), f"it is not defined for {x.dtype}")
-        return call.emit(op, x)
-
-    return translate
+def _unary(op: Op, call: Call, integers: bool = False) -> Tensor:
+    x = call.input(0)
+    require(x.is_real or (integers and x.dtype != "bool"), f"it is not defined for {x.dtype}")
+    return call.emit(op, x)
 
 
-def _binary(function: str, options: str | None = None) -> Translator:
-    def translate(call: Call) -> Tensor:
-        require(call.output.dtype != "bool", "it is not defined for bool")
-        require(function != "pow" or call.output.is_real, "integer powers are not supported")
-        y = call.emit(Map(function), call.input(0), call.input(1))
-        return activate(call.builder, y, call.options(options).fusedActivationFunction) if options else y
-
-    return translate
+def _binary(function: str, call: Call, options: str | None = None) -> Tensor:
+    require(call.output.dtype != "bool", "it is not defined for bool")
+    require(function != "pow" or call.output.is_real, "integer powers are not supported")
+    y = call.emit(Map(function), call.input(0), call.input(1))
+    return activate(call.builder, y, call.options(options).fusedActivationFunction) if options else y
 
 
 def _operands(call: Call) -> list[Tensor]:
@@ -56,37 +50,31 @@ def _operands(call: Call) -> list[Tensor]:
     return [a, b]
 
 
-def _comparison(function: str, swap: bool = False, negate: bool = False) -> Translator:
-    def translate(call: Call) -> Tensor:
-        y = apply(call.builder, function, *_operands(call)[:: -1 if swap else 1])
-        return apply(call.builder, "not", y) if negate else y
-
-    return translate
+def _comparison(function: str, call: Call, swap: bool = False) -> Tensor:
+    a, b = _operands(call)
+    return call.map(function, b, a) if swap else call.map(function, a, b)
 
 
-def _logical(function: str) -> Translator:
-    def translate(call: Call) -> Tensor:
-        require(call.output.dtype == "bool", "its output must be bool")
-        return call.emit(Map(function), *map(call.input, range(1 if function == "not" else 2)))
-
-    return translate
+def _logical(function: str, call: Call) -> Tensor:
+    require(call.output.dtype == "bool", "its output must be bool")
+    return call.emit(Map(function), *map(call.input, range(1 if function == "not" else 2)))
 
 
-def _floor_divide(builder: Builder, a: Tensor, b: Tensor) -> Tensor:
+def _floor_divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
     require(a.dtype != "bool", "it is not defined for bool")
-    quotient = apply(builder, "div", a, b)
+    quotient = call.map("div", a, b)
     if a.is_real:
-        return apply(builder, "floor", quotient)
+        return call.map("floor", quotient)
     # Integer division truncates, which is one too many where the remainder's sign opposes the divisor's.
-    remainder = apply(builder, "sub", a, apply(builder, "mul", quotient, b))
-    signs = apply(builder, "mul", apply(builder, "sign", remainder), apply(builder, "sign", b))
-    excess = apply(builder, "less", signs, constant(np.zeros((), a.dtype)))
-    return apply(builder, "sub", quotient, builder.add(Cast(a.dtype), excess))
+    remainder = call.map("sub", a, call.map("mul", quotient, b))
+    signs = call.map("mul", call.map("sign", remainder), call.map("sign", b))
+    excess = call.map("less", signs, constant(np.zeros((), a.dtype)))
+    return call.map("sub", quotient, call.add(Cast(a.dtype), excess))
 
 
 def _floor_mod(call: Call) -> Tensor:
     a, b = _operands(call)
-    return apply(call.builder, "sub", a, apply(call.builder, "mul", _floor_divide(call.builder, a, b), b))
+    return call.map("sub", a, call.map("mul", _floor_divide(call, a, b), b))
 
 
 def _add_n(call: Call) -> Tensor:
@@ -114,12 +102,12 @@ def _gelu(call: Call) -> Tensor:
 
 
 def _select(call: Call) -> Tensor:
-    condition, builder = call.input(0), call.builder
-    a, b = (to_float(builder, call.input(slot)) for slot in (1, 2))
+    condition = call.input(0)
+    a, b = (to_float(call.builder, call.input(slot)) for slot in (1, 2))
     require(condition.dtype == "bool" and a.dtype == b.dtype, "it needs a bool condition and operands of one type")
     if call.operator.kind == "SELECT" and condition.rank == 1 and a.rank > 1:
-        condition = reshape(builder, condition, (condition.size, *[1] * (a.rank - 1)))
-    return apply(builder, "where", condition, a, b)
+        condition = reshape(call.builder, condition, (condition.size, *[1] * (a.rank - 1)))
+    return call.map("where", condition, a, b)
 
 
 def _cast(call: Call) -> Value:
@@ -147,53 +135,30 @@ def _dequantize(call: Call) -> Value:
 
 
 OPERATORS: dict[str, Translator] = {
-    "ABS": _unary(Map("abs"), integers=True),
-    "ADD": _binary("add", "AddOptions"),
+    **{kind: partial(_unary, Map(kind.lower())) for kind in _REAL_FUNCTIONS},
+    **{kind: partial(_unary, Map(kind.lower()), integers=True) for kind in ("ABS", "NEG", "SIGN", "SQUARE")},
+    **{kind: partial(_binary, kind.lower(), options=f"{kind.title()}Options") for kind in ("ADD", "DIV", "MUL", "SUB")},
+    **{kind: partial(_binary, kind.lower()) for kind in ("MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE")},
+    **{kind: partial(_comparison, kind.lower()) for kind in ("EQUAL", "LESS", "LESS_EQUAL")},
+    **{f"LOGICAL_{kind}": partial(_logical, kind.lower()) for kind in ("AND", "NOT", "OR")},
     "ADD_N": _add_n,
     "CAST": _cast,
-    "CEIL": _unary(Map("ceil")),
-    "COS": _unary(Map("cos")),
     "DEQUANTIZE": _dequantize,
-    "DIV": _binary("div", "DivOptions"),
-    "ELU": _unary(Map("elu", (1.0,))),
-    "EQUAL": _comparison("equal"),
-    "EXP": _unary(Map("exp")),
-    "FLOOR": _unary(Map("floor")),
-    "FLOOR_DIV": lambda call: _floor_divide(call.builder, *_operands(call)),
+    "ELU": partial(_unary, Map("elu", (1.0,))),
+    "FLOOR_DIV": lambda call: _floor_divide(call, *_operands(call)),
     "FLOOR_MOD": _floor_mod,
     "GELU": _gelu,
-    "GREATER": _comparison("less", swap=True),
-    "GREATER_EQUAL": _comparison("less_equal", swap=True),
-    "HARD_SWISH": _unary(Map("hard_swish")),
+    "GREATER": partial(_comparison, "less", swap=True),
+    "GREATER_EQUAL": partial(_comparison, "less_equal", swap=True),
     "LEAKY_RELU": _leaky_relu,
-    "LESS": _comparison("less"),
-    "LESS_EQUAL": _comparison("less_equal"),
-    "LOG": _unary(Map("log")),
-    "LOGICAL_AND": _logical("and"),
-    "LOGICAL_NOT": _logical("not"),
-    "LOGICAL_OR": _logical("or"),
-    "LOGISTIC": _unary(Map("sigmoid")),
-    "MAXIMUM": _binary("maximum"),
-    "MINIMUM": _binary("minimum"),
-    "MUL": _binary("mul", "MulOptions"),
-    "NEG": _unary(Map("neg"), integers=True),
-    "NOT_EQUAL": _comparison("equal", negate=True),
-    "POW": _binary("pow"),
+    "LOGISTIC": partial(_unary, Map("sigmoid")),
+    "NOT_EQUAL": lambda call: call.map("not", _comparison("equal", call)),
     "PRELU": _prelu,
     "QUANTIZE": _quantize,
-    "RELU": _unary(RELU),
-    "RELU6": _unary(_RELU6),
-    "RELU_0_TO_1": _unary(Clip((0.0, 1.0))),
-    "RELU_N1_TO_1": _unary(_RELU_N1_TO_1),
-    "ROUND": _unary(Map("round")),
-    "RSQRT": _unary(Map("rsqrt")),
+    "RELU": partial(_unary, RELU),
+    "RELU6": partial(_unary, _RELU6),
+    "RELU_0_TO_1": partial(_unary, Clip((0.0, 1.0))),
+    "RELU_N1_TO_1": partial(_unary, _RELU_N1_TO_1),
     "SELECT": _select,
     "SELECT_V2": _select,
-    "SIGN": _unary(Map("sign"), integers=True),
-    "SIN": _unary(Map("sin")),
-    "SQRT": _unary(Map("sqrt")),
-    "SQUARE": _unary(Map("square"), integers=True),
-    "SQUARED_DIFFERENCE": _binary("squared_difference"),
-    "SUB": _binary("sub", "SubOptions"),
-    "TANH": _unary(Map("tanh")),
 }

@@ -1,7 +1,5 @@
 """A TFLite or Circle file as the object tree of `circle_schema`, which both formats fit."""
 
-from __future__ import annotations
-
 import hashlib
 import struct
 from collections.abc import Iterator
@@ -18,9 +16,17 @@ from gradlet.ir import limits, require
 Table = Any
 """An object of the generated bindings, which have no type annotations."""
 
+SAME, VALID = 0, 1
 _MAX_TABLES = 4 * limits.MAX_NODES
 _EXTENDED_OPCODE = 127
 _DATA_FORMAT, _CHANNELS_FIRST = 14, 1
+
+
+def table(kind: str, **fields: Any) -> Table:
+    """A table of the schema, with defaults in its other fields."""
+    made = getattr(getattr(circle, kind), f"{kind}T")()
+    vars(made).update(fields)
+    return made
 
 
 def enum_names(enum: str) -> dict[int, str]:
@@ -36,10 +42,6 @@ class File:
     content: bytes
     tree: Table
     """A `ModelT`. Its arrays are read-only views of `content`; an absent vector is None."""
-
-    @property
-    def is_circle(self) -> bool:
-        return self.content[4:8] == b"CIR0"
 
     def buffer(self, index: int) -> memoryview:
         """A buffer's bytes, whether they lie inside the FlatBuffer or behind it."""
@@ -57,10 +59,10 @@ class File:
         found = (entry for entry in self.tree.metadata or [] if entry.name == name.encode())
         return next((bytes(self.buffer(entry.buffer)) for entry in found), None)
 
-    def operator_name(self, operator: Table) -> str:
+    def operator_name(self, opcode: int) -> str:
         codes = self.tree.operatorCodes or []
-        require(operator.opcodeIndex < len(codes), "an op has no operator code, so the file is damaged")
-        entry = codes[operator.opcodeIndex]
+        require(opcode < len(codes), "an op has no operator code, so the file is damaged")
+        entry = codes[opcode]
         # Old writers fill in only the byte, and a few new ones only the word. Circle's own codes are negative.
         short = entry.deprecatedBuiltinCode
         code = entry.builtinCode if short in (0, _EXTENDED_OPCODE) else short
@@ -89,10 +91,8 @@ def parse(content: bytes) -> File:
         file = File(content, circle.Model.ModelT.InitFromObj(root))
         require(file.tree.subgraphs, "the file holds no graph; export it again")
         # Old Circle schemas keep a data format in the slot where TFLite has a debug index.
-        channels_first = (
-            file.is_circle and root.Subgraphs(0)._tab.GetSlot(_DATA_FORMAT, 0, Int8Flags) == _CHANNELS_FIRST
-        )
-    require(not channels_first, "Circle's CHANNELS_FIRST data format is not supported; export it channels-last")
+        if content[4:8] == b"CIR0" and root.Subgraphs(0)._tab.GetSlot(_DATA_FORMAT, 0, Int8Flags) == _CHANNELS_FIRST:
+            raise GradletError("Circle's CHANNELS_FIRST data format is not supported; export it channels-last")
     return file
 
 

@@ -1,15 +1,14 @@
 """A fresh classifier as float TFLite ops."""
 
-from __future__ import annotations
-
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from circle_schema import circle
 
 from gradlet.formats.changes import Head, cannot_write
-from gradlet.formats.tflite.editor import Editor, indices, table
-from gradlet.formats.tflite.file import Table, text
+from gradlet.formats.tflite.editor import Editor, indices
+from gradlet.formats.tflite.file import SAME, VALID, Table, table, text
 from gradlet.ir import Node, Shape, Tensor
 from gradlet.ops.conv import Conv
 from gradlet.ops.elementwise import Convert, Map
@@ -19,7 +18,6 @@ from gradlet.ops.pool import MaxPool, Pool
 from gradlet.ops.reduce import Reduce, Softmax
 from gradlet.ops.window import NO_PADDING, Window
 
-_SAME, _VALID = 0, 1
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN", "prod": "REDUCE_PROD"}
 
 
@@ -29,23 +27,28 @@ def write_head(editor: Editor, head: Head) -> Table:
     made_by = graph.operators[head.producer.index].outputs if head.producer else graph.inputs
     start = next((index for index in made_by if text(graph.tensors[index].name) in head.names), made_by[0])
     batches = (indices(graph.tensors[index].shapeSignature)[:1] for index in graph.inputs)
-    writer = _Writer(editor, [-1] in batches and head.features.shape[:1] == (1,))
-    places, layer = {head.features: start}, None
+    writer = _Writer(editor, graph, [-1] in batches and head.input.shape[:1] == (1,))
+    index_of = {head.input: start}
+    layer = None
     for node in head.nodes:
-        places[node.output] = writer.write(node, places[node.inputs[0]])
-        layer = graph.operators[-1] if isinstance(node.op, Dense | Conv) else layer
+        index_of[node.output] = writer.write(node, index_of[node.inputs[0]])
+        if isinstance(node.op, Dense | Conv):
+            layer = graph.operators[-1]
     for position, tensor in head.outputs.items():
-        old, new = graph.outputs[position], places[tensor]
+        old, new = graph.outputs[position], index_of[tensor]
         if new in graph.outputs:
             new = writer.reshape(new, tensor.shape)
-        graph.tensors[new].name, graph.outputs[position] = graph.tensors[old].name, new
+        graph.tensors[new].name = graph.tensors[old].name
+        graph.outputs[position] = new
         editor.redirect_signatures(0, {old: new})
     return layer
 
 
+@dataclass
 class _Writer:
-    def __init__(self, editor: Editor, has_dynamic_batch: bool) -> None:
-        self.editor, self.graph, self.has_dynamic_batch = editor, editor.tree.subgraphs[0], has_dynamic_batch
+    editor: Editor
+    graph: Table
+    has_dynamic_batch: bool
 
     def write(self, node: Node, x: int) -> int:
         op, shape = node.op, node.output.shape
@@ -57,7 +60,8 @@ class _Writer:
             case Transpose():
                 return self._op("TRANSPOSE", [x, self._ints(op.order)], shape)
             case Dense():
-                inputs, keeps = [x, *self._parameters(node)], len(shape) != 2
+                inputs = [x, *self._parameters(node)]
+                keeps = len(shape) != 2
                 version = 5 if keeps else 1
                 return self._op("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", version, keepNumDims=keeps)
             case Conv():
@@ -91,7 +95,7 @@ class _Writer:
             amounts = [(0, 0), *window.padding, (0, 0)]
             padded = tuple(extent + sum(pair) for extent, pair in zip(image, amounts, strict=True))
             x = self._op("PAD", [x, self._ints(amounts)], padded)
-            fields = {"padding": _VALID, "strideH": window.stride[0], "strideW": window.stride[1]}
+            fields = {"padding": VALID, "strideH": window.stride[0], "strideW": window.stride[1]}
         fields |= dict(zip(("dilationHFactor", "dilationWFactor"), window.dilation, strict=True))
         return self._op("CONV_2D", [x, *self._parameters(node)], node.output.shape, "Conv2DOptions", **fields)
 
@@ -121,5 +125,5 @@ def _window_fields(window: Window, image: Shape) -> dict[str, Any] | None:
     """None if neither of the format's two paddings is this one."""
     if window.padding != NO_PADDING and window != window.same((image[1], image[2])):
         return None
-    padding = _VALID if window.padding == NO_PADDING else _SAME
+    padding = VALID if window.padding == NO_PADDING else SAME
     return {"padding": padding, "strideH": window.stride[0], "strideW": window.stride[1]}

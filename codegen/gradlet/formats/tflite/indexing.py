@@ -1,15 +1,13 @@
 """Ops that pick elements: slices, gathers and resizes."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
+from gradlet.formats.shapes import expand_dims
 from gradlet.formats.tflite.scope import Call, Stored, Translator
-from gradlet.ir import Array, Builder, Tensor, constant, limits, require
-from gradlet.ir.builder import check_size
-from gradlet.ops.compose import apply, axis_of, move_axis, reshape
+from gradlet.ir import Array, Tensor, constant, limits, require
+from gradlet.ops.compose import axis_of, move_axis, reshape
 from gradlet.ops.elementwise import Cast
 from gradlet.ops.movement import Gather, Slice
 from gradlet.ops.reduce import Reduce
@@ -41,7 +39,7 @@ def _strided_slice(call: Call) -> Tensor:
     ranges: list[range] = []
     shape: list[int] = []
     # Without an ellipsis, one is implied at the end.
-    for i in range(count + (not ellipses)):
+    for i in range(count if ellipses else count + 1):
         if i in new_axes:
             shape.append(1)
         elif i in ellipses or i == count:
@@ -49,7 +47,8 @@ def _strided_slice(call: Call) -> Tensor:
             ranges += map(range, whole)
             shape += whole
         elif options.shrinkAxisMask >> i & 1:
-            extent, index = x.shape[len(ranges)], 0 if options.beginMask >> i & 1 else begins[i]
+            extent = x.shape[len(ranges)]
+            index = 0 if options.beginMask >> i & 1 else begins[i]
             require(-extent <= index < extent, f"index {index} leaves an axis of {extent}")
             ranges.append(range(index % extent, index % extent + 1))
         else:
@@ -72,7 +71,9 @@ def _reverse(call: Call) -> Tensor:
 
 def _table(call: Call, slot: int) -> Tensor:
     """A float16 or dynamic-range table, whose rows are widened once looked up, is a float32 weight."""
-    graph, value, output = call.scope.graph, call.value(slot), call.operator.outputs[0]
+    graph = call.scope.graph
+    value = call.value(slot)
+    output = call.operator.outputs[0]
     readers = {reader.kind for reader in graph.readers[output]}
     widened = output not in graph.outputs and readers == {"DEQUANTIZE"}
     if isinstance(value, Stored) and (widened or call.output.dtype == "float32"):
@@ -88,8 +89,8 @@ def _indices(call: Call, slot: int) -> Tensor:
     return indices if known is None else constant(known, indices.name)
 
 
-def _widened(builder: Builder, indices: Tensor) -> Tensor:
-    return indices if indices.dtype in ("int32", "int64") else builder.add(Cast("int32"), indices)
+def _widened(call: Call, indices: Tensor) -> Tensor:
+    return indices if indices.dtype in ("int32", "int64") else call.add(Cast("int32"), indices)
 
 
 def _check_known(indices: Tensor, extents: int | tuple[int, ...]) -> None:
@@ -98,7 +99,9 @@ def _check_known(indices: Tensor, extents: int | tuple[int, ...]) -> None:
 
 
 def _gather(call: Call) -> Tensor:
-    options, builder, table, indices = call.options("GatherOptions"), call.builder, _table(call, 0), _indices(call, 1)
+    builder = call.builder
+    options = call.options("GatherOptions")
+    table, indices = _table(call, 0), _indices(call, 1)
     axis = axis_of(options.axis, table.rank)
     batch = options.batchDims + (indices.rank if options.batchDims < 0 else 0)
     fits = 0 <= batch <= min(axis, indices.rank) and table.shape[:batch] == indices.shape[:batch]
@@ -107,27 +110,24 @@ def _gather(call: Call) -> Tensor:
         return call.emit(Gather(axis), table, indices)
     # The batches are laid end to end along the gathered axis, and each one's indices are offset to its part.
     _check_known(indices, table.shape[axis])
-    batches, between, after = (
-        math.prod(table.shape[:batch]),
-        math.prod(table.shape[batch:axis]),
-        table.shape[axis + 1 :],
-    )
+    batches, between = math.prod(table.shape[:batch]), math.prod(table.shape[batch:axis])
+    after = table.shape[axis + 1 :]
     blocks = reshape(builder, table, (batches, between, table.shape[axis], math.prod(after)))
     rows = reshape(builder, move_axis(builder, blocks, 0, 1), (between, -1, math.prod(after)))
-    flat = reshape(builder, _widened(builder, indices), (batches, -1))
+    flat = reshape(builder, _widened(call, indices), (batches, -1))
     offsets = constant((np.arange(batches)[:, None] * table.shape[axis]).astype(flat.dtype))
-    picked = move_axis(builder, builder.add(Gather(1), rows, apply(builder, "add", flat, offsets)), 1, 0)
+    picked = move_axis(builder, call.add(Gather(1), rows, call.map("add", flat, offsets)), 1, 0)
     return reshape(builder, picked, (*table.shape[:axis], *indices.shape[batch:], *after))
 
 
 def _gather_nd(call: Call) -> Tensor:
-    builder, table, indices = call.builder, _table(call, 0), _widened(call.builder, _indices(call, 1))
+    table, indices = _table(call, 0), _widened(call, _indices(call, 1))
     require(indices.rank and 0 < indices.shape[-1] <= table.rank, f"its indices do not fit {list(table.shape)}")
     indexed, rest = table.shape[: indices.shape[-1]], table.shape[indices.shape[-1] :]
     _check_known(indices, indexed)
     steps = constant(np.array([math.prod(indexed[axis + 1 :]) for axis in range(len(indexed))], indices.dtype))
-    flat = builder.add(Reduce("sum", (indices.rank - 1,)), apply(builder, "mul", indices, steps))
-    return call.emit(Gather(0), reshape(builder, table, (math.prod(indexed), *rest)), flat)
+    flat = call.add(Reduce("sum", (indices.rank - 1,)), call.map("mul", indices, steps))
+    return call.emit(Gather(0), reshape(call.builder, table, (math.prod(indexed), *rest)), flat)
 
 
 def _embedding_lookup(call: Call) -> Tensor:
@@ -135,41 +135,36 @@ def _embedding_lookup(call: Call) -> Tensor:
 
 
 def _one_hot(call: Call) -> Tensor:
-    builder, indices, depth = call.builder, _widened(call.builder, _indices(call, 0)), call.integer(1)
+    indices, depth = _widened(call, _indices(call, 0)), call.integer(1)
     axis = axis_of(call.options("OneHotOptions").axis, indices.rank + 1)
-    check_size(Tensor("classes", (depth,)))
-    call.scope.graph.document.spend(elements=8 * depth)
+    call.reserve((depth,), 8 * depth)
     classes = constant(np.arange(depth, dtype=indices.dtype).reshape(depth, *[1] * (indices.rank - axis)))
-    hits = apply(
-        builder, "equal", reshape(builder, indices, (*indices.shape[:axis], 1, *indices.shape[axis:])), classes
-    )
+    hits = call.map("equal", expand_dims(call.builder, indices, axis), classes)
     on, off = call.array(2), call.array(3)
     require(on.size == off.size == 1 and on.dtype == off.dtype, "its on and off values are not two numbers of one type")
-    return apply(builder, "where", hits, constant(on.reshape(())), constant(off.reshape(())))
+    return call.map("where", hits, constant(on.reshape(())), constant(off.reshape(())))
 
 
 def _resized(call: Call, x: Tensor) -> list[tuple[int, int]]:
     """The two spatial axes, each with its new extent."""
     rows, columns = call.ints(1, 2)
     require(x.rank == 4 and x.size and min(rows, columns) > 0, f"cannot resize {list(x.shape)} to {rows}x{columns}")
-    check_size(Tensor("resized", (x.shape[0], rows, columns, x.shape[3])))
-    call.scope.graph.document.spend(elements=64 * (rows + columns))
+    call.reserve((x.shape[0], rows, columns, x.shape[3]), 64 * (rows + columns))
     return [(1, rows), (2, columns)]
 
 
 def _scaled_positions(old: int, new: int, align_corners: bool, half_pixel: bool) -> Array:
     """In float32, as TFLite has them: near a tie, the rounding decides which pixel is nearest."""
-    scale = (
-        np.float32(old - 1) / np.float32(new - 1) if align_corners and new > 1 else np.float32(old) / np.float32(new)
-    )
-    return np.asarray((np.arange(new, dtype=np.float32) + np.float32(0.5 * half_pixel)) * scale)
+    ends = 1 if align_corners and new > 1 else 0
+    scale = np.float32(old - ends) / np.float32(new - ends)
+    return np.asarray((np.arange(new, dtype=np.float32) + np.float32(0.5 if half_pixel else 0)) * scale)
 
 
 def _resize_nearest(call: Call) -> Tensor:
     options, x = call.options("ResizeNearestNeighborOptions"), call.input(0)
     for axis, new in _resized(call, x):
         positions = _scaled_positions(x.shape[axis], new, options.alignCorners, options.halfPixelCenters)
-        x = pick(call.builder, x, axis, np.floor(positions.astype(np.float64) + 0.5 * options.alignCorners))
+        x = pick(call.builder, x, axis, np.floor(positions.astype(np.float64) + (0.5 if options.alignCorners else 0)))
     return x
 
 
@@ -178,7 +173,7 @@ def _resize_bilinear(call: Call) -> Tensor:
     require(not (options.alignCorners and options.halfPixelCenters), "it has align_corners and half_pixel_centers")
     for axis, new in _resized(call, x):
         positions = _scaled_positions(x.shape[axis], new, options.alignCorners, options.halfPixelCenters)
-        x = interpolate(call.builder, x, axis, positions - 0.5 * options.halfPixelCenters)
+        x = interpolate(call.builder, x, axis, positions - 0.5 if options.halfPixelCenters else positions)
     return x
 
 

@@ -1,22 +1,19 @@
 """Dense layers, convolutions and pools."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
 from gradlet.formats.tflite.elementwise import activate
-from gradlet.formats.tflite.file import Table
+from gradlet.formats.tflite.file import SAME, VALID, Table
 from gradlet.formats.tflite.scope import Call, Translator
 from gradlet.ir import Quantization, Shape, Tensor, require
-from gradlet.ops.compose import apply, reshape, to_float, transpose
+from gradlet.ops.compose import reshape, to_float, transpose
 from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
 from gradlet.ops.linear import Dense, MatMul
 from gradlet.ops.pool import AveragePool, MaxPool
 from gradlet.ops.window import Pair, Window
 
-_SAME, _VALID = 0, 1
 _BIAS_SCALE_TOLERANCE = 1e-5
 
 
@@ -30,11 +27,11 @@ def parameters(call: Call, x: Tensor, channel_axis: int, bias_slot: int = 2) -> 
         return [weight]
     bias = call.weight(bias_slot)
     if x.quant and weight.quant:
-        bias = _in_accumulator_units(call, bias_slot, bias, x.quant, weight.quant)
+        bias = _in_accumulator_scale(call, bias_slot, bias, x.quant, weight.quant)
     return [weight, reshape(call.builder, bias, [bias.size])]
 
 
-def _in_accumulator_units(call: Call, slot: int, bias: Tensor, x: Quantization, weight: Quantization) -> Tensor:
+def _in_accumulator_scale(call: Call, slot: int, bias: Tensor, x: Quantization, weight: Quantization) -> Tensor:
     """Integer kernels add the bias straight to their sums, so that is its scale whatever the file says."""
     require(bias.dtype == "int32" and bias.data is not None, "the bias of a quantised layer must be an int32 constant")
     require(x.axis is None, "its input has per-channel scales")
@@ -50,8 +47,8 @@ def _in_accumulator_units(call: Call, slot: int, bias: Tensor, x: Quantization, 
 
 def _padded(window: Window, padding: int, image: Shape) -> Window:
     require(len(image) == 4, f"expected an image of 4 dimensions, not {list(image)}")
-    require(padding in (_SAME, _VALID), f"there is no padding mode {padding}")
-    return window.same((image[1], image[2])) if padding == _SAME else window
+    require(padding in (SAME, VALID), f"there is no padding mode {padding}")
+    return window.same((image[1], image[2])) if padding == SAME else window
 
 
 def charge_folding(call: Call, x: Tensor, window: Window) -> None:
@@ -109,7 +106,8 @@ def _convolution(call: Call) -> Tensor:
 
 
 def _transpose_conv(call: Call) -> Tensor:
-    options, builder = call.options("TransposeConvOptions"), call.builder
+    builder = call.builder
+    options = call.options("TransposeConvOptions")
     to, x = tuple(call.ints(0, 4)), call.input(2)
     weight, *bias = (to_float(builder, tensor) for tensor in parameters(call, x, 0, bias_slot=3))
     window = _padded(Window(_kernel_size(weight), (options.strideH, options.strideW)), options.padding, to)
@@ -121,23 +119,23 @@ def _transpose_conv(call: Call) -> Tensor:
     )
     charge_folding(call, x, window)
     op = ConvTranspose(replace(window, padding=(rows, columns)), (x.shape[0], *to[1:]))
-    y = builder.add(op, to_float(builder, x), transpose(builder, weight, (3, 1, 2, 0)))
+    y = call.add(op, to_float(builder, x), transpose(builder, weight, (3, 1, 2, 0)))
     if bias:
         require(bias[0].shape == to[3:], f"a bias of shape {list(bias[0].shape)} does not fit {to[3]} channels")
-        y = apply(builder, "add", y, bias[0])
+        y = call.map("add", y, bias[0])
     return activate(builder, y, options.fusedActivationFunction)
 
 
 def _pool(call: Call) -> Tensor:
-    options, builder, x = call.options("Pool2DOptions"), call.builder, call.input(0)
+    options, x = call.options("Pool2DOptions"), call.input(0)
     window = Window((options.filterHeight, options.filterWidth), (options.strideH, options.strideW))
     window = _padded(window, options.padding, x.shape)
     charge_folding(call, x, window)
     if call.operator.kind == "L2_POOL_2D":
-        y = apply(builder, "sqrt", builder.add(AveragePool(window), apply(builder, "square", call.real(0))))
+        y = call.map("sqrt", call.add(AveragePool(window), call.map("square", call.real(0))))
     else:
         y = call.emit(MaxPool(window) if call.operator.kind == "MAX_POOL_2D" else AveragePool(window), x)
-    return activate(builder, y, options.fusedActivationFunction)
+    return activate(call.builder, y, options.fusedActivationFunction)
 
 
 OPERATORS: dict[str, Translator] = {

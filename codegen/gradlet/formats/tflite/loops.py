@@ -4,8 +4,6 @@ A loop's variables are sorted into those that never change, counters, lists that
 true state. Counters are run while compiling, so what they index becomes rows that the Loop scans or stacks.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,23 +23,23 @@ INSIDE_ONLY = ("DYNAMIC_UPDATE_SLICE",)
 
 @dataclass(frozen=True)
 class _Write:
-    """A body tensor that replaces one row of a list. `cuts` take the list apart, and `joiner` rebuilds it."""
+    """A body tensor that replaces one row of a list. `cuts` take the list apart, and `join` rebuilds it."""
 
     row: int
-    joiner: Operator
+    join: Operator
     cuts: tuple[Operator, ...]
 
 
 def _find_write(body: Subgraph, position: int) -> _Write | None:
     """The converter's two spellings: DYNAMIC_UPDATE_SLICE, or joining the rows before, the new one, and those after."""
     before, after = body.inputs[position], body.outputs[position]
-    joiner = body.producers.get(after)
-    if not joiner or len(joiner.inputs) != 3 or body.readers[after] or body.outputs.count(after) > 1:
+    join = body.producers.get(after)
+    if not join or len(join.inputs) != 3 or body.readers[after] or body.outputs.count(after) > 1:
         return None
-    if joiner.kind == "DYNAMIC_UPDATE_SLICE":
-        cuts = [joiner]
-    elif joiner.kind == "CONCATENATION":
-        ends = [body.producers.get(tensor) for tensor in joiner.inputs[::2] if body.sole_reader(tensor)]
+    if join.kind == "DYNAMIC_UPDATE_SLICE":
+        cuts = [join]
+    elif join.kind == "CONCATENATION":
+        ends = [body.producers.get(tensor) for tensor in join.inputs[::2] if body.sole_reader(tensor)]
         cuts = [end for end in ends if end and end.kind == "SLICE" and len(end.inputs) == 3]
         if len(cuts) != 2:
             return None
@@ -50,7 +48,7 @@ def _find_write(body: Subgraph, position: int) -> _Write | None:
     others = [reader for reader in body.readers[before] if reader not in cuts and reader.kind not in ("SHAPE", "RANK")]
     if others or before in body.outputs or any(cut.inputs[0] != before for cut in cuts):
         return None
-    return _Write(joiner.inputs[1], joiner, tuple(cuts))
+    return _Write(join.inputs[1], join, tuple(cuts))
 
 
 def _rows_at(builder: Builder, table: Tensor, axis: int, indices: Array) -> Tensor:
@@ -70,11 +68,13 @@ def _rows_at(builder: Builder, table: Tensor, axis: int, indices: Array) -> Tens
 class _While:
     def __init__(self, call: Call) -> None:
         require(call.scope.graph.index == 0, "a loop inside a loop or a composite is not supported")
-        options, document = call.options("WhileOptions"), call.scope.graph.document
+        options = call.options("WhileOptions")
+        document = call.scope.graph.document
         require(options.condSubgraphIndex and options.bodySubgraphIndex, "it calls the main graph, which is a cycle")
         self.call = call
         self.cond, self.body = map(document.subgraph, (options.condSubgraphIndex, options.bodySubgraphIndex))
-        body, lists = self.body, (self.cond.inputs, self.body.inputs, self.body.outputs, call.operator.outputs)
+        body = self.body
+        lists = (self.cond.inputs, body.inputs, body.outputs, call.operator.outputs)
         fits = {len(each) for each in lists} == {len(call.slots)} and len(self.cond.outputs) == 1
         require(fits, "its subgraphs do not have one input and output per variable")
         self.fixed = {p: call.value(p) for p in call.slots if body.inputs[p] == body.outputs[p]}
@@ -106,8 +106,8 @@ class _While:
     def _loop(self) -> dict[int, Tensor]:
         body, builder = self.body, self.call.builder
         changing = [p for p in self.initial if p not in self.writes and p not in self.counters.positions]
-        echoes = {p: echoed for p in changing if (echoed := self._echoed(p, changing)) is not None}
-        carried = [position for position in changing if position not in echoes]
+        copies = {p: original for p in changing if (original := self._original_of(p, changing)) is not None}
+        carried = [position for position in changing if position not in copies]
         wanted = [*(body.outputs[p] for p in carried), *(write.row for write in self.writes.values())]
         if not wanted:
             return {}
@@ -125,21 +125,23 @@ class _While:
         initial = [self.initial[position] for position in carried]
         final, stacked = scan(builder, step, initial, list(scanned.values()), self.counters.trips)
         results = dict(zip(carried, final, strict=True))
-        results |= {p: reshape(builder, results[echoed], self.initial[p].shape) for p, echoed in echoes.items()}
+        results |= {p: reshape(builder, results[original], self.initial[p].shape) for p, original in copies.items()}
         return results | {p: self._filled(p, rows) for p, rows in zip(self.writes, stacked, strict=True)}
 
-    def _echoed(self, position: int, changing: list[int]) -> int | None:
+    def _original_of(self, position: int, changing: list[int]) -> int | None:
         """The variable that this one only repeats in another shape: Keras's copy of the last output."""
         body = self.body
-        before, maker = body.inputs[position], body.producers.get(body.outputs[position])
-        if body.readers[before] or before in body.outputs or not maker or maker.kind not in ("RESHAPE", "EXPAND_DIMS"):
+        before, producer = body.inputs[position], body.producers.get(body.outputs[position])
+        is_read = body.readers[before] or before in body.outputs
+        if is_read or not producer or producer.kind not in ("RESHAPE", "EXPAND_DIMS"):
             return None
-        found = (p for p in changing if (body.outputs[p],) == maker.inputs[:1] and body.readers[body.inputs[p]])
+        found = (p for p in changing if (body.outputs[p],) == producer.inputs[:1] and body.readers[body.inputs[p]])
         return next(found, None)
 
     def _scanned(self, wanted: list[int]) -> dict[int, Tensor]:
         """The body tensors at which the counters' influence ends, each with its values on all trips."""
-        body, found = self.body, {}
+        body = self.body
+        found = {}
         outside = self._scope(body, self.call.builder, self.fixed)
         changing = {body.inputs[position] for position in self.initial}
         for operator in body.operators:
@@ -151,21 +153,21 @@ class _While:
             if tensor in seen or tensor not in changing:
                 continue
             seen.add(tensor)
-            maker = body.producers.get(tensor)
-            if maker and maker.kind == "GATHER" and changing.isdisjoint(maker.inputs[:1]):
-                rows = self._gathered(Call(outside, maker))
+            producer = body.producers.get(tensor)
+            if producer and producer.kind == "GATHER" and changing.isdisjoint(producer.inputs[:1]):
+                rows = self._gathered(Call(outside, producer))
             else:
-                rows = self._counted(tensor, maker)
+                rows = self._counted(tensor, producer)
             if rows:
                 found[tensor] = rows
-            elif maker and maker.kind not in ("SHAPE", "RANK"):
-                pending += maker.inputs
+            elif producer and producer.kind not in ("SHAPE", "RANK"):
+                pending += producer.inputs
         return found
 
-    def _counted(self, tensor: int, maker: Operator | None) -> Tensor | None:
+    def _counted(self, tensor: int, producer: Operator | None) -> Tensor | None:
         """The values of an integer tensor that follows the counters, or of the float that it is cast to."""
         declared = self.body.declared(tensor)
-        if declared.is_real and not (maker and maker.kind == "CAST"):
+        if declared.is_real and not (producer and producer.kind == "CAST"):
             return None
         values = self.counters.trace(tensor) if self.counters.varies(tensor) else None
         return None if values is None else constant(values, declared.name)
@@ -200,9 +202,9 @@ class _While:
                 raise GradletError("the row that it writes must follow from its counters")
             return values.astype(np.int64)
 
-        if write.joiner.kind == "DYNAMIC_UPDATE_SLICE":
-            return np.asarray(np.clip(traced(write.joiner.inputs[2])[:, 0], 0, first.shape[0] - 1))
-        options = Call(self.call.scope, write.joiner).options("ConcatenationOptions")
+        if write.join.kind == "DYNAMIC_UPDATE_SLICE":
+            return np.asarray(np.clip(traced(write.join.inputs[2])[:, 0], 0, first.shape[0] - 1))
+        options = Call(self.call.scope, write.join).options("ConcatenationOptions")
         (head_begin, head_size), (tail_begin, tail_size) = (map(traced, cut.inputs[1:]) for cut in write.cuts)
         head_end = np.where(head_size == -1, first.shape, head_begin + head_size)
         tail_end = np.where(tail_size == -1, first.shape, tail_begin + tail_size)

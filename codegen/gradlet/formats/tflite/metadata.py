@@ -1,14 +1,13 @@
 """Circle's training metadata, as recipe keys. `circle_schema` has no bindings for this small schema."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from collections.abc import Container
+import struct
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
-from flatbuffers import encode, number_types, packer
+from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from gradlet.formats.tflite.file import reading_flatbuffer
@@ -26,7 +25,7 @@ def training_defaults(content: bytes, op_count: int, weighted_ops: Container[int
     """A rate, batch size or list of ops that the file leaves at 0 or empty is left to the usual default."""
     require(content[4:8] == b"CTR0", _DAMAGED)
     with reading_flatbuffer(_DAMAGED):
-        root = Table(content, encode.Get(packer.uoffset, content, 0))
+        root = _root(content)
         loss = {"kind": _choice(root, _LOSS, _LOSSES), "reduction": _choice(root, _REDUCTION, _REDUCTIONS)}
         defaults: dict[str, Any] = {
             "optimizer": _optimizer(root),
@@ -40,6 +39,22 @@ def training_defaults(content: bytes, op_count: int, weighted_ops: Container[int
             require(0 <= ops.min() <= ops.max() < op_count, f"its {NAME} metadata train an op that does not exist")
             defaults["train"] = _selection(np.unique(ops).tolist(), weighted_ops)
     return defaults
+
+
+def with_trained_ops_moved(content: bytes, new_index: Mapping[int, int | None]) -> bytes:
+    """The new list goes behind the metadata, whose other fields stay as they are, known to us or not."""
+    root = _root(content)
+    if not (offset := root.Offset(_entry(_TRAINED_OPS))):
+        return content
+    before = root.GetVectorAsNumpy(number_types.Int32Flags, offset).tolist()
+    after = [new_index[op] for op in before if new_index[op] is not None]
+    aligned = bytearray(content + bytes(-len(content) % 4))
+    struct.pack_into("<I", aligned, root.Pos + offset, len(aligned) - root.Pos - offset)
+    return bytes(aligned) + struct.pack(f"<I{len(after)}i", len(after), *after)
+
+
+def _root(content: bytes) -> Table:
+    return Table(content, struct.unpack_from("<I", content)[0])
 
 
 def _entry(slot: int) -> int:

@@ -1,18 +1,15 @@
 """Ops that reshape, join, split or pad tensors, and those that make tensors from shapes."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
+from gradlet.formats.shapes import expand_dims, select, squeeze
 from gradlet.formats.tflite.elementwise import activate
 from gradlet.formats.tflite.scope import Call, Translator, check_computable, encoded_as
 from gradlet.formats.tflite.tensors import extents
 from gradlet.ir import Tensor, constant, limits, require
-from gradlet.ir.builder import check_size
-from gradlet.ops.compose import axis_of, narrow, pad, reshape, split, transpose
+from gradlet.ops.compose import axis_of, pad, reshape, split, transpose
 from gradlet.ops.elementwise import broadcast_shape
 from gradlet.ops.movement import Concat
 from gradlet.ops.reduce import Broadcast
@@ -41,20 +38,10 @@ def _reshape(call: Call) -> Tensor:
     return reshape(call.builder, _rearranged(call), shape)
 
 
-def _with_unit_axis(call: Call, x: Tensor, axis: int) -> Tensor:
-    axis = axis_of(axis, x.rank + 1)
-    return reshape(call.builder, x, (*x.shape[:axis], 1, *x.shape[axis:]))
-
-
-def _without_axes(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
-    require(all(x.shape[axis] == 1 for axis in axes), f"cannot drop axes {list(axes)} of {list(x.shape)}")
-    return reshape(call.builder, x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
-
-
 def _squeeze(call: Call) -> Tensor:
     x = call.input(0)
     axes = [axis_of(axis, x.rank) for axis in extents(call.options("SqueezeOptions").squeezeDims, x.name)]
-    return _without_axes(call, x, axes or [axis for axis, extent in enumerate(x.shape) if extent == 1])
+    return squeeze(call.builder, x, axes or [axis for axis, extent in enumerate(x.shape) if extent == 1])
 
 
 def _transpose(call: Call) -> Tensor:
@@ -77,14 +64,14 @@ def _concatenation(call: Call) -> Tensor:
 
 def _pack(call: Call) -> Tensor:
     axis = call.options("PackOptions").axis
-    return _join(call, [_with_unit_axis(call, call.input(slot), axis) for slot in call.slots], axis)
+    return _join(call, [expand_dims(call.builder, call.input(slot), axis) for slot in call.slots], axis)
 
 
 def _unpack(call: Call) -> list[Tensor]:
     x = call.input(0)
     axis, count = axis_of(call.options("UnpackOptions").axis, x.rank), len(call.operator.outputs)
     require(x.shape[axis] == count, f"axis {axis} of {list(x.shape)} does not unpack into {count}")
-    return [_without_axes(call, narrow(call.builder, x, axis, row, row + 1), [axis]) for row in range(count)]
+    return [select(call.builder, x, axis, row) for row in range(count)]
 
 
 def _split(call: Call) -> list[Tensor]:
@@ -108,7 +95,8 @@ def _pad_amounts(call: Call, x: Tensor) -> list[tuple[int, int]]:
 
 
 def _pad(call: Call) -> Tensor:
-    x, value = call.input(0), call.array(2) if call.has(2) else np.zeros(())
+    x = call.input(0)
+    value = call.array(2) if call.has(2) else np.zeros(())
     fits = not call.has(2) or (value.dtype.kind == "f" if x.is_real else value.dtype == x.dtype)
     require(value.size == 1 and fits, f"its padding value is not one {x.dtype}")
     return pad(call.builder, x, _pad_amounts(call, x), value=float(value.item()))
@@ -124,7 +112,7 @@ def _mirror_pad(call: Call) -> Tensor:
 
 
 def _broadcast(call: Call, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return x if x.shape == shape else call.builder.add(Broadcast(shape), x)
+    return x if x.shape == shape else call.add(Broadcast(shape), x)
 
 
 def _tile(call: Call) -> Tensor:
@@ -156,8 +144,7 @@ def _range(call: Call) -> Tensor:
     start, limit, delta = (bound.item() for bound in bounds)
     require(delta and (limit - start) / delta >= 0, f"steps of {delta} do not lead from {start} to {limit}")
     count = math.ceil((limit - start) / delta)
-    check_size(Tensor("range", (count,)))
-    call.scope.graph.document.spend(elements=8 * count)
+    call.reserve((count,), 8 * count)
     return constant((start + delta * np.arange(count)).astype(bounds[0].dtype))
 
 
@@ -169,7 +156,7 @@ OPERATORS: dict[str, Translator] = {
     "BROADCAST_ARGS": _broadcast_args,
     "BROADCAST_TO": lambda call: _broadcast(call, call.input(0), _shape_input(call, 1)),
     "CONCATENATION": _concatenation,
-    "EXPAND_DIMS": lambda call: _with_unit_axis(call, call.input(0), call.integer(1)),
+    "EXPAND_DIMS": lambda call: expand_dims(call.builder, call.input(0), call.integer(1)),
     "FILL": _fill,
     "MIRROR_PAD": _mirror_pad,
     "PACK": _pack,

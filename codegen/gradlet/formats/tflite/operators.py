@@ -13,14 +13,5 @@ from gradlet.formats.tflite import (
 )
 from gradlet.formats.tflite.scope import Translator
 
-OPERATORS: dict[str, Translator] = {
-    **blocks.OPERATORS,
-    **composites.OPERATORS,
-    **elementwise.OPERATORS,
-    **indexing.OPERATORS,
-    **layers.OPERATORS,
-    **loops.OPERATORS,
-    **movement.OPERATORS,
-    **recurrent.OPERATORS,
-    **reductions.OPERATORS,
-}
+_FAMILIES = (blocks, composites, elementwise, indexing, layers, loops, movement, recurrent, reductions)
+OPERATORS: dict[str, Translator] = {kind: each for family in _FAMILIES for kind, each in family.OPERATORS.items()}

@@ -1,7 +1,5 @@
 """Reads TFLite and Circle files."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,7 +11,7 @@ from gradlet.formats.tflite import loops, metadata
 from gradlet.formats.tflite.digests import op_digests
 from gradlet.formats.tflite.file import parse
 from gradlet.formats.tflite.operators import OPERATORS
-from gradlet.formats.tflite.scope import Scope, check_computable, source_of
+from gradlet.formats.tflite.scope import Scope, check_computable
 from gradlet.formats.tflite.subgraph import Document, Operator, Subgraph
 from gradlet.formats.tflite.tensors import extents
 from gradlet.ir import Builder, Model, Shape, Tensor, require
@@ -34,7 +32,7 @@ def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
     outputs = [scope.result(tensor) for tensor in main.outputs]
     return Model(
         graph=scope.builder.graph(inputs, outputs),
-        ops=tuple(source_of(main, operator) for operator in main.operators),
+        ops=tuple(map(main.source, main.operators)),
         output_names=tuple(map(main.name, main.outputs)),
         named={
             main.name(tensor): value
@@ -75,18 +73,18 @@ def _inputs(main: Subgraph, given: Mapping[str, Shape]) -> list[Tensor]:
 def _refuse_unsupported(main: Subgraph) -> None:
     places: defaultdict[str, list[str]] = defaultdict(list)
     for operator in main.operators:
+        place = f"op {operator.index} {main.source(operator).name!r}"
         if operator.kind not in OPERATORS:
-            places[operator.kind].append(f"op {operator.index} {source_of(main, operator).name!r}")
+            places[operator.kind].append(place)
         for kind in dict.fromkeys(_kinds_inside(main.document, operator)):
             if kind not in OPERATORS and kind not in loops.INSIDE_ONLY:
-                places[kind].append(f"inside op {operator.index} {source_of(main, operator).name!r}")
+                places[kind].append(f"inside {place}")
     if not places:
         return
-    lines = [
-        f"  {kind}: {', '.join(found[:_SHOWN_PER_KIND])}"
-        + (f" and {len(found) - _SHOWN_PER_KIND} more" if len(found) > _SHOWN_PER_KIND else "")
-        for kind, found in places.items()
-    ]
+    lines = []
+    for kind, found in places.items():
+        more = f" and {len(found) - _SHOWN_PER_KIND} more" if len(found) > _SHOWN_PER_KIND else ""
+        lines.append(f"  {kind}: {', '.join(found[:_SHOWN_PER_KIND])}{more}")
     remedy = "export the model without them, or cut it before them and do that work in the firmware"
     if any("FlexTensorList" in kind for kind in places):
         remedy = "for a recurrent layer, export with a fixed batch size and length, and without SELECT_TF_OPS"

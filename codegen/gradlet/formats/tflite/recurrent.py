@@ -1,7 +1,5 @@
 """Fused recurrent layers. Each call starts from a zero state, as in a freshly reset interpreter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -64,7 +62,7 @@ def _state(call: Call, slot: int, shape: Shape) -> Tensor:
     value = call.value(slot)
     if isinstance(value, Stored) and value.graph.tensors[value.tensor].isVariable:
         require(len(value.graph.readers[value.tensor]) == 1, "a state that other ops also use is not supported")
-        return call.builder.add(Broadcast(shape), constant(np.float32(0), "state"))
+        return call.add(Broadcast(shape), constant(np.float32(0), "state"))
     return reshape(call.builder, call.real(slot), shape)
 
 
@@ -72,7 +70,7 @@ def _activation(code: int) -> Activation:
     return lambda builder, x: activate(builder, x, code)
 
 
-def _limiter(limit: float) -> Activation:
+def _clipper(limit: float) -> Activation:
     require(finite(limit, "clip") >= 0, f"its clip is {limit}")
     return lambda builder, x: builder.add(Clip((-limit, limit)), x) if limit else x
 
@@ -99,19 +97,19 @@ def _lstm(call: Call, kind: str, x: Tensor, first: int, states: int, reverse: bo
             norm=(scale, bias) if scale else None,
         )
     projecting = [tensor for tensor in (projection, _optional(call, first + 16, width)) if tensor]
-    limit_projection = _limiter(options.projClip)
+    clip_projection = _clipper(options.projClip)
 
     def project(builder: Builder, h: Tensor) -> Tensor:
-        return limit_projection(builder, builder.add(Dense(), h, *projecting))
+        return clip_projection(builder, builder.add(Dense(), h, *projecting))
 
     # LiteRT skips the copy along with the activation, so such a file has no meaning to match.
     require(options.fusedActivationFunction, "an LSTM without an activation is not supported")
-    squash = _activation(options.fusedActivationFunction)
+    activation = _activation(options.fusedActivationFunction)
     cell = Lstm(
         gates,
-        cell_activation=squash,
-        output_activation=squash,
-        limit_cell=_limiter(options.cellClip),
+        cell_activation=activation,
+        output_activation=activation,
+        limit_cell=_clipper(options.cellClip),
         project=project if projection else None,
     )
     initial = [_state(call, states, (x.shape[1], width)), _state(call, states + 1, (x.shape[1], units))]
@@ -134,7 +132,7 @@ def _layer(kind: str, *directions: Callable[[Call, str, Tensor], Tensor], auxili
         x = _sequence(call, options.timeMajor)
         outputs = [direction(call, kind, x) for direction in directions]
         if len(outputs) == 2 and options.mergeOutputs:
-            outputs = [call.builder.add(Concat(2), *outputs)]
+            outputs = [call.add(Concat(2), *outputs)]
         return outputs if options.timeMajor else [move_axis(call.builder, y, 0, 1) for y in outputs]
 
     return translate
@@ -142,7 +140,8 @@ def _layer(kind: str, *directions: Callable[[Call, str, Tensor], Tensor], auxili
 
 def _gru(call: Call) -> Tensor:
     """As ONE writes and runs it: always time-major, and the weight that it calls hidden_hidden meets the input."""
-    options, builder = call.options("GRUOptions"), call.builder
+    builder = call.builder
+    options = call.options("GRUOptions")
     require(options.fusedActivationFunction in (0, _TANH), "an activation other than tanh is not supported")
     x = _sequence(call, time_major=True)
     units = _weight(call, 3, None, None).shape[1]

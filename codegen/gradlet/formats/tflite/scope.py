@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from circle_schema import circle
 
 from gradlet.errors import GradletError
-from gradlet.formats.tflite.file import Table
+from gradlet.formats.tflite.file import Table, table
 from gradlet.formats.tflite.subgraph import ABSENT, Operator, Subgraph
-from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Source, Tensor, require
-from gradlet.ops.compose import to_float
+from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Shape, Tensor, require
+from gradlet.ir.builder import check_size
+from gradlet.ops.compose import apply, to_float
 from gradlet.ops.elementwise import Cast, Convert
 
 _MAX_ATTRIBUTE_LENGTH = 1 << 16
-_MAX_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -33,25 +32,17 @@ Value = Tensor | Stored
 Translator = Callable[["Call"], Value | Sequence[Value]]
 
 
+@dataclass
 class Scope:
     """The values of one subgraph's tensors in one builder."""
 
-    def __init__(
-        self,
-        graph: Subgraph,
-        builder: Builder,
-        translators: Mapping[str, Translator],
-        values: MutableMapping[int, Value],
-        depth: int = 0,
-    ) -> None:
-        require(depth <= _MAX_DEPTH, "its subgraphs call each other in a cycle, or absurdly deep")
-        self.depth = depth
-        self.graph = graph
-        self.builder = builder
-        self.translators = translators
-        self.values = values
-        self.absorbed: set[Operator] = set()
-        """Ops that were translated as one with others. Their outputs have no value, except the last one's."""
+    graph: Subgraph
+    builder: Builder
+    translators: Mapping[str, Translator]
+    values: MutableMapping[int, Value]
+    depth: int = 0
+    fused: set[Operator] = field(default_factory=set)
+    """Ops that were translated as one with others. Their outputs have no value, except the last one's."""
 
     def scratch(self) -> Scope:
         """A copy to try things in, which leaves no trace here."""
@@ -73,7 +64,7 @@ class Scope:
     def run(self, operators: Iterable[Operator]) -> None:
         outer = self.builder.source
         for operator in operators:
-            if operator in self.absorbed or all(tensor in self.values for tensor in operator.outputs):
+            if operator in self.fused or all(tensor in self.values for tensor in operator.outputs):
                 continue
             self.enter(operator)
             try:
@@ -86,13 +77,13 @@ class Scope:
     def enter(self, operator: Operator) -> None:
         """Attributes the next nodes to an op. Those of a loop's body stay with the loop."""
         if self.graph.index == 0:
-            self.builder.source = source_of(self.graph, operator)
+            self.builder.source = self.graph.source(operator)
 
     def _translate(self, call: Call) -> None:
         self.graph.document.spend(5)
         require(call.operator.kind in self.translators, "it is supported only where a loop fills a list row by row")
         results = self.translators[call.operator.kind](call)
-        if call.operator in self.absorbed:
+        if call.operator in self.fused:
             return
         values = [results] if isinstance(results, Tensor | Stored) else results
         outputs = call.operator.outputs
@@ -101,10 +92,6 @@ class Scope:
             if isinstance(value, Tensor):
                 value = encoded_as(self.builder, value, self.graph.declared(tensor))
             self.values[tensor] = value
-
-
-def source_of(graph: Subgraph, operator: Operator) -> Source:
-    return Source(operator.index, operator.kind, graph.name(operator.outputs[0]) if operator.outputs else "")
 
 
 def encoded_as(builder: Builder, x: Tensor, like: Tensor) -> Tensor:
@@ -150,9 +137,15 @@ class Call:
 
     def options(self, kind: str) -> Table:
         """The op's options, which are the schema's defaults if the file has none."""
-        expected, found = getattr(getattr(circle, kind), f"{kind}T"), self.operator.options
-        require(found is None or isinstance(found, expected), f"its options are not {kind}, so the file is damaged")
-        return found or expected()
+        defaults = table(kind)
+        found = self.operator.options or defaults
+        require(type(found) is type(defaults), f"its options are not {kind}, so the file is damaged")
+        return found
+
+    def reserve(self, shape: Shape, nbytes: int) -> None:
+        """Bounds an array that the translator is about to make, and the memory that it takes."""
+        check_size(Tensor("", shape))
+        self.scope.graph.document.spend(nbytes=nbytes)
 
     def has(self, slot: int) -> bool:
         return slot in self.slots and self.operator.inputs[slot] != ABSENT
@@ -219,6 +212,13 @@ class Call:
     def pairs(self, slot: int, count: int) -> list[tuple[int, int]]:
         values = self.ints(slot, 2 * count)
         return list(zip(values[::2], values[1::2], strict=True))
+
+    def add(self, op: Op, *inputs: Tensor) -> Tensor:
+        """Adds one of several primitives that this op is made of."""
+        return self.builder.add(op, *inputs)
+
+    def map(self, function: str, *operands: Tensor | float) -> Tensor:
+        return apply(self.builder, function, *operands)
 
     def emit(self, op: Op, *inputs: Tensor) -> Tensor:
         """Adds the one primitive that this op is, with the file's name for its output."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from gradlet.formats.tflite import tensors
 from gradlet.formats.tflite.file import File, Table, text
-from gradlet.ir import Array, Tensor, limits, require
+from gradlet.ir import Array, Source, Tensor, limits, require
 
 ABSENT = -1
 """In place of a tensor's index: an optional input that is left out."""
-_MAX_EDGES = 512
+_MAX_PORTS = 512
 _MAX_NAME_BYTES = 1 << 16
 _MAX_WORK = 10 * limits.MAX_NODES
 
@@ -34,7 +34,7 @@ class Document:
         self.file = file
         self._subgraphs: dict[int, Subgraph] = {}
         self._work = 0
-        self._elements = 0
+        self._nbytes = 0
 
     def subgraph(self, index: int) -> Subgraph:
         require(0 <= index < len(self.file.tree.subgraphs), f"subgraph {index} does not exist, so the file is damaged")
@@ -42,12 +42,12 @@ class Document:
             self._subgraphs[index] = Subgraph(self, index)
         return self._subgraphs[index]
 
-    def spend(self, steps: int = 0, elements: int = 0) -> None:
+    def spend(self, steps: int = 0, nbytes: int = 0) -> None:
         """Tables can be shared and loops can be long, so a small file could otherwise ask for any time or memory."""
         self._work += steps
-        self._elements += elements
+        self._nbytes += nbytes
         require(self._work <= _MAX_WORK, "the graph is absurdly large")
-        require(self._elements <= limits.MAX_FILE_BYTES, "the constants are absurdly large")
+        require(self._nbytes <= limits.MAX_FILE_BYTES, "the constants are absurdly large")
 
 
 class Subgraph:
@@ -58,13 +58,12 @@ class Subgraph:
         self.tensors: list[Table] = table.tensors or []
         self.inputs = self._indices(table.inputs)
         self.outputs = self._indices(table.outputs)
-        require(
-            max(len(self.inputs), len(self.outputs)) <= _MAX_EDGES, f"a graph has over {_MAX_EDGES} inputs or outputs"
-        )
+        ports = max(len(self.inputs), len(self.outputs))
+        require(ports <= _MAX_PORTS, f"a graph has over {_MAX_PORTS} inputs or outputs")
         self.operators = [
             Operator(
                 position,
-                document.file.operator_name(operator),
+                document.file.operator_name(operator.opcodeIndex),
                 self._indices(operator.inputs, lowest=ABSENT),
                 self._indices(operator.outputs),
                 self._indices(operator.intermediates),
@@ -81,10 +80,13 @@ class Subgraph:
     def name(self, tensor: int) -> str:
         return text((self.tensors[tensor].name or b"")[:_MAX_NAME_BYTES]) or f"tensor_{tensor}"
 
+    def source(self, operator: Operator) -> Source:
+        return Source(operator.index, operator.kind, self.name(operator.outputs[0]) if operator.outputs else "")
+
     def declared(self, tensor: int) -> Tensor:
         if tensor not in self._declared:
             found = self._declared[tensor] = tensors.describe(self.tensors[tensor], self.name(tensor))
-            self.document.spend(elements=16 * len(found.quant.scales) if found.quant else 0)
+            self.document.spend(nbytes=16 * len(found.quant.scales) if found.quant else 0)
         return self._declared[tensor]
 
     def widen(self, tensor: int) -> None:
@@ -100,7 +102,7 @@ class Subgraph:
             require(len(stored) or not declared.size, f"nothing computes or stores tensor {declared.name!r}")
             found = tensors.with_data(declared, stored)
             found = self._constants[key] = tensors.dequantized(found) if as_float else found
-            self.document.spend(elements=found.nbytes)
+            self.document.spend(nbytes=found.nbytes)
         return self._constants[key]
 
     def sole_reader(self, tensor: int) -> Operator | None:

@@ -1,7 +1,5 @@
 """The file's tensors: their types, quantisation and stored values."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -39,7 +37,8 @@ def _quantization(table: Table, name: str, shape: Shape, dtype: str) -> Quantiza
     if table.scale is None or len(table.scale) == 0 or (len(table.scale) == 1 and table.scale[0] == 0):
         return None
     require(dtype not in ("int16", "int64"), f"tensor {name!r} has 16-bit quantisation; export as float32 or int8")
-    count, axis = len(table.scale), None
+    count = len(table.scale)
+    axis = None
     if count > 1:
         # Some converters gave a bias the axis of its weight.
         axis = 0 if len(shape) == 1 else table.quantizedDimension
@@ -48,9 +47,8 @@ def _quantization(table: Table, name: str, shape: Shape, dtype: str) -> Quantiza
     zero_points = np.zeros(1, int) if table.zeroPoint is None or len(table.zeroPoint) == 0 else table.zeroPoint
     require(len(zero_points) in (1, count), f"the zero points of {name!r} do not fit its scales")
     bounds = np.iinfo(dtype)
-    require(
-        bounds.min <= zero_points.min() <= zero_points.max() <= bounds.max, f"a zero point of {name!r} is no {dtype}"
-    )
+    fits = bounds.min <= zero_points.min() <= zero_points.max() <= bounds.max
+    require(fits, f"a zero point of {name!r} is no {dtype}")
     return Quantization(tuple(table.scale.tolist()), tuple(np.broadcast_to(zero_points, count).tolist()), axis)
 
 

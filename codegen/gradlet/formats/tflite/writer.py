@@ -1,14 +1,9 @@
 """Writes trained weights back into a TFLite or Circle file."""
 
-from __future__ import annotations
-
 import copy
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from flatbuffers import encode, number_types, packer
-from flatbuffers.table import Table as RawTable
 
 from gradlet.formats.changes import Head, Rewrite, Written, cannot_separate
 from gradlet.formats.tflite import metadata
@@ -18,14 +13,12 @@ from gradlet.formats.tflite.head import write_head
 from gradlet.formats.tflite.subgraph import ABSENT, Document
 from gradlet.ir import Site
 
-_TRAINED_OPS = 24
-"""Where the training metadata's vtable keeps the list of trained ops."""
-
 
 def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None) -> Written:
     source, editor = Document(parse(content)), Editor(parse(content))
     main = editor.tree.subgraphs[0]
-    operators, widened = list(main.operators), 0
+    operators = list(main.operators)
+    widened = 0
     claimed: set[object] = set()
     for rewrite in rewrites:
         graph, index = map(int, rewrite.key.split(":"))
@@ -40,15 +33,22 @@ def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None)
             editor.store(stored, rewrite.values)
         else:
             _rewire(editor, rewrite, stored, keeps_type)
-            widened += not keeps_type
+        if not keeps_type:
+            widened += 1
     for rewrite in rewrites:
-        _widen_neighbours(editor, source, rewrite)
+        if rewrite.values.dtype == np.float32:
+            for site in sorted(rewrite.sites):
+                _widen_neighbours(editor, source, site)
     if head:
         operators[head.replaces.index] = write_head(editor, head)
     if editor.is_restructured:
         editor.prune()
-        places_now = {id(operator): index for index, operator in enumerate(main.operators)}
-        _renumber_trained_ops(editor, {old: places_now.get(id(operator)) for old, operator in enumerate(operators)})
+        remaining = {id(operator): index for index, operator in enumerate(main.operators)}
+        new_index = {old: remaining.get(id(operator)) for old, operator in enumerate(operators)}
+        for entry in editor.tree.metadata or []:
+            if entry.name == metadata.NAME.encode():
+                before = bytes(source.file.buffer(entry.buffer))
+                entry.buffer = editor.add_buffer(metadata.with_trained_ops_moved(before, new_index))
     notes = [f"{widened} trained tensors that were float16 or dynamic-range are float32, so no learning is lost"]
     return Written(editor.packed(), tuple(notes if widened else ()))
 
@@ -84,29 +84,15 @@ def _rewire(editor: Editor, rewrite: Rewrite, stored: Table, keeps_type: bool) -
         graph.operators[operator].inputs[slot] = made[number]
 
 
-def _widen_neighbours(editor: Editor, source: Document, rewrite: Rewrite) -> None:
+def _widen_neighbours(editor: Editor, source: Document, site: Site) -> None:
     """A dynamic-range op with several weights, such as an LSTM, needs them all in one type."""
-    for number, index, slot in sorted(rewrite.sites) if rewrite.values.dtype == np.float32 else ():
-        before, graph = source.subgraph(number), editor.tree.subgraphs[number]
-        original, inputs = before.operators[index].inputs, graph.operators[index].inputs
-        for other, tensor in enumerate(original) if before.declared(original[slot]).quant else ():
-            is_stored = tensor != ABSENT and tensor not in before.producers and tensor not in before.inputs
-            if is_stored and inputs[other] == tensor and before.declared(tensor).quant:
-                values = before.constant(tensor, as_float=True).data
-                assert values is not None
-                inputs[other] = editor.add_constant(graph, text(graph.tensors[tensor].name), values)
-
-
-def _renumber_trained_ops(editor: Editor, places: Mapping[int, int | None]) -> None:
-    """The new list goes behind the metadata, whose other fields stay as they are, known to us or not."""
-    for entry in editor.tree.metadata or []:
-        if entry.name != metadata.NAME.encode():
-            continue
-        content = bytearray(editor.file.buffer(entry.buffer))
-        root = RawTable(content, encode.Get(packer.uoffset, content, 0))
-        if offset := root.Offset(_TRAINED_OPS):
-            before = root.GetVectorAsNumpy(number_types.Int32Flags, offset).tolist()
-            after = [places[op] for op in before if places[op] is not None]
-            content += bytes(-len(content) % 4)
-            struct.pack_into("<I", content, root.Pos + offset, len(content) - root.Pos - offset)
-            entry.buffer = editor.add_buffer(bytes(content) + struct.pack(f"<I{len(after)}i", len(after), *after))
+    number, index, slot = site
+    before, after = source.subgraph(number), editor.tree.subgraphs[number]
+    old_inputs, inputs = before.operators[index].inputs, after.operators[index].inputs
+    if not before.declared(old_inputs[slot]).quant:
+        return
+    for other, tensor in enumerate(old_inputs):
+        is_stored = tensor != ABSENT and tensor not in before.producers and tensor not in before.inputs
+        if is_stored and inputs[other] == tensor and before.declared(tensor).quant:
+            values = np.asarray(before.constant(tensor, as_float=True).data)
+            inputs[other] = editor.add_constant(after, text(after.tensors[tensor].name), values)

@@ -3,7 +3,7 @@
     python write_fixtures.py MODELS OUT
 
 MODELS holds a model for each case below. Each case becomes OUT/CASE.zip, with the model, the recipe, the output folder,
-a checkpoint, a replay memory, cached features, and what the release then computed from them. Only the public API is used.
+a checkpoint, a replay memory, cached features, and what the release computed from them. It uses only the public API.
 """
 
 import shutil

@@ -11,7 +11,7 @@ from gradlet.ops.conv import Depthwise
 from gradlet.schedule.calls import calls
 from support import needs
 from support.compiled import design_of, run
-from support.plans import SGD, chain, funnel, plan_within, recomputed, smallest_ram, streams
+from support.plans import SGD, chain, funnel, plan_within, recomputed, smallest_ram, row_loops
 from support.random_graphs import random_model
 
 
@@ -48,7 +48,7 @@ def test_a_limit_that_is_met_anyway_costs_nothing(tmp_path):
     plain = pipeline.place(design)
     limited = plan_within(design, plain.ram_bytes)
     assert (limited.ram_bytes, macs(limited)) == (plain.ram_bytes, macs(plain))
-    assert not any(streams(limited, routine) for routine in limited.routines)
+    assert not any(row_loops(limited, routine) for routine in limited.routines)
 
 
 def test_the_cheapest_layers_are_recomputed_first(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from gradlet import pipeline
 from support.compiled import design_of
-from support.plans import SGD, chain, funnel, plan_within, recomputed, results_of, signal, smallest_ram, streams
+from support.plans import SGD, chain, funnel, plan_within, recomputed, results_of, signal, smallest_ram, row_loops
 from support.random_graphs import random_model, random_optimizer, random_selection
 
 SANITIZED = ("-O0", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error")
@@ -43,6 +43,6 @@ def test_streaming(tmp_path, build, train):
     model = build(tmp_path / "model.tflite")
     design = design_of(model, train=train, **SGD)
     plain, plan = pipeline.place(design), plan_within(design, smallest_ram(design))
-    assert all(streams(plan, routine) for routine in plan.routines)
+    assert all(row_loops(plan, routine) for routine in plan.routines)
     assert plan.arena_bytes < plain.arena_bytes * 0.7
     assert_same_bits(design, model, tmp_path, plan)

@@ -49,14 +49,14 @@ def tall_model(path, seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_streamed_runs_match_their_layers(tmp_path, seed):
     design, rng = design_of(tall_model(tmp_path / "model.tflite", seed), train="none"), np.random.default_rng(seed)
-    draft = pipeline.schedule(design, "predict")
-    feed = {tensor: rng.normal(size=tensor.shape) for tensor in draft.legal.graph.inputs}
-    whole = execute(draft.legal.graph, feed)
-    streamer = RowTiler(draft.footprints, draft.nodes, len(draft.nodes), TARGETS["portable"])
-    runs = [run for stop in range(len(draft.nodes)) for run in streamer.runs_ending(stop)]
+    scheduler = pipeline.schedule(design, "predict")
+    feed = {tensor: rng.normal(size=tensor.shape) for tensor in scheduler.lowered.graph.inputs}
+    whole = execute(scheduler.lowered.graph, feed)
+    tiler = RowTiler(scheduler.footprints, scheduler.nodes, len(scheduler.nodes), TARGETS["portable"])
+    runs = [run for stop in range(len(scheduler.nodes)) for run in tiler.runs_ending(stop)]
     assert runs
     for run in sorted(runs, key=lambda run: run.start - run.stop)[:3]:
-        *_, loop = nodes = streamer.nodes_of(run)
+        *_, loop = nodes = tiler.nodes_of(run)
         validate_rows(loop, loop.op, loop.op.trips)
         known = {tensor: whole[tensor] for tensor in loop.inputs if tensor in whole}
         streamed = execute(check(Graph(tuple(known), (), tuple(nodes))), known)

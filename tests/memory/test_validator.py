@@ -11,7 +11,7 @@ from gradlet.ops.effects import Check, Count
 from gradlet.ops.rows import PutRows, SlideRows, TakeRows
 from gradlet.schedule.calls import Call
 from support.compiled import design_of
-from support.plans import SGD, chain, funnel, plan_within, smallest_ram, streams
+from support.plans import SGD, chain, funnel, plan_within, smallest_ram, row_loops
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +21,10 @@ def recomputing(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def streaming(tmp_path_factory):
+def tiled(tmp_path_factory):
     design = design_of(funnel(tmp_path_factory.mktemp("funnel") / "model.tflite", height=120), train="none")
     plan = plan_within(design, smallest_ram(design))
-    return plan.routines["predict"], streams(plan, "predict")[0]
+    return plan.routines["predict"], row_loops(plan, "predict")[0]
 
 
 def assert_refused(routine, problem, **changes):
@@ -76,16 +76,16 @@ def test_a_state_write_ahead_of_a_check(recomputing):
     assert_refused(routine, "after the state has changed", steps=exchanged(routine.steps, check, count, check))
 
 
-def test_a_window_that_another_strip_overwrites(streaming):
-    routine, loop = streaming
+def test_a_window_that_another_strip_overwrites(tiled):
+    routine, loop = tiled
     window = first(loop.steps, lambda node: isinstance(node.op, SlideRows)).writes["y"].buffer
     apart = routine.unpacked()
     last_strip = first(loop.steps[::-1], lambda node: isinstance(node.op, PutRows)).reads["x"].buffer
     assert_refused(apart, "overwritten", offsets={**apart.offsets, last_strip: apart.offsets[window]})
 
 
-def test_too_few_trips(streaming):
-    routine, loop = streaming
+def test_too_few_trips(tiled):
+    routine, loop = tiled
     assert_refused(routine, "stops short", steps=exchanged(routine.steps, loop, replace(loop, trips=loop.trips - 1)))
 
 
@@ -98,8 +98,8 @@ def test_too_few_trips(streaming):
         (PutRows, lambda op: replace(op, rows=replace(op.rows, start=op.rows.start - 1)), "other rows"),
     ],
 )
-def test_rows_that_do_not_line_up(streaming, kind, change, problem):
-    routine, loop = streaming
+def test_rows_that_do_not_line_up(tiled, kind, change, problem):
+    routine, loop = tiled
     body = loop.node.op.body
     node = next(node for node in body.nodes if isinstance(node.op, kind))
     body = replace(body, nodes=exchanged(body.nodes, node, replace(node, op=change(node.op))))

@@ -140,7 +140,7 @@ def test_a_detector_with_two_inputs_takes_seeds(tmp_path):
 def test_memories_saved_by_format_1_keep_their_identity(tmp_path):
     model = needs.ROOT / "tests/checkpoint/format_1/float.onnx"
     manifest = gradlet.compile(model, tmp_path, train="none", classes=3, replay={"capacity": 2, "bits": 8})
-    assert manifest["replay"]["identity"] == "d33aed0bd48ba445dc9dc6f93652c014"
+    assert manifest["replay"]["former_identity"] == "d33aed0bd48ba445dc9dc6f93652c014"
 
 
 @pytest.mark.parametrize(("rate", "shift", "kept"), [(1e5, 0, True), (1e5, 1, False), (0, 0, True)])

@@ -32,7 +32,7 @@ def recomputed(plan):
     return [call.node for call, _ in calls(plan.routines["train"].steps) if call.node.phase == "recompute"]
 
 
-def streams(plan, routine):
+def row_loops(plan, routine):
     steps = plan.routines[routine].steps
     return [step for step in steps if isinstance(step, Repeat) and isinstance(step.node.op, RowLoop)]
 

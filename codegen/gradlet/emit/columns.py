@@ -25,7 +25,9 @@ def _broken(line: str) -> list[str]:
         lines = textwrap.wrap(words, COLUMNS, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False)
         return [each.replace("\0", " ") for each in lines]
     if parts := _ENDS_IN_COMMENT.fullmatch(line):
-        return [wrapped(indent + parts[3]), wrapped(indent + parts[2])]
+        comment, code = wrapped(indent + parts[3]), wrapped(indent + parts[2])
+        # The compiler looks for this one just ahead of the next case.
+        return [code, comment] if "fall through" in comment else [comment, code]
     if block := _as_block(line):
         return [wrapped(f"{block[0]} {{"), wrapped(f"{indent}    {block[1]}"), f"{indent}}}"]
     joiner = " \\" if line.startswith("#") else ""

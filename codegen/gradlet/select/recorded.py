@@ -59,7 +59,8 @@ def recorded_selection(graph: Graph, entries: Sequence[ParameterEntry]) -> Selec
             uses = [Use(x, role, node, False) for x in tensors for node in _reached(x, consumers, known)]
             # A read ahead of the op that the parameter is known by is one like that of a weight's own norm.
             uses = [replace(use, is_incidental=use.source.index < entry["op"]) for use in uses]
-            if len(tensors) < len(places) or not any(use.source.index == entry["op"] for use in uses):
+            is_found = len(tensors) == len(places) and any(use.source.index == entry["op"] for use in uses)
+            if not is_found or role not in ("weight", "bias"):
                 raise Mismatch(entry["name"])
             uses.sort(key=lambda use: use.source.index != entry["op"])
             sharing = "tied" if entry["tied"] else None

@@ -11,7 +11,7 @@ from gradlet.ops.conv import Depthwise
 from gradlet.schedule.calls import calls
 from support import needs
 from support.compiled import design_of, run
-from support.plans import SGD, chain, funnel, plan_within, recomputed, smallest_ram, row_loops
+from support.plans import SGD, chain, funnel, plan_within, recomputed, row_loops, smallest_ram
 from support.random_graphs import random_model
 
 

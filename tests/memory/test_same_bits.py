@@ -5,7 +5,7 @@ import pytest
 
 from gradlet import pipeline
 from support.compiled import design_of
-from support.plans import SGD, chain, funnel, plan_within, recomputed, results_of, signal, smallest_ram, row_loops
+from support.plans import SGD, chain, funnel, plan_within, recomputed, results_of, row_loops, signal, smallest_ram
 from support.random_graphs import random_model, random_optimizer, random_selection
 
 SANITIZED = ("-O0", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error")

@@ -1,4 +1,4 @@
-"""Every run that the planner could stream computes, in NumPy, what its layers compute whole."""
+"""Every run that the planner could tile computes, in NumPy, what its layers compute whole."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,7 @@ def tall_model(path, seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_streamed_runs_match_their_layers(tmp_path, seed):
+def test_tiled_runs_match_their_layers(tmp_path, seed):
     design, rng = design_of(tall_model(tmp_path / "model.tflite", seed), train="none"), np.random.default_rng(seed)
     scheduler = pipeline.schedule(design, "predict")
     feed = {tensor: rng.normal(size=tensor.shape) for tensor in scheduler.lowered.graph.inputs}
@@ -59,8 +59,8 @@ def test_streamed_runs_match_their_layers(tmp_path, seed):
         *_, loop = nodes = tiler.nodes_of(run)
         validate_rows(loop, loop.op, loop.op.trips)
         known = {tensor: whole[tensor] for tensor in loop.inputs if tensor in whole}
-        streamed = execute(check(Graph(tuple(known), (), tuple(nodes))), known)
+        tiled = execute(check(Graph(tuple(known), (), tuple(nodes))), known)
         results = [tensor for tensor in loop.outputs if tensor in whole]
         assert results
         for tensor in results:
-            np.testing.assert_allclose(streamed[tensor], whole[tensor], rtol=1e-9, atol=1e-12)
+            np.testing.assert_allclose(tiled[tensor], whole[tensor], rtol=1e-9, atol=1e-12)

@@ -11,7 +11,7 @@ from gradlet.ops.effects import Check, Count
 from gradlet.ops.rows import PutRows, SlideRows, TakeRows
 from gradlet.schedule.calls import Call
 from support.compiled import design_of
-from support.plans import SGD, chain, funnel, plan_within, smallest_ram, row_loops
+from support.plans import SGD, chain, funnel, plan_within, row_loops, smallest_ram
 
 
 @pytest.fixture(scope="module")

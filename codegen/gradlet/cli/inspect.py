@@ -74,7 +74,8 @@ def _suggest(model: Model, recipe: Recipe) -> str:
 
 
 def _shapes(shapes: list[Shape]) -> str:
-    return ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes[:3]) + ", ..." * (len(shapes) > 3)
+    listed = ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes[:3])
+    return f"{listed}, ..." if len(shapes) > 3 else listed
 
 
 def _print_ops(ops: list[OpSummary]) -> None:

@@ -62,7 +62,8 @@ def indented(code: str) -> str:
         elif line.startswith("#"):
             lines.append(line)
         else:
-            lines.append("    " * max(depth - line.startswith("}") + continues, 0) + line)
+            level = depth - 1 if line.startswith("}") else depth
+            lines.append("    " * max(level + 1 if continues else level, 0) + line)
             depth += line.count("{") - line.count("}")
             continues = not line.endswith((";", "{", "}", "*/", ":", "},"))
     return "\n".join(lines).strip()

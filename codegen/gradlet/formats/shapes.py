@@ -23,7 +23,9 @@ def select(builder: Builder, x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def flip(builder: Builder, x: Tensor, axis: int) -> Tensor:
-    return builder.add(Slice(tuple(range(n)[:: -1 if k == axis else 1] for k, n in enumerate(x.shape))), x)
+    ranges = [range(extent) for extent in x.shape]
+    ranges[axis] = ranges[axis][::-1]
+    return builder.add(Slice(tuple(ranges)), x)
 
 
 def regroup(builder: Builder, x: Tensor, parts: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Tensor:

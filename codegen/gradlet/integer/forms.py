@@ -101,7 +101,10 @@ def layer_form(node: Node) -> LayerForm | None:
     (x, weight, *biases), y = node.inputs, node.output
     if not (is_bytes(x) and is_result(y) and weight.quant and weight.dtype in BYTE_TYPES):
         return None
-    channel_axis = weight.rank - 1 - op.transpose_b if isinstance(op, MatMul) else 3 * isinstance(op, Depthwise)
+    if isinstance(op, MatMul):
+        channel_axis = weight.rank - (2 if op.transpose_b else 1)
+    else:
+        channel_axis = op.weight_axes["out"] % weight.rank
     if len(weight.quant.scales) > 1 and weight.quant.axis != channel_axis:
         return None
     units = np.broadcast_to(np.multiply(weight.quant.scales, scale(x)), y.shape[-1:])
@@ -178,7 +181,7 @@ def pooling_form(node: Node) -> PoolingForm | None:
     if not isinstance(op, MaxPool | AveragePool | Reduce) or not on_bytes(node):
         return None
     (x,), y = node.inputs, node.output
-    kind = op.kind if isinstance(op, Reduce) else "max" if isinstance(op, MaxPool) else "mean"
+    kind = op.kind if isinstance(op, Reduce) else {MaxPool: "max", AveragePool: "mean"}[type(op)]
     count = x.size // max(y.size, 1) if isinstance(op, Reduce) else op.window.taps
     if kind in ("max", "min"):
         return PoolingForm(kind, zero(x), None, Result.of(node)) if same_encoding(x, y) else None

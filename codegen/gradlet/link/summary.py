@@ -77,7 +77,7 @@ class _Summarizer:
         self.state_bytes: Counter[int] = Counter()
         for slots in design.state.slots:
             self.state_bytes[slots.variable.parameter.op] += sum(tensor.nbytes for tensor in slots.tensors)
-            self.trained[slots.variable.parameter] += slots.variable.tensor.size * bool(slots.variable.optimizer)
+            self.trained[slots.variable.parameter] += slots.variable.tensor.size if slots.variable.optimizer else 0
         sources = (use.constant for parameter in +self.trained for use in parameter.uses)
         self.downstream = downstream(graph.nodes, sources, real_only=True)
         self.upstream = upstream(graph.nodes, (term.argument for term in job.terms), real_only=True)

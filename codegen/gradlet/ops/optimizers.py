@@ -114,7 +114,7 @@ class Update(InPlace):
 
     @property
     def overwrites(self) -> tuple[int, ...]:
-        return tuple(range(1 + self.optimizer.moments + self.clears))
+        return tuple(range(self.optimizer.moments + (2 if self.clears else 1)))
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
         weight, *moments, gradient, factor, coefficients = inputs

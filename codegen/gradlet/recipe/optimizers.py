@@ -27,7 +27,7 @@ def inherit(base: Mapping[str, Any], table: Table) -> Table:
 def read_optimizer(table: Table) -> Optimizer:
     kind = table.text("kind")
     epsilon_mode = table.choice("epsilon_mode", ("pytorch", "keras"), "pytorch")
-    usual_epsilon = 1e-6 if kind == "lamb" else 1e-7 if epsilon_mode == "keras" else 1e-8
+    usual_epsilon = 1e-6 if kind == "lamb" else {"keras": 1e-7, "pytorch": 1e-8}[epsilon_mode]
     optimizer = Optimizer(
         kind,
         _read_schedule(table, 0.01 if kind == "sgd" else 0.001),

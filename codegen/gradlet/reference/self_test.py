@@ -186,7 +186,7 @@ class _Planner:
         """Each variable's first values and its change since, as real numbers in the state's layout."""
         for slots in self.design.state.slots:
             tensor, initial = slots.variable.tensor, slots.variable.initial
-            first = tensor.decode(initial).astype(np.float64) * initial.any()
+            first = tensor.decode(initial).astype(np.float64) if initial.any() else np.zeros(tensor.shape)
             yield first, tensor.decode(self.reference.values[tensor]) - first
 
     def typical_move(self) -> float | None:

@@ -100,7 +100,7 @@ class Recomputer:
                 freed += drop.freed
         largest = sorted(drops[_TRIES:], key=lambda drop: -drop.freed)
         singles = [[drop] for drop in drops[:_TRIES] + largest[:_TRIES]]
-        for choice in [batch] * (len(batch) > 1) + singles:
+        for choice in [batch, *singles] if len(batch) > 1 else singles:
             for is_fleeting in (False, True):
                 added = [self._fleeting(schedule, drop) for drop in choice] if is_fleeting else choice
                 trial = self._schedule((*schedule.drops, *added))

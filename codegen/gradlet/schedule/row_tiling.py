@@ -122,7 +122,7 @@ class RowTiler:
             if self.last_reads[y] >= stop:
                 held, copied = held + aligned(y.nbytes), copied + _bytes(y, axis, count)
                 trips = max(trips, -(-(extent - stage.rows.start) // count))
-            busy = scratch + _bytes(y, axis, count) * (y not in self.footprints.views)
+            busy = scratch if y in self.footprints.views else scratch + _bytes(y, axis, count)
             for x, reach in zip(node.inputs, found, strict=True):
                 if not reach:
                     read_whole.add(x)
@@ -131,8 +131,10 @@ class RowTiler:
                 need = _Need(reach.axis, count * reach.stride, reach.rows(stage.rows), is_windowed)
                 needs[x].append(need)
                 nbytes = _bytes(x, reach.axis, max(len(need.rows), need.step))
-                held, busy = (held + nbytes, busy) if is_windowed else (held, busy + nbytes)
-                copied += nbytes * is_windowed
+                if is_windowed:
+                    held, copied = held + nbytes, copied + nbytes
+                else:
+                    busy += nbytes
             cycles, pixels = self.footprints.of[node].cycles, max(y.size // y.shape[-1], 1)
             trip_cycles += cycles * count // extent + cycles * _RAGGED_PIXELS // pixels + CALL_CYCLES
             trip_cycles += copied * _COPY_CYCLES_PER_BYTE

@@ -41,7 +41,7 @@ def without_idle_stand_ins(
             continue
         last, extended = max(readers[root]), live[index : users[-1] + 1] - footprints.sizes[small]
         is_overwritten = any(root in hosts for hosts in footprints.of[nodes[last]].hosts)
-        extended[last - index + (not is_overwritten) :] += footprints.sizes[root]
+        extended[(last if is_overwritten else last + 1) - index :] += footprints.sizes[root]
         final = users[-1]
         hosts_output = not footprints.of[nodes[final]].hosts and root in map(footprints.root, offers[final].in_place)
         if hosts_output and last < final and root.nbytes == changed[final].output.nbytes:

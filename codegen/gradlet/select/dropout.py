@@ -36,7 +36,7 @@ def with_dropout_rates(graph: Graph, rates: Mapping[int, float]) -> Graph:
         rate = rates.get(index, node.op.rate)
         # One op, such as a function or a loop, may hold several. Each must draw its own mask.
         salt = int(mix(index, seen[index])[0]) if seen[index] else index
-        seen[index] += bool(rate)
+        seen[index] += 1 if rate else 0
         return replace(node, op=Dropout(rate, salt))
 
     return rewrite(graph, settle)

@@ -116,8 +116,8 @@ def _place(key: Key) -> tuple[int, str, int, tuple[int, int, int] | None]:
 
 
 def _form(key: Key) -> str:
-    fresh, tied = " of a fresh classifier" if key.is_fresh else "", ", tied" if key.is_tied else ""
-    return f"{key.size:,} {key.dtype}{fresh}{tied}"
+    form = f"{key.size:,} {key.dtype}" + (" of a fresh classifier" if key.is_fresh else "")
+    return f"{form}, tied" if key.is_tied else form
 
 
 def _listed(opening: str, items: Sequence[str]) -> list[str]:

@@ -36,7 +36,7 @@ def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> 
         for name in ("probe.c", "probe.h"):
             (scratch / name).write_bytes(runtime_file(f"harness/{name}"))
         has_plugin = use_plugin and _loads_plugin(scratch)
-        defines = ["-DPROBE_LAYERS"] * by_layer + ["-DPROBE_TICKS"] * (not has_plugin)
+        defines = [flag for flag, is_set in (("-DPROBE_LAYERS", by_layer), ("-DPROBE_TICKS", not has_plugin)) if is_set]
         image = build_player(script.folder, source, [*defines, "-include", scratch / "probe.h", scratch / "probe.c"])
         printed = play_on(image, script, PLUGIN_OPTIONS if has_plugin else ["-icount", "shift=0"])
         counts = (scratch / "counts").read_text() if has_plugin else None
@@ -68,16 +68,7 @@ def _loads_plugin(scratch: Path) -> bool:
     try:
         build_plugin(scratch)
         # Plugins load before QEMU reads the monitor's "quit", so this fails exactly where they cannot.
-        trial = [
-            "-M",
-            "none",
-            "-nographic",
-            "-serial",
-            "none",
-            "-monitor",
-            "stdio",
-            *PLUGIN_OPTIONS,
-        ]
+        trial = ["-M", "none", "-nographic", "-serial", "none", "-monitor", "stdio", *PLUGIN_OPTIONS]
         run_tool([EMULATOR, *trial], scratch, timeout=30, typed="quit\n")
     except ToolFailed:
         return False
@@ -99,5 +90,5 @@ def _costs(printed: str, counts: str | None, is_m4: bool) -> list[Cost]:
             for symbol, instructions, cycles in map(str.split, next(regions, "").splitlines()):
                 if not symbol.startswith("gradlet_probe"):
                     costs[-1].instructions[layer] += int(instructions)
-                    costs[-1].cycles[layer] += int(cycles) * is_m4
+                    costs[-1].cycles[layer] += int(cycles) if is_m4 else 0
     return costs[:-1]

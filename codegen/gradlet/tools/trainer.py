@@ -91,7 +91,7 @@ class Trainer:
             rows = (array[index : index + 1] for array in (*data.inputs, *outputs))
             succeed(library.call(_on("predict", data), library.state, library.arena, *rows), index)
         if not self._has_sample_axis_of_its_own(x):
-            outputs = [y[0] if len(data) == 1 else y[:, 0] if y.shape[1:2] == (1,) else y for y in outputs]
+            outputs = [y[0] if len(data) == 1 else _without_batch_axis(y) for y in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def evaluate(self, x: Any, y: Any = None) -> Metrics:
@@ -229,8 +229,11 @@ class Trainer:
         if are_features(x):
             return False
         ports = self._folder.inputs
-        first = x[ports[0].name] if isinstance(x, Mapping) else x[0] if len(ports) > 1 else x
-        return np.ndim(first) > len(ports[0].shape)
+        if isinstance(x, Mapping):
+            x = x[ports[0].name]
+        elif len(ports) > 1:
+            x = x[0]
+        return np.ndim(x) > len(ports[0].shape)
 
     def _require_exposed(self) -> None:
         if not self._folder.exposes_gradients:
@@ -290,3 +293,7 @@ class Trainer:
 
 def _on(function: str, data: Dataset) -> str:
     return f"{function}_features" if are_features(data.inputs[0]) else function
+
+
+def _without_batch_axis(samples: Array) -> Array:
+    return samples[:, 0] if samples.shape[1:2] == (1,) else samples

@@ -152,7 +152,7 @@ class _Trial:
         answers = {"predict": script.add("predict", *sample[: len(self.folder.inputs)])}
         if "evaluate" in self.design.programs:
             answers["evaluate"] = script.add("evaluate", *sample)
-        batches = [self.add_batch() for _ in range(2 * bool(self.design.state.trained))]
+        batches = [self.add_batch(), self.add_batch()] if self.design.state.trained else []
         probe = self.add_probe(batches[0].samples[0]) if batches else None
         play(script)
 
@@ -203,7 +203,7 @@ class _Trial:
             return None
         factor = float(np.float32(_PROBE_RATE / min(rates)))
         self.script.add("init")
-        for scale in (0.0, factor)[1 - step :]:
+        for scale in (0.0, factor) if step else (factor,):
             self.script.add("scale_rate", np.array([scale], np.float32))
             self.script.add("train", *sample)
         return sample, step, factor, self.script.add("traces")
@@ -233,7 +233,7 @@ class _Trial:
             self.compare_results("train", reply, reference.run("train", sample))
         sums, share, adopted = reference.sums(), self.share(reference), []
         for (name, kind, found), total in zip(self.traced(batch.traces), sums, strict=False):
-            adopted.append(total if kind == "weights" else found / share if kind == "gradient" else found)
+            adopted.append({"weights": total, "gradient": found / share}.get(kind, found))
             if kind == "nothing" or (is_first and kind != "weights"):
                 self.compare_gradient(name, adopted[-1], total, sums)
         reference.set_sums(adopted)

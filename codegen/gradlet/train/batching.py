@@ -41,7 +41,7 @@ def over_batch(graph: Graph, stacked: Mapping[Tensor, Tensor], size: int) -> tup
             continue
         is_norm = isinstance(node.op, BatchNorm)
         (norms if is_norm else stretches)[max(reached)].append(node)
-        depths.update(dict.fromkeys(node.outputs, max(reached) + is_norm))
+        depths.update(dict.fromkeys(node.outputs, max(reached) + 1 if is_norm else max(reached)))
 
     whole, consumers = dict(stacked), graph.consumers()
     statistics: list[Statistic] = []

@@ -29,7 +29,9 @@ def _pair(call: Call, values: Sequence[int] | None, neutral: int) -> Pair:
     """One value per spatial axis, as a height and a width."""
     count = call.input(0).rank - 2
     require(not values or len(values) == count, f"{list(values or ())[:16]} does not fit {count} spatial dimensions")
-    return (values[0] if count == 2 else neutral, values[-1]) if values else (neutral, neutral)
+    if not values:
+        return neutral, neutral
+    return values[0] if count == 2 else neutral, values[-1]
 
 
 def _auto_pad(call: Call) -> str:

@@ -65,8 +65,10 @@ def _strided_slice(call: Call) -> Tensor:
 
 def _reverse(call: Call) -> Tensor:
     x = call.input(0)
-    axes = {axis_of(axis, x.rank) for axis in call.ints(1)}
-    return _take(call, x, [range(extent)[:: -1 if axis in axes else 1] for axis, extent in enumerate(x.shape)])
+    ranges = [range(extent) for extent in x.shape]
+    for axis in {axis_of(axis, x.rank) for axis in call.ints(1)}:
+        ranges[axis] = ranges[axis][::-1]
+    return _take(call, x, ranges)
 
 
 def _table(call: Call, slot: int) -> Tensor:

@@ -119,7 +119,6 @@ class Graph:
         return replace(self, nodes=tuple(reversed(kept)))
 
 
-@dataclass(frozen=True)
 class Loop(Op):
     """Runs `body` `trips` times.
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, dataclass_transform
 
 from gradlet.errors import GradletError
 from gradlet.ir.tensor import Array, Order, Shape, Tensor
@@ -52,9 +52,13 @@ class Reach:
         return range(first, last + self.span)
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Op:
     """An operation with its attributes. It is defined on real values, however its tensors encode them."""
+
+    def __init_subclass__(cls) -> None:
+        """Every op is a frozen dataclass of its attributes, so that equal ops compare equal."""
+        dataclass(frozen=True)(cls)
 
     moves_data: ClassVar[bool] = False
     """The output holds elements of the first input, and so keeps its type and quantisation."""

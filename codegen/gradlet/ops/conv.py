@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -21,7 +20,6 @@ def _tap(weight: Array, row: int, column: int, groups: int) -> Array:
     return weight[:, row, column].reshape(groups, -1, weight.shape[-1])
 
 
-@dataclass(frozen=True)
 class Conv(Layer, Windowed):
     """(x [N, H, W, I], weight [O, KH, KW, I / groups][, bias [O]])"""
 
@@ -59,7 +57,6 @@ class Conv(Layer, Windowed):
         return node.output.size * self.window.taps * node.inputs[1].shape[3]
 
 
-@dataclass(frozen=True)
 class ConvTranspose(Layer, LayerGrad):
     """(dy, weight): the input gradient of the Conv that takes an image of shape `to`. Also a layer of its own."""
 
@@ -92,7 +89,6 @@ class ConvTranspose(Layer, LayerGrad):
         return node.inputs[0].size * self.window.taps * node.inputs[1].shape[3]
 
 
-@dataclass(frozen=True)
 class ConvWeightGrad(WeightGrad):
     window: Window
     groups: int = 1
@@ -112,7 +108,6 @@ class ConvWeightGrad(WeightGrad):
         return node.inputs[1].size * self.window.taps * node.output.shape[3]
 
 
-@dataclass(frozen=True)
 class Depthwise(Layer, Windowed):
     """(x [N, H, W, C], weight [1, KH, KW, C * multiplier][, bias]). Output channel o reads input o // multiplier."""
 
@@ -142,7 +137,6 @@ class Depthwise(Layer, Windowed):
         return node.output.size * self.window.taps
 
 
-@dataclass(frozen=True)
 class DepthwiseInputGrad(LayerGrad):
     """(dy, weight)"""
 
@@ -163,7 +157,6 @@ class DepthwiseInputGrad(LayerGrad):
         return node.inputs[0].size * self.window.taps
 
 
-@dataclass(frozen=True)
 class DepthwiseWeightGrad(WeightGrad):
     is_depthwise = True
     window: Window

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from gradlet.ir import Array, Node, Op, Shape, Tensor
 
 
-@dataclass(frozen=True)
 class Observer(Op):
     """Reads a tensor and has no output."""
 
@@ -23,7 +21,6 @@ class Observer(Op):
         return ()
 
 
-@dataclass(frozen=True)
 class Check(Observer):
     """Ends the call with `status` unless every float is finite, or every integer is in `allowed`."""
 
@@ -31,7 +28,6 @@ class Check(Observer):
     allowed: range | None = None
 
 
-@dataclass(frozen=True)
 class Trace(Observer):
     """Shows a parameter's gradient to `verify`, through a macro that is empty in firmware."""
 
@@ -40,7 +36,6 @@ class Trace(Observer):
     """Or the sum of the batch's gradients so far; or, where no gradient is ever stored, the weights after it."""
 
 
-@dataclass(frozen=True)
 class InPlace(Op):
     """Gives a new value to its first input."""
 
@@ -54,7 +49,6 @@ class InPlace(Op):
         return tuple(Tensor(x.name, x.shape, x.dtype, x.quant) for x in (inputs[index] for index in self.overwrites))
 
 
-@dataclass(frozen=True)
 class Store(InPlace):
     """(destination, x): copies x into the caller's buffer from element `offset` on, unless that buffer is NULL."""
 
@@ -67,7 +61,6 @@ class Store(InPlace):
         return stored.reshape(destination.shape)
 
 
-@dataclass(frozen=True)
 class Count(InPlace):
     """Adds to a counter, or with no amount resets it."""
 
@@ -77,7 +70,6 @@ class Count(InPlace):
         return np.zeros_like(inputs[0]) if self.amount is None else inputs[0] + self.amount
 
 
-@dataclass(frozen=True)
 class Zeros(Op):
     """Unlike a constant, it takes no flash."""
 

@@ -132,7 +132,6 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     return tuple(max(column, default=1) for column in columns)
 
 
-@dataclass(frozen=True)
 class Map(Op):
     function: str
     constants: tuple[float, ...] = ()
@@ -164,7 +163,6 @@ class Map(Op):
         return back.emit(Map(function, self.constants), *(known[operand] for operand in operands))
 
 
-@dataclass(frozen=True)
 class Unary(Op):
     """An op whose output has the shape of its first input."""
 
@@ -172,7 +170,6 @@ class Unary(Op):
         return inputs[0].shape
 
 
-@dataclass(frozen=True)
 class Clip(Unary):
     """ReLU, ReLU6 and their kin. Either bound may be infinite."""
 
@@ -189,7 +186,6 @@ class Clip(Unary):
 RELU = Clip((0.0, math.inf))
 
 
-@dataclass(frozen=True)
 class Mask(Unary):
     """One bit per element: whether it lies strictly inside the bounds."""
 
@@ -202,7 +198,6 @@ class Mask(Unary):
         return inside(inputs[0], self.bounds)
 
 
-@dataclass(frozen=True)
 class Gate(Unary):
     """(dy, y): dy where y is strictly inside the bounds, else 0. In place of y it takes the bits from Mask."""
 
@@ -216,7 +211,6 @@ class Gate(Unary):
         return back.emit(self, back.grad, back.inputs[1])
 
 
-@dataclass(frozen=True)
 class Convert(Unary):
     """The same real values in the output tensor's encoding: quantise, dequantise, requantise or copy."""
 
@@ -229,7 +223,6 @@ class Convert(Unary):
         return back.grad
 
 
-@dataclass(frozen=True)
 class Cast(Unary):
     """C's conversion between plain types, except that any nonzero value is true."""
 

@@ -1,13 +1,12 @@
 """What layers with a weight have in common. An op that extends `Layer` is selected, sliced and fused as they are."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar
 
 from gradlet.ir import Node, Op, Tensor, require
 
 
-@dataclass(frozen=True)
 class Layer(Op):
     """(x, weight[, bias]). Channels are the last axis of x and of the output, and a bias has one element for each."""
 
@@ -48,7 +47,6 @@ def check_layer(inputs: tuple[Tensor, ...], channels: int) -> None:
         require(bias.shape == (channels,), f"a bias of shape {list(bias.shape)} does not fit {channels} channels")
 
 
-@dataclass(frozen=True)
 class LayerGrad(Op):
     """A gradient of a layer's input or weight, which it gets from that of the layer's output, dy."""
 
@@ -57,7 +55,6 @@ class LayerGrad(Op):
     dy_index: ClassVar[int] = 0
 
 
-@dataclass(frozen=True)
 class WeightGrad(LayerGrad):
     """(x, dy)"""
 

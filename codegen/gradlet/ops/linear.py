@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +12,6 @@ from gradlet.ops.elementwise import broadcast_shape
 from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
 
 
-@dataclass(frozen=True)
 class Dense(Layer):
     """(x [..., K], weight [N, K][, bias [N]])"""
 
@@ -42,7 +40,6 @@ class Dense(Layer):
         return [Reach(axis)] if axis < node.output.rank - 1 else []
 
 
-@dataclass(frozen=True)
 class DenseInputGrad(LayerGrad):
     """(dy [..., N], weight [N, K])"""
 
@@ -56,7 +53,6 @@ class DenseInputGrad(LayerGrad):
         return node.output.size * node.inputs[1].shape[0]
 
 
-@dataclass(frozen=True)
 class DenseWeightGrad(WeightGrad):
     """(x [..., K], dy [..., N])"""
 
@@ -71,7 +67,6 @@ class DenseWeightGrad(WeightGrad):
         return node.inputs[0].size * node.output.shape[0]
 
 
-@dataclass(frozen=True)
 class MatMul(Op):
     """(a [..., M, K], b [..., K, N]), either stored transposed. Leading axes broadcast."""
 

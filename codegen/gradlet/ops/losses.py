@@ -67,7 +67,6 @@ def _in_shape_of(z: Array, target: Array, kind: LossKind) -> Array:
     return target.reshape(z.shape)
 
 
-@dataclass(frozen=True)
 class Loss(Op):
     """(z, target)"""
 
@@ -85,7 +84,6 @@ class Loss(Op):
         return back.emit(LossGrad(self.kind, self.delta), *back.inputs, back.grad)
 
 
-@dataclass(frozen=True)
 class LossGrad(Op):
     """(z, target, the loss's own gradient)"""
 

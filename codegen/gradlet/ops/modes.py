@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +10,6 @@ from gradlet.ir import Array, Node, Shape, Tensor, require
 from gradlet.ops.elementwise import Unary
 
 
-@dataclass(frozen=True)
 class BatchNorm(Unary):
     """(x [..., C], scale, bias, mean, variance). A running average keeps the share `momentum` at each update."""
 
@@ -30,7 +28,6 @@ class BatchNorm(Unary):
         return np.asarray((x - mean) / np.sqrt(variance + self.epsilon) * scale + bias)
 
 
-@dataclass(frozen=True)
 class Dropout(Unary):
     rate: float
     salt: int = 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from gradlet.ir import Array, Backward, Node, Op, Order, Reach, Shape, Tensor, require
 
 
-@dataclass(frozen=True)
 class Reshape(Op):
     to: Shape
     moves_data = True
@@ -39,7 +37,6 @@ class Reshape(Op):
         return Reshape(output)
 
 
-@dataclass(frozen=True)
 class Transpose(Op):
     order: tuple[int, ...]
     moves_data = True
@@ -78,7 +75,6 @@ def _check_ranges(ranges: tuple[range, ...], shape: Shape) -> None:
         require(inside, f"{indices} leaves an axis of {extent}")
 
 
-@dataclass(frozen=True)
 class Slice(Op):
     """Takes the indices of one range per axis. Steps may be negative."""
 
@@ -115,7 +111,6 @@ class Slice(Op):
         return Slice(tuple(self.ranges[axis] for axis in order)), order
 
 
-@dataclass(frozen=True)
 class Pad(Op):
     """The reverse of Slice: puts the input at `ranges` in a tensor of shape `to` that is otherwise `value`."""
 
@@ -148,7 +143,6 @@ class Pad(Op):
         return Pad(tuple(self.ranges[a] for a in order), tuple(self.to[a] for a in order), self.value), order
 
 
-@dataclass(frozen=True)
 class Concat(Op):
     axis: int
     moves_data = is_reorderable = True
@@ -177,7 +171,6 @@ class Concat(Op):
         return Concat(order.index(self.axis)), order
 
 
-@dataclass(frozen=True)
 class Gather(Op):
     """(table, indices): NumPy's `take`. Negative indices count from the end."""
 
@@ -208,7 +201,6 @@ class Gather(Op):
         return Gather(place), (*others[:place], *range(self.axis, self.axis + count), *others[place + 1 :])
 
 
-@dataclass(frozen=True)
 class ScatterAdd(Op):
     """(values, indices): the gradient of Gather."""
 

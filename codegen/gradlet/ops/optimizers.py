@@ -47,7 +47,6 @@ class Optimizer:
         return {key: getattr(self, key) for key in ("kind", *OPTIMIZER_KEYS[self.kind])} | {"lr": self.lr.as_table()}
 
 
-@dataclass(frozen=True)
 class Coefficients(Op):
     """(step, rate multiplier): minus the rate; then for Adam and LAMB, 1 - beta1^t and 1 - beta2^t."""
 
@@ -63,7 +62,6 @@ class Coefficients(Op):
         return np.array([descent, *corrections][: self.shape()[0]])
 
 
-@dataclass(frozen=True)
 class Reciprocal(Op):
     """(samples): what a sum of gradients is multiplied by to give their mean."""
 
@@ -74,7 +72,6 @@ class Reciprocal(Op):
         return np.asarray(1 / np.maximum(inputs[0], 1))
 
 
-@dataclass(frozen=True)
 class ClipGradient(InPlace):
     """(gradient, sum of squares, factor): scales the gradient, clips it by value, and adds its squares to the sum."""
 
@@ -89,7 +86,6 @@ class ClipGradient(InPlace):
         return gradient, squares + np.sum(gradient**2)
 
 
-@dataclass(frozen=True)
 class NormFactor(Op):
     """(sum of squares): what brings the global norm down to `limit`."""
 
@@ -102,7 +98,6 @@ class NormFactor(Op):
         return np.asarray(self.limit / np.maximum(np.sqrt(inputs[0]), self.limit))
 
 
-@dataclass(frozen=True)
 class Update(InPlace):
     """(weight, the optimizer's moments, gradient, the gradient's factor, coefficients) -> new weight and moments.
 
@@ -152,7 +147,6 @@ def _lamb(o: Optimizer, w: Array, moments: list[Array], g: Array, coefficients: 
     return ratio * (mean / (np.sqrt(variance) + o.epsilon) + o.weight_decay * w), [m, v]
 
 
-@dataclass(frozen=True)
 class MovingAverage(InPlace):
     """(average, x): keep * average + take * x"""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from gradlet.ir import Array, Backward, Node, Op, Reach, Shape, Tensor, require
 from gradlet.ops.window import NO_PADDING, Padding, Window, Windowed, unpadded
 
 
-@dataclass(frozen=True)
 class Pool(Windowed):
     takes_clamp = True
 
@@ -27,7 +26,6 @@ class Pool(Windowed):
         return np.stack([view for _, _, view in self.window.views(self.window.padded(x, padding))])
 
 
-@dataclass(frozen=True)
 class MaxPool(Pool):
     moves_data = True
     pad_value = float(np.finfo(np.float32).min)
@@ -40,7 +38,6 @@ class MaxPool(Pool):
         return back.emit(MaxPoolGrad(self.window, x.shape), back.grad, back.emit(MaxPoolIndex(self.window), x))
 
 
-@dataclass(frozen=True)
 class MaxPoolIndex(Pool):
     """Which tap of each window, counted row by row, is the first to hold its maximum."""
 
@@ -51,7 +48,6 @@ class MaxPoolIndex(Pool):
         return np.asarray(self._stacked(inputs[0], -np.inf).argmax(0))
 
 
-@dataclass(frozen=True)
 class MaxPoolGrad(Op):
     """(dy, indices)"""
 
@@ -76,7 +72,6 @@ def _divisors(window: Window, counted: Padding, image: Shape) -> Array:
     return np.asarray(np.maximum(taps, 1))
 
 
-@dataclass(frozen=True)
 class AveragePool(Pool):
     counted: Padding = NO_PADDING
     """The part of the padding that counts towards the divisor."""
@@ -97,7 +92,6 @@ class AveragePool(Pool):
         return Windowed.on_strip(replace(self, counted=unpadded(self.counted, axis)), axis, output)
 
 
-@dataclass(frozen=True)
 class AveragePoolGrad(Op):
     window: Window
     counted: Padding

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,7 +17,6 @@ def mix(key: ArrayLike, counter: ArrayLike) -> Array:
     return np.asarray(bits ^ (bits >> 16))
 
 
-@dataclass(frozen=True)
 class RandomKey(Op):
     """(seed, step, sample)"""
 
@@ -34,7 +31,6 @@ class RandomKey(Op):
         return mix(mix(mix(seed, 0), step), sample)
 
 
-@dataclass(frozen=True)
 class RandomDrop(Unary):
     """(x, key): dropout as it runs in training. Its gradient draws the same bits again, so no mask is kept."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,6 @@ from gradlet.ops.elementwise import Map
 from gradlet.ops.movement import Reshape
 
 
-@dataclass(frozen=True)
 class Reduce(Op):
     kind: Literal["sum", "mean", "max", "min", "prod"]
     axes: tuple[int, ...]
@@ -74,7 +73,6 @@ def sum_to(builder: Builder, grad: Tensor, shape: Shape) -> Tensor:
     return grad if grad.shape == shape else builder.add(Reshape(shape), grad)
 
 
-@dataclass(frozen=True)
 class Broadcast(Op):
     to: Shape
     moves_data = broadcasts = is_reorderable = True
@@ -95,7 +93,6 @@ class Broadcast(Op):
         return Broadcast(tuple(self.to[axis] for axis in order)), order
 
 
-@dataclass(frozen=True)
 class ArgMax(Op):
     """The first position of the largest element along an axis, which is dropped."""
 
@@ -121,7 +118,6 @@ def log_softmax(z: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
-@dataclass(frozen=True)
 class Softmax(Op):
     """Along the last axis."""
 
@@ -138,7 +134,6 @@ class Softmax(Op):
         return back.emit(SoftmaxGrad(self.log), back.grad, back.output)
 
 
-@dataclass(frozen=True)
 class SoftmaxGrad(Op):
     """(dy, y)"""
 

@@ -36,7 +36,6 @@ class Rows:
         return destination
 
 
-@dataclass(frozen=True)
 class Blank(Op):
     """A tensor of one value, in any encoding."""
 
@@ -50,7 +49,6 @@ class Blank(Op):
         return np.full(self.to, self.fill)
 
 
-@dataclass(frozen=True)
 class TakeRows(Op):
     """(x, trip): a strip of x, with `fill` in the rows outside it."""
 
@@ -68,7 +66,6 @@ class TakeRows(Op):
         return self.rows.copy(strip, places, x, rows)
 
 
-@dataclass(frozen=True)
 class SlideRows(InPlace):
     """(window, strip, trip): drops the oldest rows and appends the strip's, or `fill` for those outside the tensor."""
 
@@ -82,7 +79,6 @@ class SlideRows(InPlace):
         return np.concatenate([np.split(window, [self.rows.count], self.rows.axis)[1], newest], self.rows.axis)
 
 
-@dataclass(frozen=True)
 class PutRows(InPlace):
     """(y, strip, trip): writes the strip's rows to their places in y."""
 
@@ -94,7 +90,6 @@ class PutRows(InPlace):
         return self.rows.copy(y.copy(), rows, strip, places)
 
 
-@dataclass(frozen=True)
 class RowLoop(Loop):
     """A loop that runs layers on strips. Its first carry counts the trips."""
 

@@ -72,7 +72,6 @@ def unpadded(padding: Padding, axis: int) -> Padding:
     return ((0, 0), padding[1]) if axis == 1 else (padding[0], (0, 0))
 
 
-@dataclass(frozen=True)
 class Windowed(Op):
     """An op that slides a window over its first input. That is all that row tiling needs to know."""
 

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* The integer backward pass: float gradients narrowed to int16, and their products with widened bytes. */
 #ifndef GRADLET_GRADIENTS_H
 #define GRADLET_GRADIENTS_H
@@ -35,7 +36,8 @@ GRADLET_SHARED uint32_t gradlet_peak(const float *values, int stride, int count)
 enum { GRADLET_LIVE_COUNT, GRADLET_LIVE_PEAK, GRADLET_LIVE_CHANNELS };
 
 /* Adds those from `channel` up to `stop` to the list, which is then filled up with channel 0 to a multiple of 8. */
-GRADLET_SHARED void gradlet_find_live(uint32_t *live, const float *dy, int pitch, int rows, const float *scales, int channel, int stop) {
+GRADLET_SHARED void gradlet_find_live(uint32_t *live, const float *dy, int pitch, int rows, const float *scales,
+        int channel, int stop) {
     uint32_t count = live[GRADLET_LIVE_COUNT], peak = live[GRADLET_LIVE_PEAK];
     for (; channel < stop; channel++) {
         uint32_t own = gradlet_peak(dy + channel, pitch, rows);
@@ -55,7 +57,9 @@ GRADLET_INLINE float gradlet_gain(uint32_t peak, float largest) {
 }
 
 /* To the nearest whole number, for |x| below 2^22. Anything else gives some number of that size. */
-GRADLET_INLINE int32_t gradlet_whole(float x) { return (int32_t)(gradlet_bits(x + 12582912.0f) & 0x7FFFFFu) - 0x400000; }
+GRADLET_INLINE int32_t gradlet_whole(float x) {
+    return (int32_t)(gradlet_bits(x + 12582912.0f) & 0x7FFFFFu) - 0x400000;
+}
 GRADLET_INLINE int16_t gradlet_short(float x) { return (int16_t)gradlet_bits(x + 12582912.0f); }
 
 /* A tile multiplies 2 rows by 4 columns, 8 terms at a time. These say where each operand keeps its terms. */
@@ -84,7 +88,7 @@ GRADLET_SHARED void gradlet_narrow_row(int16_t *row, const float *dy, int stride
 
 /* The same for the listed channels, each times its weights' scale. */
 GRADLET_SHARED void gradlet_narrow_live(int16_t *row, const float *dy, const float *scales, const uint32_t *live,
-                                        int count, float gain) {
+        int count, float gain) {
     int term = 0;
     for (; count >= 8; count -= 8, live += 8, row += 16) {
 #define GRADLET_TERM(n) (scales ? dy[live[n]] * scales[live[n]] : dy[live[n]])
@@ -103,8 +107,8 @@ GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const i
     __builtin_memcpy(&a, first, 4);
     __builtin_memcpy(&b, second, 4);
     __asm__ volatile("pkhtb %2, %1, %0, asr #16\n pkhbt %0, %0, %1, lsl #16\n"
-                     "sxtab16 %1, %4, %0, ror #8\n sxtab16 %0, %4, %0\n sxtab16 %3, %4, %2, ror #8\n sxtab16 %2, %4, %2"
-                     : "+&r"(a), "+&r"(b), "=&r"(c), "=&r"(d) : "r"(((uint32_t)-zero_point & 0xFFFFu) * 0x10001u));
+        "sxtab16 %1, %4, %0, ror #8\n sxtab16 %0, %4, %0\n sxtab16 %3, %4, %2, ror #8\n sxtab16 %2, %4, %2"
+        : "+&r"(a), "+&r"(b), "=&r"(c), "=&r"(d) : "r"(((uint32_t)-zero_point & 0xFFFFu) * 0x10001u));
     words[0] = a, words[4] = b, words[8] = c, words[12] = d;
 #else
 #define GRADLET_WIDEN(n) to[8 * n] = (int16_t)(first[n] - zero_point), to[8 * n + 1] = (int16_t)(second[n] - zero_point)
@@ -114,7 +118,8 @@ GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const i
 }
 
 /* The panel for the listed rows of weights, which lie `pitch` apart. */
-GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t pitch, const uint32_t *live, int count) {
+GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t pitch, const uint32_t *live,
+        int count) {
     for (; count > 0; count -= 8, live += 8, panel += 32) {
         gradlet_widen_pair(panel, w + live[0] * pitch, w + live[1] * pitch, 0);
         gradlet_widen_pair(panel + 2, w + live[2] * pitch, w + live[3] * pitch, 0);
@@ -124,11 +129,13 @@ GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t
 }
 
 /* sums[4 * r + c] = row r times column c, over `chunks` of 8 terms. With 1 to 32 chunks nothing overflows. */
-#define GRADLET_TILE_PARAMETERS(note) const int16_t *rows note, const int16_t *panel note, int chunks note, int32_t *sums note
+#define GRADLET_TILE_PARAMETERS(note) \
+    const int16_t *rows note, const int16_t *panel note, int chunks note, int32_t *sums note
 
 #if defined(__GNUC__) && defined(__thumb2__) && (defined(__ARM_FEATURE_MVE) || defined(__ARM_FEATURE_DSP))
 /* Whole functions in assembly, because they need every register whatever the compiler's flags. */
-#define GRADLET_TILE static __attribute__((naked, noinline, unused)) void gradlet_tile(GRADLET_TILE_PARAMETERS(__attribute__((unused))))
+#define GRADLET_TILE \
+    static __attribute__((naked, noinline, unused)) void gradlet_tile(GRADLET_TILE_PARAMETERS(__attribute__((unused))))
 #endif
 
 #if defined(GRADLET_TILE) && defined(__ARM_FEATURE_MVE)
@@ -136,9 +143,11 @@ GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t
     "vldrh.u16 q2, [r3], #16\n vmladava.s16 " upper ", q0, q2\n vmladava.s16 " lower ", q1, q2\n"
 GRADLET_TILE {
     __asm__("push {r4-r8, r10, lr}\n mov r7, r3\n mov r5, r2\n mov r3, r1\n mov r1, r0\n"
-            "movs r0, #0\n movs r2, #0\n movs r4, #0\n movs r6, #0\n mov r8, r0\n mov r10, r0\n mov r12, r0\n mov lr, r0\n"
+            "movs r0, #0\n movs r2, #0\n movs r4, #0\n movs r6, #0\n"
+            "mov r8, r0\n mov r10, r0\n mov r12, r0\n mov lr, r0\n"
             "1: vldrh.u16 q0, [r1], #16\n vldrh.u16 q1, [r1], #16\n"
-            GRADLET_COLUMN("r0", "r8") GRADLET_COLUMN("r2", "r10") GRADLET_COLUMN("r4", "r12") GRADLET_COLUMN("r6", "lr")
+            GRADLET_COLUMN("r0", "r8") GRADLET_COLUMN("r2", "r10")
+            GRADLET_COLUMN("r4", "r12") GRADLET_COLUMN("r6", "lr")
             "subs r5, #1\n bne 1b\n"
             "stm r7, {r0, r2, r4, r6, r8, r10, r12, lr}\n pop {r4-r8, r10, pc}\n");
 }
@@ -151,21 +160,26 @@ GRADLET_TILE {
     "smlad r4, r2, r12, r4\n smlad r5, r2, lr, r5\n smlad r8, r3, r12, r8\n smlad r9, r3, lr, r9\n"
 GRADLET_TILE {
     __asm__("add r2, r0, r2, lsl #5\n push {r2-r11, lr}\n"
-            "movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n mov r8, r4\n mov r9, r4\n mov r10, r4\n mov r11, r4\n"
+            "movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n"
+            "mov r8, r4\n mov r9, r4\n mov r10, r4\n mov r11, r4\n"
             "1:" GRADLET_PAIR("12", "[r0, #12]", "[r1, #12]") GRADLET_PAIR("8", "[r0, #8]", "[r1, #8]")
             GRADLET_PAIR("4", "[r0, #4]", "[r1, #4]") GRADLET_PAIR("0", "[r0], #32", "[r1], #64")
             "ldr r2, [sp]\n cmp r0, r2\n bne 1b\n"
             "ldr r3, [sp, #4]\n add sp, #8\n stm r3, {r4-r11}\n pop {r4-r11, pc}\n");
 }
 #else
+GRADLET_INLINE int32_t gradlet_dot_chunk(const int16_t *a, const int16_t *b) {
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+        + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
+}
+
 GRADLET_SHARED void gradlet_tile(GRADLET_TILE_PARAMETERS()) {
     for (int column = 0; column < 4; column++) {
         int32_t upper = 0, lower = 0;
         for (int chunk = 0; chunk < chunks; chunk++) {
             const int16_t *a = rows + 16 * chunk, *b = panel + 32 * chunk + 8 * column;
-            upper += a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
-            a += 8;
-            lower += a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
+            upper += gradlet_dot_chunk(a, b);
+            lower += gradlet_dot_chunk(a + 8, b);
         }
         sums[column] = upper;
         sums[4 + column] = lower;

@@ -1,8 +1,9 @@
-/* The arithmetic of quantised ops, to the bit as LiteRT's reference kernels have it. Sums are unsigned, so that they wrap. */
+/* SPDX-License-Identifier: MIT */
+/* The arithmetic of quantised ops, to the bit as in LiteRT's reference kernels. Sums are unsigned, so they wrap. */
 #ifndef GRADLET_INT8_H
 #define GRADLET_INT8_H
 
-#include "gradlet_port.h"
+#include "gradlet_math.h"
 
 /* The table of what a layer's kernel learns at run time, so that layers and strips of them can share its code. */
 enum {
@@ -16,11 +17,10 @@ enum {
     GRADLET_FRACTION, GRADLET_EXPONENT
 };
 
-GRADLET_INLINE int gradlet_lesser(int a, int b) { return a < b ? a : b; }
-GRADLET_INLINE int32_t gradlet_hold(int32_t value, int32_t low, int32_t high) { return value < low ? low : value > high ? high : value; }
-
 /* a * b / 2^31, with halves rounded up. */
-GRADLET_INLINE int32_t gradlet_high_product(int32_t a, int32_t b) { return (int32_t)(((int64_t)a * b + (1L << 30)) >> 31); }
+GRADLET_INLINE int32_t gradlet_high_product(int32_t a, int32_t b) {
+    return (int32_t)(((int64_t)a * b + (1L << 30)) >> 31);
+}
 
 /* value / 2^shift, with halves rounded away from zero. */
 GRADLET_INLINE int32_t gradlet_rounded_shift(int32_t value, int shift) {
@@ -41,7 +41,8 @@ GRADLET_INLINE int32_t gradlet_rescale_once(uint32_t sum, const uint32_t *scale,
     const uint32_t size = (sum ^ (uint32_t)sign) - (uint32_t)sign;
     const uint64_t product = (uint64_t)size * scale[0] + ((uint64_t)size * scale[1] >> 32);
     const uint32_t high = (uint32_t)(product >> 32), shift = scale[2] - 1;
-    const uint32_t halves = shrinks || shift >= 32 ? high >> (shift - 32) : product >> shift >> 30 ? (uint32_t)1 << 30 : (uint32_t)(product >> shift);
+    const uint32_t halves = shrinks || shift >= 32 ? high >> (shift - 32)
+        : product >> shift >> 30 ? (uint32_t)1 << 30 : (uint32_t)(product >> shift);
     const int32_t steps = (int32_t)((halves + 1) >> 1);
     return (steps ^ sign) - sign;
 }

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* What the int8 kernels ask of the DSP extension (Cortex-M4, M7, M33), beside the plain C that gives the same bits. */
 #ifndef GRADLET_INT8_DSP_H
 #define GRADLET_INT8_DSP_H
@@ -9,7 +10,7 @@
 
 /* The multiplying steps are volatile so that the loads stay between them: moved ahead, they would spill registers. */
 
-/* Makes GCC forget where a pointer came from. Otherwise it keeps what lies there, or many offsets from it, in spilled registers. */
+/* Makes GCC forget where a pointer came from, or it would spill what lies there, or many offsets from it. */
 #define GRADLET_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
 
 typedef struct __attribute__((packed, may_alias)) {
@@ -27,35 +28,39 @@ GRADLET_INLINE void gradlet_center(uint32_t bytes, uint32_t centering, uint32_t 
 }
 
 /* Four terms of two inputs against each of two rows of weights. An input is a pair of words from gradlet_center. */
-GRADLET_INLINE void gradlet_mac_2x2(uint32_t *a0, uint32_t *b0, uint32_t *a1, uint32_t *b1, const int16_t *a, const int16_t *b,
-                                    const int8_t *w0, const int8_t *w1) {
+GRADLET_INLINE void gradlet_mac_2x2(uint32_t *a0, uint32_t *b0, uint32_t *a1, uint32_t *b1, const int16_t *a,
+        const int16_t *b, const int8_t *w0, const int8_t *w1) {
     uint32_t first = gradlet_load_four(w0), second = gradlet_load_four(w1), spare;
     __asm__ volatile("sxtb16 %[t], %[u]\n smlad %0, %[ae], %[t], %0\n smlad %1, %[be], %[t], %1\n"
-                     "sxtb16 %[t], %[u], ror #8\n smlad %0, %[ao], %[t], %0\n smlad %1, %[bo], %[t], %1\n"
-                     "sxtb16 %[t], %[v]\n smlad %2, %[ae], %[t], %2\n smlad %3, %[be], %[t], %3\n"
-                     "sxtb16 %[t], %[v], ror #8\n smlad %2, %[ao], %[t], %2\n smlad %3, %[bo], %[t], %3"
-                     : "+r"(*a0), "+r"(*b0), "+r"(*a1), "+r"(*b1), [t] "=&r"(spare)
-                     : [u] "r"(first), [v] "r"(second), [ae] "r"(gradlet_load_four(a)), [ao] "r"(gradlet_load_four(a + 2)),
-                       [be] "r"(gradlet_load_four(b)), [bo] "r"(gradlet_load_four(b + 2)));
+        "sxtb16 %[t], %[u], ror #8\n smlad %0, %[ao], %[t], %0\n smlad %1, %[bo], %[t], %1\n"
+        "sxtb16 %[t], %[v]\n smlad %2, %[ae], %[t], %2\n smlad %3, %[be], %[t], %3\n"
+        "sxtb16 %[t], %[v], ror #8\n smlad %2, %[ao], %[t], %2\n smlad %3, %[bo], %[t], %3"
+        : "+r"(*a0), "+r"(*b0), "+r"(*a1), "+r"(*b1), [t] "=&r"(spare)
+        : [u] "r"(first), [v] "r"(second), [ae] "r"(gradlet_load_four(a)), [ao] "r"(gradlet_load_four(a + 2)),
+        [be] "r"(gradlet_load_four(b)), [bo] "r"(gradlet_load_four(b + 2)));
 }
 
 /* Four terms of one input against each of two rows of weights. */
-GRADLET_INLINE void gradlet_mac_1x2(uint32_t *sum0, uint32_t *sum1, uint32_t even, uint32_t odd, uint32_t first, uint32_t second) {
+GRADLET_INLINE void gradlet_mac_1x2(uint32_t *sum0, uint32_t *sum1, uint32_t even, uint32_t odd, uint32_t first,
+        uint32_t second) {
     uint32_t spare;
-    __asm__ volatile("sxtb16 %[t], %[u]\n smlad %0, %[e], %[t], %0\n sxtb16 %[t], %[u], ror #8\n smlad %0, %[o], %[t], %0\n"
-                     "sxtb16 %[t], %[v]\n smlad %1, %[e], %[t], %1\n sxtb16 %[t], %[v], ror #8\n smlad %1, %[o], %[t], %1"
-                     : "+r"(*sum0), "+r"(*sum1), [t] "=&r"(spare)
-                     : [u] "r"(first), [v] "r"(second), [e] "r"(even), [o] "r"(odd));
+    __asm__ volatile("sxtb16 %[t], %[u]\n smlad %0, %[e], %[t], %0\n sxtb16 %[t], %[u], ror #8\n"
+        "smlad %0, %[o], %[t], %0\n"
+        "sxtb16 %[t], %[v]\n smlad %1, %[e], %[t], %1\n sxtb16 %[t], %[v], ror #8\n smlad %1, %[o], %[t], %1"
+        : "+r"(*sum0), "+r"(*sum1), [t] "=&r"(spare)
+        : [u] "r"(first), [v] "r"(second), [e] "r"(even), [o] "r"(odd));
 }
 
 /* One term of four channels. With a step of 0 they all read the same input. */
-GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
-                                      uint32_t centering) {
+GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x,
+        int step, const int8_t *w, uint32_t centering) {
     uint32_t inputs = step ? gradlet_load_four(x) : (uint8_t)*x * 0x01010101u, weights = gradlet_load_four(w), p, q;
-    __asm__ volatile("sxtab16 %[p], %[z], %[x]\n sxtb16 %[q], %[w]\n smlabb %0, %[p], %[q], %0\n smlatt %2, %[p], %[q], %2\n"
-                     "sxtab16 %[p], %[z], %[x], ror #8\n sxtb16 %[q], %[w], ror #8\n smlabb %1, %[p], %[q], %1\n smlatt %3, %[p], %[q], %3"
-                     : "+r"(*s0), "+r"(*s1), "+r"(*s2), "+r"(*s3), [p] "=&r"(p), [q] "=&r"(q)
-                     : [x] "r"(inputs), [w] "r"(weights), [z] "r"(centering));
+    __asm__ volatile("sxtab16 %[p], %[z], %[x]\n sxtb16 %[q], %[w]\n smlabb %0, %[p], %[q], %0\n"
+        "smlatt %2, %[p], %[q], %2\n"
+        "sxtab16 %[p], %[z], %[x], ror #8\n sxtb16 %[q], %[w], ror #8\n smlabb %1, %[p], %[q], %1\n"
+        "smlatt %3, %[p], %[q], %3"
+        : "+r"(*s0), "+r"(*s1), "+r"(*s2), "+r"(*s3), [p] "=&r"(p), [q] "=&r"(q)
+        : [x] "r"(inputs), [w] "r"(weights), [z] "r"(centering));
 }
 
 /* The products of two pairs of halfwords. */
@@ -64,7 +69,7 @@ GRADLET_INLINE uint32_t gradlet_mac_pair(uint32_t sum, uint32_t a, uint32_t b) {
     return sum;
 }
 
-/* A word for each of four channels, with the upper row's centred value in its low half and the lower row's in its high half. */
+/* A word for each of four channels: the upper row's centered value in its low half, the lower row's in its high. */
 GRADLET_INLINE void gradlet_pair_four(uint32_t *to, const int8_t *upper, const int8_t *lower, uint32_t centering) {
     uint32_t front, back, words[4];
     __asm__("pkhbt %0, %2, %3, lsl #16\n pkhtb %1, %3, %2, asr #16"
@@ -82,7 +87,9 @@ GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t
     ((gradlet_word *)(void *)to)[0] = even, ((gradlet_word *)(void *)to)[1] = odd;
 }
 
-GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) { ((gradlet_four_bytes *)to)->value = gradlet_load_four(from); }
+GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) {
+    ((gradlet_four_bytes *)to)->value = gradlet_load_four(from);
+}
 
 /* The larger, or the smaller, of each of four pairs of signed bytes. */
 GRADLET_INLINE uint32_t gradlet_pick_four(uint32_t a, uint32_t b, int larger) {
@@ -115,8 +122,8 @@ GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) {
 
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return (uint32_t)-zero_point; }
 
-GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x, int step, const int8_t *w,
-                                      uint32_t centering) {
+GRADLET_INLINE void gradlet_mac_channels(uint32_t *s0, uint32_t *s1, uint32_t *s2, uint32_t *s3, const int8_t *x,
+        int step, const int8_t *w, uint32_t centering) {
     *s0 += ((uint32_t)x[0] + centering) * (uint32_t)w[0];
     *s1 += ((uint32_t)x[step] + centering) * (uint32_t)w[1];
     *s2 += ((uint32_t)x[2 * step] + centering) * (uint32_t)w[2];
@@ -128,13 +135,16 @@ GRADLET_INLINE uint32_t gradlet_mac_pair(uint32_t sum, uint32_t a, uint32_t b) {
 }
 
 GRADLET_INLINE void gradlet_pair_four(uint32_t *to, const int8_t *upper, const int8_t *lower, uint32_t centering) {
-    for (int i = 0; i < 4; i++) to[i] = (((uint32_t)upper[i] + centering) & 0xFFFFu) | ((uint32_t)lower[i] + centering) << 16;
+    for (int i = 0; i < 4; i++) {
+        to[i] = (((uint32_t)upper[i] + centering) & 0xFFFFu) | ((uint32_t)lower[i] + centering) << 16;
+    }
 }
 
 GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t centering) {
     const int8_t a = from[0], b = from[1], c = from[2], d = from[3]; /* the halfwords may cover them */
     const int offset = (int)centering;
-    to[0] = (int16_t)(a + offset), to[1] = (int16_t)(b + offset), to[2] = (int16_t)(c + offset), to[3] = (int16_t)(d + offset);
+    to[0] = (int16_t)(a + offset), to[1] = (int16_t)(b + offset);
+    to[2] = (int16_t)(c + offset), to[3] = (int16_t)(d + offset);
 }
 
 GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) { memcpy(to, from, 4); }
@@ -149,18 +159,22 @@ GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) { return (int16_t
 #endif
 
 /* Pairs `count` pixels of rows `row` and `row + 1`, for four channels of an image. Rows outside it are zero. */
-GRADLET_HELPER void gradlet_pair_rows(uint32_t *to, const int8_t *image, int row, int height, int width, int count, int channels,
-                                      int32_t zero_point) {
-    const int8_t blank[4] GRADLET_ALIGNED = {(int8_t)zero_point, (int8_t)zero_point, (int8_t)zero_point, (int8_t)zero_point};
-    const int upper_step = (unsigned)row < (unsigned)height ? channels : 0, lower_step = (unsigned)(row + 1) < (unsigned)height ? channels : 0;
-    const int8_t *upper = upper_step ? image + row * width * channels : blank, *lower = lower_step ? image + (row + 1) * width * channels : blank;
+GRADLET_HELPER void gradlet_pair_rows(uint32_t *to, const int8_t *image, int row, int height, int width, int count,
+        int channels, int32_t zero_point) {
+    const int8_t zero = (int8_t)zero_point, blank[4] GRADLET_ALIGNED = {zero, zero, zero, zero};
+    const int upper_step = (unsigned)row < (unsigned)height ? channels : 0;
+    const int lower_step = (unsigned)(row + 1) < (unsigned)height ? channels : 0;
+    const int8_t *upper = upper_step ? image + row * width * channels : blank;
+    const int8_t *lower = lower_step ? image + (row + 1) * width * channels : blank;
     const uint32_t centering = gradlet_centering(zero_point), *const end = to + 4 * count;
-    for (gradlet_pair_four(to, upper, lower, centering); (to += 4) != end;) gradlet_pair_four(to, upper += upper_step, lower += lower_step, centering);
+    gradlet_pair_four(to, upper, lower, centering);
+    while ((to += 4) != end) gradlet_pair_four(to, upper += upper_step, lower += lower_step, centering);
 }
 
-/* gradlet_rescale plus a zero point, for an exponent below -1: `doubled` is 2 * fraction - 2^32 and `power` 2^(32 + exponent).
- * Unless `is_signed`, a negative half may round the wrong way, which a ReLU then hides. */
-GRADLET_INLINE int32_t gradlet_rescale_quickly(uint32_t sum, int32_t doubled, int32_t power, int32_t zero_point, int is_signed) {
+/* gradlet_rescale plus a zero point, for an exponent below -1: `doubled` is 2 * fraction - 2^32 and `power`
+ * 2^(32 + exponent). Unless `is_signed`, a negative half may round the wrong way, which a ReLU then hides. */
+GRADLET_INLINE int32_t gradlet_rescale_quickly(uint32_t sum, int32_t doubled, int32_t power, int32_t zero_point,
+        int is_signed) {
     const int32_t scaled = gradlet_add_high((int32_t)sum, (int32_t)sum, doubled);
     return gradlet_add_high(zero_point, is_signed ? scaled + (scaled >> 31) : scaled, power);
 }

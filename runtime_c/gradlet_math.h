@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Single-precision maths without libm, whose errno costs RAM. Errors are a few units in the last place. */
 #ifndef GRADLET_MATH_H
 #define GRADLET_MATH_H
@@ -12,6 +13,16 @@
 #else
 #define GRADLET_HUGE GRADLET_FLOAT_MAX
 #endif
+
+GRADLET_INLINE int gradlet_min(int a, int b) { return a < b ? a : b; }
+GRADLET_INLINE int gradlet_max(int a, int b) { return a > b ? a : b; }
+GRADLET_INLINE int32_t gradlet_hold(int32_t x, int32_t low, int32_t high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+/* A mask's bits from that of element `at` to the end of its word, and that bit alone. */
+GRADLET_INLINE uint32_t gradlet_bits_from(const uint32_t *mask, int at) { return mask[(unsigned)at >> 5] >> (at & 31); }
+GRADLET_INLINE uint32_t gradlet_bit(const uint32_t *mask, int at) { return gradlet_bits_from(mask, at) & 1u; }
 
 GRADLET_INLINE uint32_t gradlet_bits(float x) {
     union { float real; uint32_t bits; } pun;
@@ -46,12 +57,14 @@ GRADLET_INLINE float gradlet_abs(float x) {
 
 /* Strictly. The largest float as a bound stands for none. */
 GRADLET_INLINE uint32_t gradlet_inside(float x, float low, float high) {
-    if (!GRADLET_BY_BITS(low) || high <= low) return (low <= -GRADLET_FLOAT_MAX || x > low) && (high >= GRADLET_FLOAT_MAX || x < high);
+    if (!GRADLET_BY_BITS(low) || high <= low) {
+        return (low <= -GRADLET_FLOAT_MAX || x > low) && (high >= GRADLET_FLOAT_MAX || x < high);
+    }
     if (high >= GRADLET_FLOAT_MAX) return (int32_t)gradlet_bits(x) > (int32_t)gradlet_bits(low);
     return gradlet_bits(x) - gradlet_bits(low) - 1 < gradlet_bits(high) - gradlet_bits(low) - 1;
 }
 
-/* Under -ffast-math, clang turns a choice between two compared soft floats into a call to libm, unless one is hidden. */
+/* Under -ffast-math, clang turns a choice between compared soft floats into a call to libm, unless one is hidden. */
 GRADLET_INLINE float gradlet_chosen(float x) {
 #if defined(__clang__) && defined(__arm__) && !defined(__ARM_FP)
     __asm__("" : "+r"(x));
@@ -62,7 +75,9 @@ GRADLET_INLINE float gradlet_chosen(float x) {
 /* These pass a NaN in x on, so that the loss shows it. */
 GRADLET_INLINE float gradlet_at_least(float x, float low) { return x < low ? gradlet_chosen(low) : x; }
 GRADLET_INLINE float gradlet_at_most(float x, float high) { return x > high ? gradlet_chosen(high) : x; }
-GRADLET_INLINE float gradlet_clamp(float x, float low, float high) { return x < low ? gradlet_chosen(low) : gradlet_at_most(x, high); }
+GRADLET_INLINE float gradlet_clamp(float x, float low, float high) {
+    return x < low ? gradlet_chosen(low) : gradlet_at_most(x, high);
+}
 GRADLET_INLINE float gradlet_sign(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : 0.0f; }
 
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
@@ -172,7 +187,8 @@ GRADLET_HELPER float gradlet_log(float x) {
     /* Shifted so that the fraction lies between the roots of one half and of two. */
     bits += 0x3F800000u - 0x3F3504F3u;
     twos += (int32_t)(bits >> 23);
-    return (float)twos * 0.693147181f + gradlet_log1p_near_zero(gradlet_from_bits((bits & 0x7FFFFFu) + 0x3F3504F3u) - 1.0f);
+    const float fraction = gradlet_from_bits((bits & 0x7FFFFFu) + 0x3F3504F3u);
+    return (float)twos * 0.693147181f + gradlet_log1p_near_zero(fraction - 1.0f);
 }
 
 GRADLET_HELPER float gradlet_softplus(float x) {
@@ -209,7 +225,8 @@ GRADLET_HELPER float gradlet_erf(float x) {
         return 1.12837917f * x * (1.0f + square * (-1.0f / 3 + square * (0.1f + square * tail)));
     }
     float t = 1.0f / (1.0f + 0.3275911f * gradlet_abs(x));
-    float series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    float series =
+        t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
     float size = 1.0f - series * gradlet_exp(-square);
     return x < 0.0f ? -size : size;
 }
@@ -221,11 +238,13 @@ GRADLET_HELPER float gradlet_sine(float x, uint32_t quarters) {
     float n = (float)turns, r = x - n * 1.5703125f - n * 4.83751297e-4f - n * 7.54978995e-8f, s = r * r;
     quarters += (uint32_t)turns;
     float size = quarters & 1 ? 1.0f + s * (-0.5f + s * (1.0f / 24 + s * (-1.0f / 720 + s * (1.0f / 40320))))
-                              : r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
+        : r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
     return quarters & 2 ? -size : size;
 }
 
-GRADLET_INLINE float gradlet_gelu_tanh_gate(float x) { return gradlet_sigmoid(1.59576912f * (x + 0.044715f * x * x * x)); }
+GRADLET_INLINE float gradlet_gelu_tanh_gate(float x) {
+    return gradlet_sigmoid(1.59576912f * (x + 0.044715f * x * x * x));
+}
 
 GRADLET_HELPER float gradlet_gelu_tanh_slope(float x) {
     float gate = gradlet_gelu_tanh_gate(x);

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Four floats at a time: all that the float kernels know about an instruction set.
  *
  * `lanes`, from 1 to 4, is a constant that says how many of the four matter; memory is touched for those alone.

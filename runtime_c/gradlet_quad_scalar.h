@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* gradlet_quad.h in plain C, for cores without Helium and for the PC. */
 #if !GRADLET_QUAD_IS_HELIUM && !defined(GRADLET_QUAD_SCALAR_H)
 #define GRADLET_QUAD_SCALAR_H
@@ -54,7 +55,8 @@ GRADLET_INLINE gradlet_quad gradlet_quad_of(float a, float b, float c, float d) 
 
 GRADLET_INLINE gradlet_quad gradlet_splat(float x) { return gradlet_quad_of(x, x, x, x); }
 
-GRADLET_INLINE gradlet_quad gradlet_load_each(const float *a, const float *b, const float *c, const float *d, int offset, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_load_each(const float *a, const float *b, const float *c, const float *d,
+        int offset, int lanes) {
     gradlet_quad q = gradlet_splat(gradlet_read(a + offset));
     if (lanes > 1) q.b = gradlet_read(b + offset);
     if (lanes > 2) q.c = gradlet_read(c + offset);
@@ -62,39 +64,42 @@ GRADLET_INLINE gradlet_quad gradlet_load_each(const float *a, const float *b, co
     return q;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_load(const float *p, int lanes) { return gradlet_load_each(p, p + 1, p + 2, p + 3, 0, lanes); }
+GRADLET_INLINE gradlet_quad gradlet_load(const float *p, int lanes) {
+    return gradlet_load_each(p, p + 1, p + 2, p + 3, 0, lanes);
+}
 
 #define GRADLET_LOAD(p, offset, lanes) gradlet_load((p) + (offset), lanes)
 #define GRADLET_READ_TWO(first, second, p, offset) \
     const float first = gradlet_read((p) + (offset)), second = gradlet_read((p) + (offset) + 1)
 
 /* The addresses of four floats that lie `stride` apart. A load reaches 255 floats, so some share a register. */
-typedef struct { const float *a, *b, *c, *d; } gradlet_comb;
+typedef struct { const float *a, *b, *c, *d; } gradlet_strided;
 #define GRADLET_FITS_TWO(stride) ((stride) < 240)
 #define GRADLET_FITS_FOUR(stride) ((stride) < 80)
 
-GRADLET_INLINE gradlet_comb gradlet_comb_at(const float *p, int stride, int lanes) {
-    gradlet_comb comb;
-    comb.a = p, comb.b = p + (lanes > 1) * stride, comb.c = p + (lanes > 2) * 2 * stride, comb.d = p + (lanes > 3) * 3 * stride;
-    return comb;
+GRADLET_INLINE gradlet_strided gradlet_strided_at(const float *p, int stride, int lanes) {
+    gradlet_strided at;
+    at.a = p, at.b = p + (lanes > 1) * stride;
+    at.c = p + (lanes > 2) * 2 * stride, at.d = p + (lanes > 3) * 3 * stride;
+    return at;
 }
 
-GRADLET_INLINE gradlet_comb gradlet_comb_moved(gradlet_comb comb, int floats, int stride, int lanes) {
-    comb.a += floats, comb.b += floats, comb.c += floats, comb.d += floats;
-    GRADLET_PIN(comb.a);
-    if (lanes > 1 && !GRADLET_FITS_TWO(stride)) GRADLET_PIN(comb.b);
-    if (lanes > 2 && !GRADLET_FITS_FOUR(stride)) GRADLET_PIN(comb.c);
-    if (lanes > 3 && !GRADLET_FITS_TWO(stride)) GRADLET_PIN(comb.d);
-    return comb;
+GRADLET_INLINE gradlet_strided gradlet_strided_moved(gradlet_strided at, int floats, int stride, int lanes) {
+    at.a += floats, at.b += floats, at.c += floats, at.d += floats;
+    GRADLET_PIN(at.a);
+    if (lanes > 1 && !GRADLET_FITS_TWO(stride)) GRADLET_PIN(at.b);
+    if (lanes > 2 && !GRADLET_FITS_FOUR(stride)) GRADLET_PIN(at.c);
+    if (lanes > 3 && !GRADLET_FITS_TWO(stride)) GRADLET_PIN(at.d);
+    return at;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_gather(gradlet_comb comb, int offset, int stride, int lanes) {
-    if (GRADLET_FITS_FOUR(stride)) comb.c = comb.a + 2 * stride;
-    if (GRADLET_FITS_TWO(stride)) comb.b = comb.a + stride, comb.d = comb.c + stride;
-    return gradlet_load_each(comb.a, comb.b, comb.c, comb.d, offset, lanes);
+GRADLET_INLINE gradlet_quad gradlet_gather(gradlet_strided at, int offset, int stride, int lanes) {
+    if (GRADLET_FITS_FOUR(stride)) at.c = at.a + 2 * stride;
+    if (GRADLET_FITS_TWO(stride)) at.b = at.a + stride, at.d = at.c + stride;
+    return gradlet_load_each(at.a, at.b, at.c, at.d, offset, lanes);
 }
 
-#define GRADLET_COMB gradlet_comb_at
+#define GRADLET_STRIDED gradlet_strided_at
 #define GRADLET_GATHER gradlet_gather
 
 GRADLET_INLINE void gradlet_put(float *p, gradlet_quad q, int lanes) {
@@ -135,10 +140,10 @@ GRADLET_INLINE float *gradlet_mac_onto(float *p, float x, gradlet_quad q, int la
     /* A store of several registers takes a cycle for each, and a store of one takes two. */
     if (lanes == 4) {
         __asm__ volatile("vldmia %0, {s0-s3}\n\t"
-                         "vmul.f32 s4, %1, %2\n\tvmul.f32 s5, %1, %3\n\tvadd.f32 s0, s0, s4\n\tvmul.f32 s4, %1, %4\n\t"
-                         "vadd.f32 s1, s1, s5\n\tvmul.f32 s5, %1, %5\n\tvadd.f32 s2, s2, s4\n\tvadd.f32 s3, s3, s5\n\t"
-                         "vstmia %0!, {s0-s3}"
-                         : "+r"(p) : "t"(x), "t"(q.a), "t"(q.b), "t"(q.c), "t"(q.d) : "s0", "s1", "s2", "s3", "s4", "s5", "memory");
+        "vmul.f32 s4, %1, %2\n\tvmul.f32 s5, %1, %3\n\tvadd.f32 s0, s0, s4\n\tvmul.f32 s4, %1, %4\n\t"
+        "vadd.f32 s1, s1, s5\n\tvmul.f32 s5, %1, %5\n\tvadd.f32 s2, s2, s4\n\tvadd.f32 s3, s3, s5\n\t"
+        "vstmia %0!, {s0-s3}"
+        : "+r"(p) : "t"(x), "t"(q.a), "t"(q.b), "t"(q.c), "t"(q.d) : "s0", "s1", "s2", "s3", "s4", "s5", "memory");
         return p;
     }
 #endif
@@ -154,7 +159,9 @@ GRADLET_INLINE gradlet_quad gradlet_mul(gradlet_quad p, gradlet_quad q, int lane
     return p;
 }
 
-GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x, int lanes) { return gradlet_mul(q, gradlet_splat(x), lanes); }
+GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x, int lanes) {
+    return gradlet_mul(q, gradlet_splat(x), lanes);
+}
 
 GRADLET_INLINE gradlet_quad gradlet_sub(gradlet_quad p, gradlet_quad q, int lanes) {
     (void)lanes;
@@ -163,7 +170,8 @@ GRADLET_INLINE gradlet_quad gradlet_sub(gradlet_quad p, gradlet_quad q, int lane
 
 /* p / (sqrt(q) + x) */
 GRADLET_INLINE gradlet_quad gradlet_over_root(gradlet_quad p, gradlet_quad q, float x, int lanes) {
-    q = gradlet_add(gradlet_quad_of(gradlet_sqrt(q.a), gradlet_sqrt(q.b), gradlet_sqrt(q.c), gradlet_sqrt(q.d)), gradlet_splat(x), lanes);
+    q = gradlet_add(gradlet_quad_of(gradlet_sqrt(q.a), gradlet_sqrt(q.b), gradlet_sqrt(q.c), gradlet_sqrt(q.d)),
+        gradlet_splat(x), lanes);
     return gradlet_quad_of(p.a / q.a, p.b / q.b, p.c / q.c, p.d / q.d);
 }
 
@@ -183,7 +191,8 @@ GRADLET_INLINE gradlet_winners gradlet_all_won_by(uint32_t number) {
 }
 
 /* The larger of each lane. Where that is the candidate's alone, its number goes into `winners`. */
-GRADLET_INLINE gradlet_quad gradlet_contest(gradlet_quad best, gradlet_winners *winners, gradlet_quad candidate, uint32_t number) {
+GRADLET_INLINE gradlet_quad gradlet_contest(gradlet_quad best, gradlet_winners *winners, gradlet_quad candidate,
+        uint32_t number) {
     if (candidate.a > best.a) best.a = gradlet_chosen(candidate.a), winners->a = number;
     if (candidate.b > best.b) best.b = gradlet_chosen(candidate.b), winners->b = number;
     if (candidate.c > best.c) best.c = gradlet_chosen(candidate.c), winners->c = number;

@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: MIT */
 /* Training quantised tensors: saturation masks, and rounding that moves an integer by any step on average. */
 #ifndef GRADLET_ROUNDING_H
 #define GRADLET_ROUNDING_H
@@ -8,7 +9,7 @@
 #define GRADLET_SMALL_STEPS 0x43800000u
 #define GRADLET_INFINITE 0x7F800000u
 
-/* The bits of |x|, which order as the values do, with NaN last. Hidden from -ffast-math, which assumes there is none. */
+/* The bits of |x|, which order as the values do, with NaN last. Hidden from -ffast-math, which assumes no NaN. */
 GRADLET_INLINE uint32_t gradlet_magnitude(float x) {
 #ifdef __GNUC__
     uint32_t bits = gradlet_bits(x);
@@ -19,17 +20,12 @@ GRADLET_INLINE uint32_t gradlet_magnitude(float x) {
     return bits & 0x7FFFFFFFu;
 }
 
-GRADLET_INLINE int32_t gradlet_within(int32_t x, int32_t low, int32_t high) {
-    if (x < low) x = low;
-    return x > high ? high : x;
-}
-
 GRADLET_INLINE int8_t gradlet_saturate(int32_t x) {
 #if defined(__GNUC__) && defined(__ARM_FEATURE_SAT)
     __asm__("ssat %0, #8, %0" : "+r"(x));
     return (int8_t)x;
 #else
-    return (int8_t)gradlet_within(x, -128, 127);
+    return (int8_t)gradlet_hold(x, -128, 127);
 #endif
 }
 

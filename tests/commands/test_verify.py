@@ -20,8 +20,8 @@ def plant(folder, file, pattern, replacement):
     ("options", "file", "pattern", "replacement", "culprit"),
     [
         ({}, "cnn_constants.h", r"(head/dense_2/bias \*/.*?= \{\s*)[^,]+", r"\g<1>2.0f", "outputs"),
-        ({}, "cnn_kernels.h", r"share = \*weight", "share = 1.01f * *weight", "gradients"),
-        (SGD, "cnn_kernels.h", r"share = \*weight", "share = 1.01f * *weight", "gradients"),
+        ({}, "cnn_kernels.h", r"scale = \*weight", "scale = 1.01f * *weight", "gradients"),
+        (SGD, "cnn_kernels.h", r"scale = \*weight", "scale = 1.01f * *weight", "gradients"),
         ({}, "cnn_kernels.h", r"y\[0\] = -rate", "y[0] = -1.01f * rate", "updates"),
         ({}, "cnn.c", r"pending >= CNN_BATCH_SIZE", "pending > CNN_BATCH_SIZE", "updates"),
     ],
@@ -51,7 +51,7 @@ def test_the_keyword_spotter_on_qemu(core, tmp_path, capsys):
 def test_a_fault_on_qemu_fails(tmp_path, capsys):
     needs.qemu()
     gradlet.compile(small_cnn(tmp_path / "cnn.tflite"), tmp_path / "out", target="cortex-m3")
-    plant(tmp_path / "out", "cnn_kernels.h", r"const float share = \*weight", r"__builtin_trap(); \g<0>")
+    plant(tmp_path / "out", "cnn_kernels.h", r"const float scale = \*weight", r"__builtin_trap(); \g<0>")
     status, _, error = run(capsys, "verify", tmp_path / "out", "--on", "qemu")
     assert status == 1 and "processor fault" in error
 

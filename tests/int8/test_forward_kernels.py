@@ -6,11 +6,10 @@ import pytest
 from gradlet.integer import exact
 from support import needs
 from support.int8_nodes import PLAIN, TILED
-from support.kernel_runs import Run, call_of, play
+from support.kernel_runs import SANITIZED, Run, call_of, play
 
 KERNEL_STACK = 320
 """What the 512 B that every plan allows leave for a kernel."""
-SANITIZED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 BUILDS = {
     "pc": ("cortex-m4", False, SANITIZED, TILED | PLAIN),
     "pc-helium-twins": ("cortex-m55", False, SANITIZED, TILED),

@@ -9,6 +9,7 @@ from gradlet import pipeline
 from gradlet.artifact.folder import open_folder
 from gradlet.ir import Builder, Tensor, constant
 from gradlet.ops.elementwise import Map
+from gradlet.ops.movement import Pad
 from gradlet.passes.fold import fold_constants
 from gradlet.reference.runner import Reference
 from gradlet.schedule.calls import calls
@@ -60,7 +61,7 @@ def test_a_model_of_many_ops_equals_litert(tmp_path, edge, target, flags):
     np.testing.assert_array_equal(predicted(model, inputs, target, player, flags)[0], expected)
     np.testing.assert_array_equal(Reference(design_of(model, train="none")).run("predict", inputs)[0], expected)
     routine = routine_of(model)
-    assert not routine.fallbacks and "pad" not in {call.kernel.template for call, _ in calls(routine.steps)}
+    assert not routine.fallbacks and not any(isinstance(call.node.op, Pad) for call, _ in calls(routine.steps))
 
 
 @pytest.mark.parametrize(

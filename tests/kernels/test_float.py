@@ -7,18 +7,19 @@ import pytest
 
 from gradlet.ir import Clamp, Epilogue, Graph
 from gradlet.ir.execute import execute
+from gradlet.kernels.f32.products import ProductParams
 from gradlet.ops.layer import LayerGrad
 from gradlet.ops.window import Window
 from support import needs
 from support.float_cases import CASES, RELU, convolution, same, update
-from support.kernel_runs import Run, call_of, play
+from support.kernel_runs import SANITIZED, Run, call_of, play
 
 KERNEL_STACK = 320
 """What the 512 B that every plan allows leave for a kernel."""
 CALL_CYCLES = 130
 """What time slices allow for a call, besides its units."""
 BUILDS = {
-    "pc": ("cortex-m4", False, ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
+    "pc": ("cortex-m4", False, SANITIZED),
     "m4": ("cortex-m4", True, []),
     "m55": ("cortex-m55", True, []),
     "m55-clang": ("cortex-m55", "clang", ["-Ofast"]),
@@ -98,10 +99,10 @@ def test_cycles_and_stack_are_within_the_claims(played):
 
 def test_gradients_pass_over_zeros_only_where_they_expect_them():
     for node in CASES.values():
-        tiling = call_of(node, "cortex-m4").kernel.params.get("tiling")
-        if tiling and tiling.skips:
+        params = call_of(node, "cortex-m4").kernel.params
+        if isinstance(params, ProductParams) and params.tiling.skips:
             assert isinstance(node.op, LayerGrad) and node.op.density < 1
-    assert call_of(CASES["pointwise-dw"], "cortex-m4").kernel.params["tiling"].skips
+    assert call_of(CASES["pointwise-dw"], "cortex-m4").kernel.params.tiling.skips
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])

@@ -82,6 +82,8 @@ LAYERS = {
     "grey": convolution((2, 8, 7, 1), 5, Window((4, 3), (1, 2)), density=0.1, gate=RELU, bits=True),
     "causal": convolution((1, 1, 23, 7), 6, Window((1, 3), (1, 2), (1, 4), ((0, 0), (8, 0)))),
     "skipping": convolution((1, 11, 1, 5), 3, Window((2, 1), (3, 1), (2, 1), ((4, 1), (0, 0))), clamp=RELU, onto=True),
+    "all-padding": convolution((1, 1, 2, 3), 5, same((1, 2), (2, 1), dilation=(2, 1)), clamp=RELU),
+    "ones": convolution((1, 1, 1, 1), 1, Window((1, 1))),
     "grouped": convolution((2, 4, 5, 6), 4, same((4, 5), (2, 3)), groups=2, clamp=RELU),
     "depthwise": convolution((1, 7, 6, 19), 19, same((7, 6), (3, 3)), groups=None, clamp=RELU, gate=RELU),
     "depthwise-strided": convolution((2, 7, 6, 8), 8, same((7, 6), (5, 2), (2, 2)), groups=None),

@@ -16,6 +16,7 @@ from gradlet.tools.profile import PLUGIN_OPTIONS, build_plugin
 from support.firmware import cross_compiler
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wvla", "-Werror"]
+SANITIZED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 DRIVER = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,6 +38,7 @@ int main(void) {
         const int units = word(), chunk = word(), count = word();
         void *buffers[12];
         int sizes[12], shared[12];
+        char refused = 0;
         for (int i = 0; i < count; i++) {
             sizes[i] = word(), shared[i] = word();
             buffers[i] = shared[i] < 0 ? malloc(sizes[i]) : buffers[shared[i]];
@@ -44,10 +46,11 @@ int main(void) {
         }
         gradlet_probe_begin();
         for (int first = 0; first < units; first += chunk) {
-            kernels[kernel](buffers, first, first + chunk < units ? first + chunk : units);
+            refused |= kernels[kernel](buffers, first, first + chunk < units ? first + chunk : units);
             if (chunk == 1) gradlet_probe_layer(0, "");
         }
         gradlet_probe_end();
+        fputc(refused, out);
         for (int i = 0; i < count; i++) fwrite(buffers[i], sizes[i], 1, out);
         for (int i = 0; i < count; i++) if (shared[i] < 0) free(buffers[i]);
     }
@@ -68,6 +71,7 @@ class Run:
     cycles: list = field(default_factory=list)
     """Of the whole run, or with a chunk of 1 of each unit."""
     stack: int = 0
+    refused: bool = False
 
 
 def call_of(node, target):
@@ -81,16 +85,15 @@ def write_kernels(calls, target, folder):
     for number, call in enumerate(calls):
         arguments = [f"p[{i}]" for i in range(len(call.arguments))] + ["first", "last"] * (call.kernel.units > 1)
         invocation = f"{functions.name_of(call)}({', '.join(arguments)})"
-        wrappers.append(
-            f"static int call{number}(void **p, int first, int last) {{ {invocation}; return first & last; }}"
-        )
+        body = f"return {invocation};" if call.kernel.status else f"{invocation}; return 0;"
+        wrappers.append(f"static int call{number}(void **p, int first, int last) {{ (void)first, (void)last; {body} }}")
     headers = ["gradlet_port.h", "gradlet_math.h", *dict.fromkeys(h for f in functions.all for h in f.kernel.headers)]
     for name in headers:
         (folder / name).write_bytes(runtime_file(name))
     table = f"int (*const kernels[])(void **, int, int) = {{{', '.join(f'call{n}' for n in range(len(calls)))}}};"
     lines = [
         *(f'#include "{name}"' for name in headers),
-        *(render_kernel(f, TARGETS[target]) for f in functions.all),
+        *(render_kernel(f) for f in functions.all),
         *wrappers,
         table,
     ]
@@ -135,6 +138,7 @@ def play(runs, target, folder, on_qemu, flags=()):
         run_tool([folder / "main"], folder)
     with (folder / "answer").open("rb") as answer:
         for run in runs:
+            run.refused = any(answer.read(1))
             after = {view.value: answer.read(view.nbytes) for view in calls[run.node].arguments.values()}
             run.outputs = [_decoded(tensor, after[tensor]) for tensor in run.node.outputs]
     return calls

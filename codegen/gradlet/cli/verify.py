@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
             worst = max(findings, key=lambda finding: (not finding.passed, finding.error / (finding.allowed or 1)))
             count = len({finding.name for finding in findings})
             print(f"{what:10}{'ok' if worst.passed else 'WRONG':6}{count:4} compared; the worst is {_describe(worst)}")
-    if on_host and TARGETS[target].dsp:
+    if on_host and TARGETS[target].isa.has_dsp:
         print(f"Only the plain C twins of the kernels ran; `--on qemu` runs those tuned for {target}.")
     failures = {(finding.what, finding.name): finding for finding in reversed(verdict.failures)}
     for finding in list(failures.values())[::-1][:_SHOWN_FAILURES]:

@@ -36,7 +36,7 @@ def _render_c(module: Module, headers: list[str]) -> dict[str, str]:
         ]
         values = {"headers": headers, "sections": sections, "arena_members": ARENA_MEMBERS}
         files[f"{module.name}.{ending}"] = render(f"model.{ending}.j2", module=module, **values)
-    definitions = [render_kernel(function, module.target) for function in module.functions]
+    definitions = [render_kernel(function) for function in module.functions]
     files[f"{module.name}_kernels.h"] = render("model_kernels.h.j2", module=module, definitions=definitions)
     files[f"{module.name}_constants.h"] = render("model_constants.h.j2", module=module)
     return files

@@ -1,28 +1,34 @@
-"""The C of one kernel."""
+"""The C of one kernel. docs/kernels.md lists what its template sees."""
 
-from gradlet.emit.text import c_type, indented, render
+import functools
+from pathlib import Path
+
+import jinja2
+
+from gradlet.emit.text import c_type, environment, indented
+from gradlet.kernels import index, registry
 from gradlet.link.functions import Function
-from gradlet.targets.cores import Target
 
 
-def render_kernel(function: Function, target: Target) -> str:
-    kernel, is_ranged = function.kernel, function.kernel.units > 1
+@functools.cache
+def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
+    loaders = [jinja2.PackageLoader("gradlet.templates", "kernels"), jinja2.FileSystemLoader(folders)]
+    made = environment().overlay(loader=jinja2.ChoiceLoader(loaders))
+    made.globals = made.globals | index.FOR_TEMPLATES
+    made.globals["c"] = made.get_template("common.j2").module
+    return made
+
+
+def render_kernel(function: Function) -> str:
+    kernel, params = function.kernel, function.kernel.params
     types = {p.name: "gradlet_long" if p.dtype == "int64" else c_type(p.dtype) for p in function.pointers}
-    signature = render(
-        "kernels/signature.j2",
-        name=function.name,
-        kernel=kernel,
-        pointers=function.pointers,
-        types=types,
-        is_ranged=is_ranged,
-    )
-    values = {
-        "kernel": function.name,
-        "signature": signature.strip(),
-        "first": "first" if is_ranged else "0",
-        "last": "last" if is_ranged else "1",
-        "types": types,
-        "epilogue": function.epilogue,
-        "target": target,
-    }
-    return indented(render(f"kernels/{kernel.template}.c.j2", **values, **kernel.params))
+    star = "*" if kernel.in_place else "*restrict "
+    arguments = [f"{'const ' if p.is_const else ''}{types[p.name]} {star}{p.name}" for p in function.pointers]
+    first, last = (index.variable("first"), index.variable("last")) if kernel.units > 1 else (0, 1)
+    if kernel.units > 1:
+        arguments += ["int first", "int last"]
+    signature = f"GRADLET_KERNEL {'int' if kernel.status else 'void'} {function.name}({', '.join(arguments)})"
+    members = {name: getattr(params, name) for name in dir(params) if not name.startswith("_")}
+    template = _environment(tuple(registry.TEMPLATE_FOLDERS)).get_template(f"{kernel.template}.c.j2")
+    common = {"kernel": function.name, "signature": signature, "types": types, "epilogue": function.epilogue}
+    return indented(template.render(members, first=first, last=last, **common))

@@ -1,17 +1,15 @@
 """Rewrites a graph until every node has a kernel, is a view of another tensor, or is a loop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import gradlet.kernels.registry  # noqa: F401 (it fills the registry)
 from gradlet.errors import GradletError
 from gradlet.integer.forms import binary_form
 from gradlet.integer.unary import lone_operand
 from gradlet.ir import Builder, Clamp, Epilogue, Graph, Loop, Node, SaveMask, Tensor
 from gradlet.ir.analyses import downstream, upstream, view_offset
-from gradlet.kernels.kernel import Kernel, find_kernel
+from gradlet.kernels.kernel import Kernel
+from gradlet.kernels.registry import find_kernel
 from gradlet.ops.compose import to_float
 from gradlet.ops.elementwise import Clip, Convert, Map, Mask
 from gradlet.ops.pool import Pool
@@ -37,7 +35,8 @@ def _fallbacks(graph: Graph) -> frozenset[int]:
     """The ops that compute in float on a path from one quantised activation to another."""
     forward = [node for node in graph.nodes if node.is_forward and node.source]
     quantized = [x for node in forward for x in (*node.inputs, *node.outputs) if x.quant and x.data is None]
-    behind, ahead = downstream(forward, quantized), upstream(forward, quantized)
+    behind = downstream(forward, quantized)
+    ahead = upstream(forward, quantized)
     between = (node for node in forward if not behind.isdisjoint(node.inputs) and not ahead.isdisjoint(node.outputs))
     return frozenset(node.source.index for node in between if node.source and _is_in_float(node))
 

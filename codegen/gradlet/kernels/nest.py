@@ -1,12 +1,11 @@
 """Loop nests over strided operands, for kernels that visit each element once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gradlet.ir import Shape
+from gradlet.ir import Shape, Tensor
+from gradlet.kernels.index import Value, unravel, variable
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,19 @@ class Nest:
         """Elements in one trip of the outermost loop."""
         return math.prod(self.extents[1:])
 
+    def index(self, operand: str, counter: str = "i") -> Value:
+        """Inside the loops of `c.loops`."""
+        return sum(variable(f"{counter}{loop}") * stride for loop, stride in enumerate(self.strides[operand]))
+
+    def locate(self, operand: str, position: Value) -> Value:
+        """An operand's index at the nest's visit of that number."""
+        counters = unravel(position, self.extents)
+        return sum(counters[loop] * stride for loop, stride in enumerate(self.strides.get(operand, ())))
+
 
 def strides_in(shape: Shape, within: Shape | None = None) -> list[int]:
     """Row-major strides of a shape; with `within`, as it is broadcast to that shape."""
-    strides = [math.prod(shape[axis + 1 :]) * (extent > 1) for axis, extent in enumerate(shape)]
+    strides = [math.prod(shape[axis + 1 :]) if extent > 1 else 0 for axis, extent in enumerate(shape)]
     return [0] * (len(within or shape) - len(shape)) + strides
 
 
@@ -46,3 +54,14 @@ def nest(extents: Sequence[int], strides: Mapping[str, Sequence[int]]) -> Nest:
         for name, column in steps.items():
             column.append(strides[name][axis])
     return Nest(tuple(merged or [1]), {name: tuple(column or [0]) for name, column in steps.items()})
+
+
+def broadcasting(operands: Mapping[str, Tensor], y: Tensor) -> Nest:
+    return nest(y.shape, {name: strides_in(x.shape, y.shape) for name, x in {**operands, "y": y}.items()})
+
+
+def reduction(shape: Shape, axes: Sequence[int]) -> list[Nest]:
+    """Over the results of reducing an array x, and over the terms of one result."""
+    strides = strides_in(shape)
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    return [nest([shape[axis] for axis in some], {"x": [strides[axis] for axis in some]}) for some in (kept, axes)]

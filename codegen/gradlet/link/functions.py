@@ -1,24 +1,12 @@
-"""The C functions behind a model's calls. Calls that need the same code share one."""
+"""The C functions behind a model's calls, and their names. Calls that need the same code share one."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
-from gradlet.ir import Bounds
+from gradlet.kernels.epilogue import EpilogueParams
 from gradlet.kernels.kernel import Kernel
 from gradlet.schedule.calls import Call
-
-
-@dataclass(frozen=True)
-class Finish:
-    """An epilogue, as kernel templates see it."""
-
-    accumulates: bool
-    scaled: bool
-    clamp: Bounds | None
-    gate: str | None
-    """The gate's dtype."""
-    gate_encoding: tuple[float, int] | None
-    gate_bounds: Bounds | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +21,7 @@ class Function:
     name: str
     kernel: Kernel
     pointers: tuple[Pointer, ...]
-    epilogue: Finish
+    epilogue: EpilogueParams
 
 
 class Functions:
@@ -47,20 +35,24 @@ class Functions:
         return tuple(self._known.values())
 
     def name_of(self, call: Call) -> str:
-        kernel, epilogue = call.kernel, call.node.epilogue
-        gate = epilogue.gate
-        finish = Finish(
-            bool(epilogue.onto),
-            bool(epilogue.factor),
-            epilogue.clamp,
-            gate.dtype if gate else None,
-            gate.encoding if gate else None,
-            epilogue.gate_bounds,
-        )
+        kernel = call.kernel
+        stem = _stem(call)
+        epilogue = EpilogueParams.of(call.node)
         pointers = tuple(Pointer(name, view.dtype, name in call.reads) for name, view in call.arguments.items())
-        key = repr((kernel.template, kernel.params, pointers, finish, kernel.units > 1, bool(kernel.in_place)))
+        # The stem is in the key, so that a name is true of every caller.
+        key = repr((stem, kernel.template, kernel.params, pointers, epilogue, kernel.units > 1, bool(kernel.in_place)))
         if key not in self._known:
-            stem = kernel.label or kernel.template.replace("/", "_")
             self._counts[stem] += 1
-            self._known[key] = Function(f"{self._prefix}_{stem}_{self._counts[stem]}", kernel, pointers, finish)
+            suffix = f"_v{self._counts[stem]}" if self._counts[stem] > 1 else ""
+            self._known[key] = Function(f"{self._prefix}_{stem}{suffix}", kernel, pointers, epilogue)
         return self._known[key].name
+
+
+def _stem(call: Call) -> str:
+    """TYPE_OP[_SHAPE]. The type is that of the first quantised tensor, or else of the first of all."""
+    tensors = (*call.node.inputs, *call.node.outputs)
+    dtype = next((x for x in tensors if x.quant), tensors[0]).dtype
+    op = re.sub(r"(?<=.)(?=[A-Z])", "_", type(call.node.op).__name__).lower()
+    op = re.sub(r"(_input)?_grad$", "_dx", op.replace("_weight_grad", "_dw"))
+    short_type = re.sub(r"[a-z]+(?=\d)", dtype[0], dtype)
+    return "_".join(filter(None, (short_type, call.kernel.label or op, call.kernel.shape)))

@@ -1,4 +1,4 @@
-"""Element-wise functions with NumPy's broadcasting. templates/kernels/functions.j2 has their C."""
+"""Element-wise functions with NumPy's broadcasting. templates/kernels/generic/functions.j2 has their C."""
 
 from __future__ import annotations
 

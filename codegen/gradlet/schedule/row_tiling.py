@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradlet.ir import Node, Reach, Tensor, limits
-from gradlet.kernels.kernel import find_kernel
+from gradlet.kernels.registry import find_kernel
 from gradlet.schedule.footprints import CALL_CYCLES, Footprints, aligned, scratch_bytes
 from gradlet.schedule.reach import on_strips, reaches, strip_of
 from gradlet.schedule.row_loop import Stage, row_loop

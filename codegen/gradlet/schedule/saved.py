@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.ir import Node, Tensor
-from gradlet.kernels.kernel import Kernel, find_kernel
+from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
+from gradlet.kernels.registry import find_kernel
 from gradlet.schedule.footprints import Footprints, scratch_bytes, work
 from gradlet.targets.cores import Target
 

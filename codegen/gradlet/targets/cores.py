@@ -1,31 +1,61 @@
 """The cores that gradlet tunes for. The C of any target also builds, untuned, for any other core and for the PC."""
 
-from __future__ import annotations
+from dataclasses import dataclass, replace
 
-from dataclasses import dataclass
+LANES = 4
+"""Floats in a quad. Every instruction set has the operations of runtime_c/gradlet_quad.h on those."""
+QUAD_HEADERS = ("gradlet_quad.h", "gradlet_quad_scalar.h", "gradlet_quad_helium.h")
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """All that a kernel may know about its target. The defaults are for plain C, with floats in software."""
+
+    float_lanes: int = 0
+    byte_lanes: int = 1
+    """How many floats, and how many bytes, one arithmetic instruction takes."""
+    load_reach: int = 255
+    """The largest offset, in floats, that the load of a quad holds."""
+    tile_heights: tuple[int, ...] = (1,)
+    """For float tiles of 1, 2, ... quads across: the most rows whose sums fit in registers."""
+    unrolls: tuple[int, ...] = (1,)
+    branch_cost: int = 4
+    int8_slowdown: int = 3
+    """Of the tiled int8 layers, against their cycles with the DSP extension."""
+    int8_headers: tuple[str, ...] = ("gradlet_int8.h", "gradlet_int8_dsp.h")
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.float_lanes > 1
+
+    @property
+    def has_dsp(self) -> bool:
+        return self.byte_lanes > 1
+
+
+PLAIN = InstructionSet()
+FPU = replace(PLAIN, float_lanes=1, tile_heights=(5, 2, 1, 1, 1, 1), unrolls=(1, 2, 3, 4, 5, 8))
+DSP = replace(FPU, byte_lanes=4, int8_slowdown=1)
+HELIUM = replace(
+    DSP,
+    float_lanes=4,
+    byte_lanes=16,
+    load_reach=127,
+    tile_heights=(6, 3, 1, 1, 1, 1, 1),
+    branch_cost=2,
+    int8_headers=(*DSP.int8_headers, "gradlet_int8_helium.h"),
+)
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    fpu: bool
-    dsp: bool = False
-    """SMLAD and its kin."""
-    helium: bool = False
+    isa: InstructionSet
     cflags: tuple[str, ...] = ("-O2", "-ffp-contract=off")
     """The advised GCC optimisation flags, without CPU flags."""
 
 
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("portable", fpu=True),
-        Target("cortex-m0plus", fpu=False),
-        Target("cortex-m3", fpu=False),
-        Target("cortex-m4", fpu=True, dsp=True),
-        Target("cortex-m7", fpu=True, dsp=True),
-        Target("cortex-m33", fpu=True, dsp=True),
-        Target("cortex-m55", fpu=True, dsp=True, helium=True),
-        Target("cortex-m85", fpu=True, dsp=True, helium=True),
-    )
+_CORES = {PLAIN: ("m0plus", "m3"), DSP: ("m4", "m7", "m33"), HELIUM: ("m55", "m85")}
+TARGETS = {"portable": Target("portable", FPU)} | {
+    f"cortex-{core}": Target(f"cortex-{core}", isa) for isa, cores in _CORES.items() for core in cores
 }

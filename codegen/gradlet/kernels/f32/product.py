@@ -23,9 +23,6 @@ class Strides:
     b: int = 0
     y: int = 0
 
-    def __add__(self, other: Strides) -> Strides:
-        return Strides(self.a + other.a, self.b + other.b, self.y + other.y)
-
     def __mul__(self, times: int) -> Strides:
         return Strides(self.a * times, self.b * times, self.y * times)
 
@@ -61,7 +58,7 @@ class Product:
     kind: Literal["matrix", "lanewise", "sum"] = "matrix"
     """In the last two, each column has its own `a`. A sum has no `b`."""
     density: float = 1.0
-    """The share of `a` that is expected not to be zero."""
+    """The fraction of `a` that is expected not to be zero."""
 
     @property
     def is_matrix(self) -> bool:

@@ -1,14 +1,12 @@
 """An axis of a sliding window, cut into runs that meet the padding alike. Two axes give a product's blocks."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gradlet.ops.window import Window
+from gradlet.kernels.geometry import Axis
 
 
 @dataclass(frozen=True)
@@ -18,42 +16,14 @@ class Span:
     count: int
     terms: int
     pixel: int
-    """In the image that the window slides over."""
     place: int
-    """In the image that has a pixel for each place where the window stops."""
     tap: int
 
 
-@dataclass(frozen=True)
-class Axis:
-    pixels: int
-    places: int
-    taps: int
-    stride: int
-    dilation: int
-    padding: int
-
-    @staticmethod
-    def both(window: Window, image: tuple[int, ...]) -> tuple[Axis, Axis]:
-        places = window.output(image)
-        rows, columns = (
-            Axis(image[1 + a], places[a], window.size[a], window.stride[a], window.dilation[a], window.padding[a][0])
-            for a in (0, 1)
-        )
-        return rows, columns
-
-    @property
-    def tap_step(self) -> int:
-        """Between the taps that meet one pixel."""
-        return self.stride // math.gcd(self.stride, self.dilation)
-
-    @property
-    def place_step(self) -> int:
-        """Between the places from which they do. A later place has an earlier tap."""
-        return self.tap_step * self.dilation // self.stride
-
-    def pixel(self, place: int, tap: int) -> int:
-        return place * self.stride + tap * self.dilation - self.padding
+def steps_between_meetings(axis: Axis) -> tuple[int, int]:
+    """From one tap that meets a pixel to the next, and between the places that they do it from, which go backwards."""
+    common = math.gcd(axis.stride, axis.dilation)
+    return axis.stride // common, axis.dilation // common
 
 
 def _within(start: int, step: int, count: int, limit: int) -> range:
@@ -79,13 +49,14 @@ def by_place(axis: Axis) -> tuple[Span, ...]:
 @functools.lru_cache(maxsize=1024)
 def by_pixel(axis: Axis) -> tuple[Span, ...]:
     """The input gradient: each pixel sums over the places that meet it. The pixels of a span lie a stride apart."""
-    first_taps = {axis.pixel(0, tap) % axis.stride: tap for tap in range(min(axis.tap_step, axis.taps))}
+    tap_step, place_step = steps_between_meetings(axis)
+    first_taps = {axis.pixel(0, tap) % axis.stride: tap for tap in range(min(tap_step, axis.taps))}
 
     def meeting(pixel: int) -> range:
         first = first_taps.get(pixel % axis.stride, axis.taps)
-        taps = range(first, axis.taps, axis.tap_step)
+        taps = range(first, axis.taps, tap_step)
         from_end = axis.places - 1 - (pixel - axis.pixel(0, first)) // axis.stride
-        valid = _within(from_end, axis.place_step, len(taps), axis.places)
+        valid = _within(from_end, place_step, len(taps), axis.places)
         return taps[valid.start : max(valid.stop, 0)][::-1]
 
     return tuple(

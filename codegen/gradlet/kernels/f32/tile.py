@@ -1,36 +1,40 @@
 """One tile of a product: how it addresses its operands, the order of its loads and products, and what they cost."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from gradlet.kernels.f32.product import Product
-from gradlet.kernels.f32.quads import LANES, reach
+from gradlet.kernels.f32.product import Product, Strides
+from gradlet.kernels.index import Value
+from gradlet.kernels.units import ceil_div
+from gradlet.targets.cores import FPU, LANES, InstructionSet
 
 _SLACK = 32
 """Floats of a load's reach that are left for the steps and quads of a tile."""
 
 
 @dataclass(frozen=True)
-class Term:
-    """One product of a tile: a step along the sum, a row, and a quad of columns."""
+class Mac:
+    """One multiply-accumulate of a tile: a step along the sum, a row, and a quad of columns."""
 
     step: int
     row: int
     quad: int
 
+    @property
+    def starts_later_step(self) -> bool:
+        return self.step > 0 and self.row == self.quad == 0
+
 
 @dataclass(frozen=True)
-class Batch:
-    """Loads in a row, which overlap, and then the products that they allow."""
+class LoadGroup:
+    """Loads in a row, which overlap, and then the arithmetic that they allow."""
 
-    b: tuple[Term, ...]
-    a: tuple[Term, ...]
-    products: tuple[Term, ...]
+    b: tuple[Mac, ...]
+    a: tuple[Mac, ...]
+    macs: tuple[Mac, ...]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Tile:
     """Sums that stay in registers from their first term to their last."""
 
     product: Product
-    helium: bool
+    isa: InstructionSet
     height: int
     width: int
     unroll: int
@@ -67,7 +71,7 @@ class Tile:
     @property
     def _reach(self) -> int:
         """Into `a`, which a matrix product reads with scalar loads."""
-        return reach(self.helium and not self.product.is_matrix)
+        return FPU.load_reach if self.product.is_matrix else self.isa.load_reach
 
     @cached_property
     def rows_per_pointer(self) -> int:
@@ -75,61 +79,84 @@ class Tile:
 
     @cached_property
     def pointers(self) -> tuple[int, int]:
-        """Into `a`, and into `b`, where the limits are those of gradlet_comb."""
-        stride = self.product.column.b if self.product.gathers and not self.helium else 1
+        """Into `a`, and into `b`, where the limits are those of gradlet_strided."""
+        stride = self.product.column.b if self.product.gathers and not self.isa.has_vectors else 1
         lanes_per_pointer = self.width if stride < 80 else 2 if stride < 240 else 1
-        return -(-self.height // self.rows_per_pointer), -(-self.width // lanes_per_pointer)
+        return ceil_div(self.height, self.rows_per_pointer), ceil_div(self.width, lanes_per_pointer)
 
     @cached_property
-    def hops(self) -> tuple[bool, bool]:
-        """For `a` and `b`: whether steps lie too far apart for offsets, so that the pointers move before each."""
+    def bump(self) -> Strides:
+        """How far the pointers move before each step. They stay put where a load's offset reaches all the steps."""
         product, level = self.product, self.product.levels[-1]
         rows = product.row.a * (min(self.height, self.rows_per_pointer) - 1)
-        a = level.a * (self.unroll - 1) + rows + self.width * (not product.is_matrix)
+        a = level.a * (self.unroll - 1) + rows + (0 if product.is_matrix else self.width)
         # GCC reaches only a quarter as far backwards.
         b = max(level.b, -4 * level.b) * (self.unroll - 1)
-        return a > self._reach, b >= _SLACK // 2 if product.gathers else b + self.width > reach(self.helium)
+        is_b_far = b >= _SLACK // 2 if product.gathers else b + self.width > self.isa.load_reach
+        return Strides(level.a if a > self._reach else 0, level.b if is_b_far else 0)
 
-    def address(self, term: Term) -> tuple[int, int]:
-        """Of a term's `a`: the row whose pointer reaches it, and the offset from that."""
-        further = term.row % self.rows_per_pointer
-        step = 0 if self.hops[0] else term.step * self.product.levels[-1].a
-        return term.row - further, further * self.product.row.a + step + term.quad * LANES
+    def inner_loops(self, count: Value) -> list[tuple[Value, int, Strides]]:
+        """For `count` terms: each loop's trips, its steps, and how far the pointers move at the end of a trip."""
+        level, bump = self.product.levels[-1], self.bump
+        whole = (
+            count // self.unroll,
+            self.unroll,
+            Strides(bump.a or level.a * self.unroll, bump.b or level.b * self.unroll),
+        )
+        return [whole, (count % self.unroll, 1, level)] if self.has_remainder else [whole]
 
-    def is_doubleword(self, terms: tuple[Term, ...]) -> bool:
+    def moves_after(self, level: int, count: Value) -> tuple[Value, Value]:
+        """How far `a` and `b` move at the end of an outer loop's trip, in which the next loop did `count` terms."""
+        outer, below = self.product.levels[level : level + 2]
+        if self.leaves_early and level + 2 == len(self.product.levels):
+            below, count = self.bump, count - 1
+        return outer.a - count * below.a, outer.b - count * below.b
+
+    def b_offset(self, mac: Mac) -> int:
+        return (0 if self.bump.b else mac.step * self.product.levels[-1].b) + mac.quad * LANES
+
+    def address(self, mac: Mac) -> tuple[int, int]:
+        """Of its `a`: the row whose pointer reaches it, and the offset from that."""
+        further = mac.row % self.rows_per_pointer
+        step = 0 if self.bump.a else mac.step * self.product.levels[-1].a
+        return mac.row - further, further * self.product.row.a + step + mac.quad * LANES
+
+    def is_doubleword(self, macs: tuple[Mac, ...]) -> bool:
         """Whether these are two neighbours in `a`."""
-        pointer, offset = self.address(terms[0])
-        are_neighbours = [self.address(term) for term in terms[1:]] == [(pointer, offset + 1)]
-        return are_neighbours and not (self.hops[0] and terms[0].step != terms[1].step)
+        pointer, offset = self.address(macs[0])
+        are_neighbours = [self.address(mac) for mac in macs[1:]] == [(pointer, offset + 1)]
+        return are_neighbours and not (self.bump.a and macs[0].step != macs[1].step)
 
     @property
     def _pairs_steps(self) -> bool:
         """Whether two steps of a row come in one doubleword load."""
-        return self.helium and self.product.is_matrix and self.product.levels[-1].a == 1 and self.width <= LANES
+        return (
+            self.isa.has_vectors and self.product.is_matrix and self.product.levels[-1].a == 1 and self.width <= LANES
+        )
 
     @property
-    def _batch_size(self) -> int:
-        """Products whose operands fit in registers beside the sums."""
+    def _group_size(self) -> int:
+        """Macs whose operands fit in registers beside the sums."""
         quads = len(self.lanes)
-        if self.helium:
+        if self.isa.has_vectors:
             return 2 if self.product.is_matrix and quads == 1 else 1
         if self.product.is_matrix and self.height > 1:
             return self.height * quads
         return 2 if self.height * quads <= (5 if self.skips else 4) else 1
 
-    def batches(self, steps: int) -> list[Batch]:
+    def load_groups(self, steps: int) -> list[LoadGroup]:
         """None runs on past a step after which the tile may leave."""
-        product, size, certain = self.product, self._batch_size, self.certain_steps
-        terms = [Term(*each) for each in itertools.product(range(steps), range(self.height), range(len(self.lanes)))]
+        product, size, certain = self.product, self._group_size, self.certain_steps
+        macs = [Mac(*each) for each in itertools.product(range(steps), range(self.height), range(len(self.lanes)))]
         if self._pairs_steps:
-            terms.sort(key=lambda term: (term.step // 2 * 2 if term.step < certain else term.step, term.row))
-        runs = [tuple(run) for _, run in itertools.groupby(terms, lambda term: max(term.step, certain - 1))]
-        loaded_a: set[Term] = set()
-        loaded_b: set[Term] = set()
+            macs.sort(key=lambda mac: (mac.step // 2 * 2 if mac.step < certain else mac.step, mac.row))
+        runs = [tuple(run) for _, run in itertools.groupby(macs, lambda mac: max(mac.step, certain - 1))]
+        loaded_a: set[Mac] = set()
+        loaded_b: set[Mac] = set()
         return [
-            Batch(
-                _fresh((Term(term.step, 0, term.quad) for term in some if product.kind != "sum"), loaded_b),
-                _fresh((Term(term.step, term.row, 0 if product.is_matrix else term.quad) for term in some), loaded_a),
+            LoadGroup(
+                _fresh((Mac(mac.step, 0, mac.quad) for mac in some if product.kind != "sum"), loaded_b),
+                _fresh((Mac(mac.step, mac.row, 0 if product.is_matrix else mac.quad) for mac in some), loaded_a),
                 some,
             )
             for some in (run[start : start + size] for run in runs for start in range(0, len(run), size))
@@ -137,34 +164,34 @@ class Tile:
 
     @cached_property
     def step_cost(self) -> float:
-        """Of one term for the whole tile: Cortex-M4 cycles, or Helium instructions."""
+        """Of one step for the whole tile: Cortex-M4 cycles, or Helium instructions."""
         product, height, width, quads = self.product, self.height, self.width, len(self.lanes)
-        if self.helium:
-            loads = quads + 2 * bool(width % LANES and not product.gathers)
+        if self.isa.has_vectors:
+            loads = quads + 2 if width % LANES and not product.gathers else quads
             is_paired = (self._pairs_steps and self.unroll > 1) or (product.row.a == 1 and quads == 1)
             if product.is_matrix:
                 return loads + height * (quads + (0.5 if is_paired else 1))
-            return loads * (product.kind != "sum") + height * (quads + loads)
+            return (0 if product.kind == "sum" else loads) + height * (quads + loads)
         sums = height * width
         work = {"matrix": height + width + 2 * sums, "lanewise": width + 3 * sums, "sum": 2 * sums}[product.kind]
-        stalls = height * (self.lanes[-1] == 1)
-        return work + stalls + math.ceil(height * quads / self._batch_size)
+        stalls = height if self.lanes[-1] == 1 else 0
+        return work + stalls + math.ceil(height * quads / self._group_size)
 
     def cost(self, counts: tuple[int, ...], density: float) -> float:
         """Of the whole tile, with a plain store for each result."""
-        pointers, branch = sum(self.pointers), 2 if self.helium else 4
-        hopping = self.pointers[0] * self.hops[0] + self.pointers[1] * self.hops[1]
-        step = self.step_cost + hopping * (1 - 1 / self.unroll)
+        pointers, branch = sum(self.pointers), self.isa.branch_cost
+        bumped = (self.pointers[0] if self.bump.a else 0) + (self.pointers[1] if self.bump.b else 0)
+        step = self.step_cost + bumped * (1 - 1 / self.unroll)
         if self.skips:
             step = density * (step + 2) + branch + 1
         looping = 2 * counts[-1] if self.leaves_early else sum(divmod(counts[-1], self.unroll)) * (pointers + branch)
-        cost = counts[-1] * step + looping + 2 * branch * self.has_remainder
+        cost = counts[-1] * step + looping + (2 * branch if self.has_remainder else 0)
         for count in reversed(counts[:-1]):
             cost = count * (cost + pointers + 2 * branch)
-        return cost + 10 + 3 * pointers + 6 * self.height * (len(self.lanes) if self.helium else self.width)
+        return cost + 10 + 3 * pointers + 6 * self.height * (len(self.lanes) if self.isa.has_vectors else self.width)
 
 
-def _fresh(needed: Iterable[Term], loaded: set[Term]) -> tuple[Term, ...]:
-    new = tuple(term for term in dict.fromkeys(needed) if term not in loaded)
+def _fresh(needed: Iterable[Mac], loaded: set[Mac]) -> tuple[Mac, ...]:
+    new = tuple(mac for mac in dict.fromkeys(needed) if mac not in loaded)
     loaded.update(new)
     return new

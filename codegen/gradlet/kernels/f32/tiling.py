@@ -1,7 +1,5 @@
 """Cuts a product into the tiles that suit its shape and the target's registers."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -9,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradlet.kernels.f32.product import Product
-from gradlet.kernels.f32.quads import LANES
 from gradlet.kernels.f32.tile import Tile
-from gradlet.targets.cores import Target
+from gradlet.kernels.units import ceil_div
+from gradlet.targets.cores import LANES, InstructionSet
 
 _LONGEST_BODY = 220
 """Instructions in an inner loop, so that it fits a flash cache of 1 KB."""
@@ -19,31 +17,31 @@ _LONGEST_BODY = 220
 
 @dataclass(frozen=True)
 class Tiling:
-    """Each block's rows go into strips of the first height while they last, then of the second. Likewise columns."""
+    """Each block's rows go into bands of the first height while they last, then of the second. Likewise columns."""
 
     product: Product
     heights: tuple[int, ...]
     widths: tuple[int, ...]
     unroll: int
     skips: bool
-    helium: bool
+    isa: InstructionSet
 
     def tile(self, height: int, width: int) -> Tile:
         """A tile for a few leftover columns runs too little to be worth unrolling."""
         is_main = width == self.widths[0] or 4 * width >= self.product.columns
-        return Tile(self.product, self.helium, height, width, self.unroll if is_main else 1, self.skips)
+        return Tile(self.product, self.isa, height, width, self.unroll if is_main else 1, self.skips)
 
-    def strips(self, rows: int) -> tuple[int, int]:
+    def bands(self, rows: int) -> tuple[int, int]:
         """Of each height."""
         return rows // self.heights[0], rows % self.heights[0] // self.heights[-1]
 
     @property
     def across(self) -> int:
-        return -(-self.product.columns // self.widths[0])
+        return ceil_div(self.product.columns, self.widths[0])
 
     @property
     def down(self) -> int:
-        return sum(sum(self.strips(block.rows)) for block in self.product.blocks)
+        return sum(sum(self.bands(block.rows)) for block in self.product.blocks)
 
     def expected_cost(self) -> float:
         product, total = self.product, 0.0
@@ -51,42 +49,43 @@ class Tiling:
             tiles = [self.tile(height, width) for width in self.widths]
             for block in product.blocks:
                 costs = [tile.cost(block.counts, product.density) for tile in tiles]
-                strip = product.columns // self.widths[0] * costs[0] + sum(costs[1:])
-                total += self.strips(block.rows)[number] * (strip + 25 + 8 * height * (not product.is_even))
+                band = product.columns // self.widths[0] * costs[0] + sum(costs[1:])
+                total += self.bands(block.rows)[number] * (band + 25 + (0 if product.is_even else 8 * height))
         return total * math.prod(product.repeats.extents)
 
     def instructions(self) -> float:
         """In all the inner loops."""
         tiles = itertools.starmap(self.tile, itertools.product(self.heights, self.widths))
-        return sum(tile.step_cost * (tile.unroll + tile.has_remainder) for tile in tiles)
+        return sum(tile.step_cost * (tile.unroll + 1 if tile.has_remainder else tile.unroll) for tile in tiles)
 
 
-def _shapes(product: Product, target: Target) -> Iterator[tuple[int, int, bool]]:
+def _shapes(product: Product, isa: InstructionSet) -> Iterator[tuple[int, int, bool]]:
     """The heights and quads that fit the registers, and whether to skip zeros."""
-    if not target.fpu:
+    if not isa.float_lanes:
         yield 1, 1, product.is_matrix
         return
-    tallest = 6 if target.helium and product.is_matrix and not product.gathers else 5
-    yield from ((height, 1, False) for height in range(1, tallest + 1))
-    if not product.gathers:
-        widest = 6 + target.helium if product.is_matrix else 4
-        yield from ((1, quads, False) for quads in range(2, widest + 1))
-        if product.is_matrix and product.density < 1:
-            yield from ((1, quads, True) for quads in range(1, widest + 1))
-        if product.is_matrix:
-            yield from [(2, 2, False)] + [(3, 2, False)] * target.helium
+    # Gathered or lanewise operands take more registers.
+    heights = (5,) if product.gathers else isa.tile_heights
+    if not product.is_matrix:
+        heights = (5, 1, 1, 1)
+    yield from ((height, 1, False) for height in range(1, heights[0] + 1))
+    yield from ((1, quads, False) for quads in range(2, len(heights) + 1))
+    if product.is_matrix and not product.gathers:
+        if product.density < 1:
+            yield from ((1, quads, True) for quads in range(1, len(heights) + 1))
+        yield from ((height, 2, False) for height in range(2, heights[1] + 1))
 
 
-def _candidates(product: Product, target: Target) -> Iterator[Tiling]:
+def _candidates(product: Product, isa: InstructionSet) -> Iterator[Tiling]:
     rows = {block.rows for block in product.blocks}
-    for height, quads, skips in _shapes(product, target):
+    for height, quads, skips in _shapes(product, isa):
         if height > max(rows) or (quads - 1) * LANES >= product.columns:
             continue
         width = min(quads * LANES, product.columns)
         heights = tuple(filter(None, (height, math.gcd(*(count % height for count in rows)))))
         widths = tuple(filter(None, (width, product.columns % width)))
-        for unroll in (1,) if skips or not target.fpu else (1, 2, 3, 4, 5, 8):
-            tiling = Tiling(product, heights, widths, unroll, skips, target.helium)
+        for unroll in (1,) if skips else isa.unrolls:
+            tiling = Tiling(product, heights, widths, unroll, skips, isa)
             body = unroll * tiling.tile(height, width).step_cost
             if unroll == 1 or (unroll <= max(product.inner_counts) and body <= _LONGEST_BODY):
                 yield tiling
@@ -99,5 +98,5 @@ def _price(tiling: Tiling) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def choose_tiling(product: Product, target: Target) -> Tiling:
-    return min(_candidates(product, target), key=_price)
+def choose_tiling(product: Product, isa: InstructionSet) -> Tiling:
+    return min(_candidates(product, isa), key=_price)

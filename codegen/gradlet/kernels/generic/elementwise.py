@@ -1,19 +1,16 @@
 """One kernel for every element-wise op. It decodes quantised operands, and can do any epilogue."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 from gradlet.ir import Node, Op
-from gradlet.kernels.f32.quads import finish_cycles
-from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
-from gradlet.kernels.nest import nest, strides_in
+from gradlet.kernels.epilogue import store_cycles
+from gradlet.kernels.kernel import Kernel, Params, named
+from gradlet.kernels.nest import Nest, broadcasting
 from gradlet.ops.effects import Zeros
-from gradlet.ops.elementwise import Cast, Clip, Convert, Gate, Map, Mask
-from gradlet.ops.reduce import Broadcast
-from gradlet.targets.cores import Target
+from gradlet.ops.elementwise import Cast, Clip, Gate, Map
+from gradlet.targets.cores import InstructionSet
 
 _CYCLES = {
     function: cycles
@@ -39,53 +36,39 @@ def _function(op: Op) -> tuple[str, tuple[float, ...]]:
     return {Zeros: "zero", Cast: "cast"}.get(type(op), "copy"), ()
 
 
-@kernel_for(Map, Clip, Gate, Convert, Cast, Broadcast, Zeros, epilogue=USUAL_STEPS, quantized=True)
-def elementwise(node: Node, op: Op, target: Target) -> Kernel | None:
+class ElementwiseParams(Params):
+    function: str
+    constants: tuple[float, ...]
+    nest: Nest
+    literals: dict[str, float]
+    operands: dict[str, tuple[str, tuple[float, int] | None]]
+    """The dtype and encoding of each that is no literal, and of y."""
+    limits: tuple[int, int] | None
+
+
+def elementwise(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     y, (function, constants) = node.output, _function(op)
     if any(tensor.quant and tensor.quant.axis is not None for tensor in (*node.reads, y)):
         return None
     if function not in _INTEGER_FUNCTIONS and not all(x.is_real or x.dtype == "bits" for x in node.inputs):
         return None
-    operands = dict(zip("abc", node.inputs, strict=False))
-    literals = {
-        name: float(x.decode(x.data).item())
-        for name, x in operands.items()
-        if x.size == 1 and x.is_real and x.data is not None
-    }
-    reads = {name: x for name, x in operands.items() if name not in literals}
-    loops = nest(y.shape, {name: strides_in(x.shape, y.shape) for name, x in {**reads, "y": y}.items()})
-    params = {
-        "function": function,
-        "constants": constants,
-        "nest": loops,
-        "literals": literals,
-        "operands": {name: (x.dtype, x.encoding) for name, x in reads.items()},
-        "result": (y.dtype, y.encoding),
-        "limits": (int(np.iinfo(y.dtype).min), int(np.iinfo(y.dtype).max)) if y.quant else None,
-    }
+    reads, literals = {}, {}
+    for name, x in named("a b c", node.inputs).items():
+        if x.size == 1 and x.is_real and x.data is not None:
+            literals[name] = float(x.decode(x.data).item())
+        else:
+            reads[name] = x
+    loops = broadcasting(reads, y)
+    operands = {name: (x.dtype, x.encoding) for name, x in {**reads, "y": y}.items()}
+    limits = (int(np.iinfo(y.dtype).min), int(np.iinfo(y.dtype).max)) if y.quant else None
+    params = ElementwiseParams(function, constants, loops, literals, operands, limits)
     aligned = (*node.inputs, *filter(None, [node.epilogue.gate]))
     in_place = tuple(x for x in aligned if x.size == y.size and x.dtype == y.dtype)
-    cycles = _CYCLES.get(function, 18) + finish_cycles(node) + 40 * bool(y.quant)
+    cycles = _CYCLES.get(function, 18) + store_cycles(node) + (40 if y.quant else 0)
     cycles += sum(8 for x in node.reads if x.dtype != "float32")
-    cycles += 300 * (function in ("div", "cast") and any(x.dtype.endswith("64") for x in (*node.inputs, y)))
+    if function in ("div", "cast") and any(x.dtype.endswith("64") for x in (*node.inputs, y)):
+        cycles += 300
+    cycles = cycles * loops.inner_size + 12 * sum(math.prod(loops.extents[1:n]) for n in range(1, len(loops.extents)))
+    units = loops.extents[0]
     label = "add" if function == "copy" and node.epilogue.onto else function
-    return Kernel(
-        "elementwise",
-        reads,
-        {"y": y},
-        params,
-        in_place=in_place,
-        units=loops.extents[0],
-        cycles=cycles * loops.inner_size
-        + 12 * sum(math.prod(loops.extents[1:n]) for n in range(1, len(loops.extents))),
-        label=label,
-    )
-
-
-@kernel_for(Mask, quantized=True)
-def mask(node: Node, op: Mask, target: Target) -> Kernel:
-    (x,) = node.inputs
-    params = {"size": x.size, "bounds": op.bounds, "encoding": x.encoding}
-    return Kernel(
-        "mask", {"x": x}, {"bits": node.output}, params, units=-(-x.size // 32), cycles=32 * (30 if x.quant else 14)
-    )
+    return Kernel("generic/elementwise", reads, {"y": y}, params, units, cycles, in_place=in_place, label=label)

@@ -1,60 +1,59 @@
 """Losses, dropout, checks and counters."""
 
-from __future__ import annotations
-
 from gradlet.ir import Node
-from gradlet.kernels.kernel import Kernel, kernel_for
+from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.ops.effects import Check, Count, Trace
 from gradlet.ops.losses import LOSSES, Loss, LossGrad
 from gradlet.ops.random import RandomDrop, RandomKey
-from gradlet.targets.cores import Target
+from gradlet.targets.cores import InstructionSet
 
 
-@kernel_for(Loss, LossGrad)
-def loss(node: Node, op: Loss | LossGrad, target: Target) -> Kernel:
-    z = node.inputs[0]
-    width = z.shape[-1] if LOSSES[op.kind].has_classes else 1
-    rows, is_gradient = z.size // width, isinstance(op, LossGrad)
-    return Kernel(
-        "loss_grad" if is_gradient else "loss",
-        dict(zip(("z", "target", "weight"), node.inputs, strict=False)),
-        {"y": node.output},
-        {"kind": op.kind, "delta": op.delta, "width": width, "rows": rows},
-        in_place=(z,) if is_gradient else (),
-        units=rows,
-        cycles=200 + 130 * width if LOSSES[op.kind].activation else 40,
-        label=op.kind + "_grad" * is_gradient,
-    )
+class LossParams(Params):
+    op: Loss | LossGrad
+    terms: int
+    classes: int | None
+    takes_labels: bool
 
 
-@kernel_for(RandomKey)
-def random_key(node: Node, op: RandomKey, target: Target) -> Kernel:
-    reads = dict(zip(("seed", "step", "sample"), node.inputs, strict=True))
-    return Kernel("random_key", reads, {"key": node.output}, cycles=100)
+def loss(node: Node, op: Loss | LossGrad, isa: InstructionSet) -> Kernel:
+    z, kind = node.inputs[0], LOSSES[op.kind]
+    width = z.shape[-1] if kind.has_classes else 1
+    params = LossParams(op, z.size // width, width if kind.has_classes else None, kind.target == "label")
+    reads = named("z target weight", node.inputs)
+    writes = {"y": node.output}
+    shape = dims(z.size)
+    cycles = 200 + 130 * width if kind.activation else 40
+    if isinstance(op, Loss):
+        return Kernel("generic/loss", reads, writes, params, params.terms, cycles, shape, label=op.kind)
+    label = f"{op.kind}_dx"
+    return Kernel("generic/loss_grad", reads, writes, params, params.terms, cycles, shape, in_place=(z,), label=label)
 
 
-@kernel_for(RandomDrop)
-def dropout(node: Node, op: RandomDrop, target: Target) -> Kernel:
+def random_key(node: Node, op: RandomKey, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/random_key", named("seed step sample", node.inputs), {"key": node.output}, cycles=100)
+
+
+def dropout(node: Node, op: RandomDrop, isa: InstructionSet) -> Kernel:
     x, key = node.inputs
-    params = {"stream": op.salt, "threshold": op.threshold, "gain": 1 / (1 - op.rate)}
-    return Kernel("dropout", {"x": x, "key": key}, {"y": node.output}, params, in_place=(x,), units=x.size, cycles=40)
+    return Kernel("generic/dropout", {"x": x, "key": key}, {"y": node.output}, op, x.size, 40, in_place=(x,))
 
 
-@kernel_for(Check)
-def check(node: Node, op: Check, target: Target) -> Kernel:
-    (x,) = node.inputs
-    is_unsigned = x.dtype.startswith("u")
-    params = {"allowed": op.allowed and (op.allowed.start * (not is_unsigned), op.allowed.stop)}
-    label = "outside" if op.allowed else "not_finite"
-    return Kernel("check", {"x": x}, {}, params, units=x.size, cycles=20, status=op.status, label=label)
+class CheckParams(Params):
+    allowed: range | None
 
 
-@kernel_for(Count)
-def count(node: Node, op: Count, target: Target) -> Kernel:
-    return Kernel("count", {}, {"counter": node.output}, {"amount": op.amount})
+def check(node: Node, op: Check, isa: InstructionSet) -> Kernel:
+    (x,), allowed = node.inputs, op.allowed
+    if allowed and x.dtype.startswith("u"):
+        allowed = range(allowed.stop)
+    label = "outside" if allowed else "not_finite"
+    return Kernel("generic/check", {"x": x}, {}, CheckParams(allowed), x.size, 20, status=op.status, label=label)
 
 
-@kernel_for(Trace, quantized=True)
-def trace(node: Node, op: Trace, target: Target) -> Kernel:
-    """The emitter writes a macro in place of this call."""
+def count(node: Node, op: Count, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/count", {}, {"counter": node.output}, op)
+
+
+def trace(node: Node, op: Trace, isa: InstructionSet) -> Kernel:
+    """It has no template: the emitter writes a macro in place of this call."""
     return Kernel("trace", {"x": node.inputs[0]}, {}, cycles=0)

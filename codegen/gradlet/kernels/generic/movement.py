@@ -1,42 +1,53 @@
 """Kernels that move elements of any type."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
-from gradlet.ir import Node, Tensor
-from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
-from gradlet.kernels.nest import nest, strides_in
+from gradlet.ir import Node, Shape, Tensor
+from gradlet.kernels.kernel import Kernel, Params, dims
+from gradlet.kernels.nest import Nest, nest, strides_in
+from gradlet.kernels.units import Cut
 from gradlet.ops.effects import Store
 from gradlet.ops.movement import Concat, Gather, Pad, ScatterAdd, Slice, Transpose
-from gradlet.targets.cores import Target
+from gradlet.targets.cores import InstructionSet
 
 _CYCLES_PER_ELEMENT = 14
-_COPY_BYTES = 1024
+
+
+class CopyParams(Params):
+    chunks: Cut
+    offset: int
+    optional: bool
 
 
 def copy_kernel(x: Tensor, y: Tensor, nbytes: int, offset: int = 0, optional: bool = False) -> Kernel:
-    params = {"nbytes": nbytes, "offset": offset, "optional": optional, "chunk": _COPY_BYTES}
-    cycles = 60 + 8 * min(nbytes, _COPY_BYTES)
-    return Kernel("copy", {"x": x}, {"y": y}, params, units=-(-nbytes // _COPY_BYTES), cycles=cycles)
+    chunks = Cut(nbytes, 1024)
+    params = CopyParams(chunks, offset, optional)
+    cycles = 60 + 8 * chunks.longest
+    return Kernel("generic/copy", {"x": x}, {"y": y}, params, chunks.units, cycles, dims(x.size), label="copy")
 
 
-@kernel_for(Store, quantized=True)
-def store(node: Node, op: Store, target: Target) -> Kernel:
+def store(node: Node, op: Store, isa: InstructionSet) -> Kernel:
     x = node.inputs[1]
     return copy_kernel(x, node.output, x.nbytes, op.offset * (x.nbytes // x.size), optional=True)
 
 
-def _ranged(shape: tuple[int, ...], ranges: tuple[range, ...]) -> tuple[int, list[int]]:
-    strides = strides_in(shape)
-    start = sum(r.start * stride for r, stride in zip(ranges, strides, strict=True))
-    return start, [r.step * stride for r, stride in zip(ranges, strides, strict=True)]
+class RearrangeParams(Params):
+    nest: Nest
+    x_start: int = 0
+    y_start: int = 0
+    fills: Cut | None = None
+    """For a pad, the first units set the whole output to `fill`."""
+    fill: float = 0
 
 
-@kernel_for(Transpose, Slice, quantized=True)
-def rearrange(node: Node, op: Transpose | Slice, target: Target) -> Kernel:
+def _ranged(shape: Shape, ranges: tuple[range, ...]) -> tuple[int, list[int]]:
+    axes = list(zip(ranges, strides_in(shape), strict=True))
+    return sum(taken.start * stride for taken, stride in axes), [taken.step * stride for taken, stride in axes]
+
+
+def rearrange(node: Node, op: Transpose | Slice, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
     if isinstance(op, Slice):
         start, strides = _ranged(x.shape, op.ranges)
@@ -44,61 +55,60 @@ def rearrange(node: Node, op: Transpose | Slice, target: Target) -> Kernel:
         start, strides = 0, [strides_in(x.shape)[axis] for axis in op.order]
     loops = nest(y.shape, {"x": strides, "y": strides_in(y.shape)})
     cycles = _CYCLES_PER_ELEMENT * loops.inner_size
-    params, label = {"nest": loops, "start": start}, type(op).__name__.lower()
-    return Kernel("rearrange", {"x": x}, {"y": y}, params, units=loops.extents[0], cycles=cycles, label=label)
+    return Kernel("generic/rearrange", {"x": x}, {"y": y}, RearrangeParams(loops, start), loops.extents[0], cycles)
 
 
-@kernel_for(Pad, quantized=True)
-def pad(node: Node, op: Pad, target: Target) -> Kernel:
-    """The first units fill the output, and the rest copy the input into it."""
+def pad(node: Node, op: Pad, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
     start, strides = _ranged(y.shape, op.ranges)
     loops = nest(x.shape, {"x": strides_in(x.shape), "y": strides})
-    chunk = max(loops.inner_size, 64)
-    fills = -(-y.size // chunk)
-    value = y.encode(np.full((1,) * y.rank, op.value)).item(0)
-    params = {"nest": loops, "start": start, "size": y.size, "chunk": chunk, "fills": fills, "value": value}
-    return Kernel("pad", {"x": x}, {"y": y}, params, units=fills + loops.extents[0], cycles=_CYCLES_PER_ELEMENT * chunk)
+    fills = Cut(y.size, max(loops.inner_size, 64))
+    params = RearrangeParams(loops, 0, start, fills, y.encode(np.full((1,) * y.rank, op.value)).item(0))
+    units = fills.units + loops.extents[0]
+    cycles = _CYCLES_PER_ELEMENT * fills.each
+    return Kernel("generic/rearrange", {"x": x}, {"y": y}, params, units, cycles, dims(*y.shape))
 
 
-@kernel_for(Concat, quantized=True)
-def concat(node: Node, op: Concat, target: Target) -> Kernel:
-    parts = {f"x{number}": x for number, x in enumerate(node.inputs) if x.size}
-    rows = math.prod(node.output.shape[: op.axis])
-    widths = {name: x.size // rows for name, x in parts.items()}
-    cycles = 8 * node.output.nbytes // rows + 60 * len(parts)
-    params = {"widths": widths}
-    return Kernel("concat", parts, {"y": node.output}, params, units=rows, cycles=cycles, stack=8 * len(parts))
+class ConcatParams(Params):
+    widths: dict[str, int]
 
 
-def _gather_params(table: Tensor, indices: Tensor, axis: int) -> dict[str, int]:
-    outer, inner = math.prod(table.shape[:axis]), math.prod(table.shape[axis + 1 :])
-    return {"outer": outer, "extent": table.shape[axis], "inner": inner, "count": indices.size}
+def concat(node: Node, op: Concat, isa: InstructionSet) -> Kernel:
+    parts, y = {f"x{number}": x for number, x in enumerate(node.inputs) if x.size}, node.output
+    rows = math.prod(y.shape[: op.axis])
+    params = ConcatParams({name: x.size // rows for name, x in parts.items()})
+    cycles = 8 * y.nbytes // rows + 60 * len(parts)
+    return Kernel("generic/concat", parts, {"y": y}, params, rows, cycles, dims(y.size // rows), stack=8 * len(parts))
 
 
-def _narrowed(indices: Tensor) -> Tensor:
-    if indices.data is None or indices.dtype == "int32":
-        return indices
-    return Tensor(indices.name, indices.shape, "int32", data=indices.data.astype(np.int32))
+class GatherParams(Params):
+    """The table is outer x extent x inner, and `count` indices pick along its middle axis."""
+
+    outer: int
+    extent: int
+    inner: int
+    count: int
 
 
-@kernel_for(Gather, quantized=True)
-def gather(node: Node, op: Gather, target: Target) -> Kernel:
-    table, indices = node.inputs
-    params = _gather_params(table, indices, op.axis)
-    reads, units = {"table": table, "indices": _narrowed(indices)}, params["outer"] * indices.size
-    return Kernel(
-        "gather", reads, {"y": node.output}, params, units=units, cycles=60 + _CYCLES_PER_ELEMENT * params["inner"]
-    )
+def _lookup(table: Tensor, indices: Tensor, axis: int) -> tuple[GatherParams, Tensor]:
+    if indices.data is not None and indices.dtype != "int32":
+        indices = Tensor(indices.name, indices.shape, "int32", data=indices.data.astype(np.int32))
+    outer = math.prod(table.shape[:axis])
+    inner = math.prod(table.shape[axis + 1 :])
+    return GatherParams(outer, table.shape[axis], inner, indices.size), indices
 
 
-@kernel_for(ScatterAdd, epilogue=USUAL_STEPS)
-def scatter_add(node: Node, op: ScatterAdd, target: Target) -> Kernel | None:
-    """Adding straight onto an embedding table touches only the rows that were read."""
-    if node.epilogue.clamp or node.epilogue.gate:
-        return None
-    values, indices = node.inputs
-    params = _gather_params(node.output, indices, op.axis)
-    params["clears"] = 0 if node.epilogue.onto else params["outer"] * params["extent"]
-    reads, units = {"x": values, "indices": _narrowed(indices)}, params["clears"] + params["outer"] * indices.size
-    return Kernel("scatter_add", reads, {"y": node.output}, params, units=units, cycles=60 + 20 * params["inner"])
+def gather(node: Node, op: Gather, isa: InstructionSet) -> Kernel:
+    table = node.inputs[0]
+    params, indices = _lookup(table, node.inputs[1], op.axis)
+    reads = {"table": table, "indices": indices}
+    cycles = 60 + _CYCLES_PER_ELEMENT * params.inner
+    return Kernel("generic/gather", reads, {"y": node.output}, params, params.outer * params.count, cycles)
+
+
+def scatter_add(node: Node, op: ScatterAdd, isa: InstructionSet) -> Kernel:
+    """Adding straight onto an embedding table touches only the rows that were read. Otherwise all are cleared first."""
+    params, indices = _lookup(node.output, node.inputs[1], op.axis)
+    units = params.outer * (params.count if node.epilogue.onto else params.extent + params.count)
+    reads = {"x": node.inputs[0], "indices": indices}
+    return Kernel("generic/scatter_add", reads, {"y": node.output}, params, units, 60 + 20 * params.inner)

@@ -1,22 +1,21 @@
 """Schedules, clipping and weight updates."""
 
-from __future__ import annotations
-
 import math
 
-from gradlet.ir import Node, Tensor
-from gradlet.kernels.f32.quads import QUAD_HEADERS
-from gradlet.kernels.kernel import Kernel, kernel_for
-from gradlet.ops.optimizers import (
-    LARGEST_TRUST_RATIO,
-    ClipGradient,
-    Coefficients,
-    MovingAverage,
-    NormFactor,
-    Reciprocal,
-    Update,
-)
-from gradlet.targets.cores import Target
+import numpy as np
+
+from gradlet.ir import Node, Tensor, constant
+from gradlet.kernels.kernel import Kernel, Params
+from gradlet.ops import optimizers
+from gradlet.ops.rounding import StoreRounded
+from gradlet.ops.schedules import Schedule
+from gradlet.targets.cores import QUAD_HEADERS, InstructionSet
+
+
+class CoefficientsParams(Params):
+    schedule: Schedule
+    log_factor: float
+    log_betas: list[float]
 
 
 def _log(value: float) -> float:
@@ -24,49 +23,72 @@ def _log(value: float) -> float:
     return math.log(value) if value else -100.0
 
 
-@kernel_for(Coefficients)
-def coefficients(node: Node, op: Coefficients, target: Target) -> Kernel:
-    optimizer = op.optimizer
+def coefficients(node: Node, op: optimizers.Coefficients, isa: InstructionSet) -> Kernel:
+    optimizer, (step, scale) = op.optimizer, node.inputs
     log_betas = [] if optimizer.kind == "sgd" else [_log(optimizer.beta1), _log(optimizer.beta2)]
-    params = {"schedule": optimizer.lr, "log_factor": _log(optimizer.lr.factor), "log_betas": log_betas}
-    reads = {"step": node.inputs[0], "scale": node.inputs[1]}
-    return Kernel("coefficients", reads, {"y": node.output}, params, cycles=700)
+    params = CoefficientsParams(optimizer.lr, _log(optimizer.lr.factor), log_betas)
+    return Kernel("generic/coefficients", {"step": step, "scale": scale}, {"y": node.output}, params, cycles=700)
 
 
-@kernel_for(Reciprocal)
-def share(node: Node, op: Reciprocal, target: Target) -> Kernel:
-    return Kernel("share", {"samples": node.inputs[0]}, {"y": node.output})
+def reciprocal(node: Node, op: optimizers.Reciprocal, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/reciprocal", {"samples": node.inputs[0]}, {"y": node.output})
 
 
-@kernel_for(NormFactor)
-def norm_factor(node: Node, op: NormFactor, target: Target) -> Kernel:
-    return Kernel("norm_factor", {"squares": node.inputs[0]}, {"y": node.output}, {"limit": op.limit}, cycles=80)
+def norm_factor(node: Node, op: optimizers.NormFactor, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/norm_factor", {"squares": node.inputs[0]}, {"y": node.output}, op, cycles=80)
 
 
-@kernel_for(ClipGradient)
-def condition(node: Node, op: ClipGradient, target: Target) -> Kernel:
-    gradient, squares = node.outputs
-    writes = {"g": gradient, "squares": squares}
-    return Kernel("condition", {"factor": node.inputs[2]}, writes, {"limit": op.limit}, units=gradient.size, cycles=35)
+def clip_gradient(node: Node, op: optimizers.ClipGradient, isa: InstructionSet) -> Kernel:
+    g, squares = node.outputs
+    return Kernel("generic/clip_gradient", {"factor": node.inputs[2]}, {"g": g, "squares": squares}, op, g.size, 35)
 
 
-@kernel_for(MovingAverage)
-def blend(node: Node, op: MovingAverage, target: Target) -> Kernel:
-    params = {"keep": op.keep, "take": op.take}
-    return Kernel("blend", {"x": node.inputs[1]}, {"average": node.output}, params, units=node.output.size, cycles=20)
+def moving_average(node: Node, op: optimizers.MovingAverage, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/moving_average", {"x": node.inputs[1]}, {"average": node.output}, op, node.output.size, 20)
 
 
-@kernel_for(Update)
-def update(node: Node, op: Update, target: Target) -> Kernel:
+class UpdateParams(Params):
+    optimizer: optimizers.Optimizer
+    clears: bool
+    size: int | None
+    """Only LAMB needs it, so the others serve weights of any size."""
+    largest_ratio: float = optimizers.LARGEST_TRUST_RATIO
+
+
+def rounding_constants(rounding: StoreRounded, *identity: int) -> dict[str, Tensor]:
+    """What differs between weights of one shape, and so is passed to their shared kernel."""
+    numbers = constant(np.array([rounding.salt, *identity], np.uint32), "identity")
+    return {"step_sizes": constant(rounding.quant.scales, "scales"), "identity": numbers}
+
+
+def update(node: Node, op: optimizers.Update, isa: InstructionSet) -> Kernel | None:
     """LAMB goes over the weights twice: first for the moments and norms, then for the step."""
-    optimizer, size = op.optimizer, node.output.size
+    optimizer, size, rounding = op.optimizer, node.output.size, node.epilogue.find(StoreRounded)
+    if not rounding and any(x.quant for x in node.inputs):
+        return None
     gradient, factor, rates = node.inputs[-3:]
-    names = [*("w", "m", "v")[: 1 + optimizer.moments], *["g"] * op.clears]
-    reads = ({} if op.clears else {"g": gradient}) | {"factor": factor, "coefficients": rates}
-    writes = dict(zip(names, node.outputs, strict=True))
-    params = {"o": optimizer, "clears": op.clears}
-    if optimizer.kind == "lamb":
-        params |= {"size": size, "largest_ratio": LARGEST_TRUST_RATIO}
-        return Kernel("lamb", reads, writes, params, {"norms": Tensor("norms", (3,))}, units=2 * size, cycles=95)
-    template, cycles = ("sgd", 18 + 8 * optimizer.moments) if optimizer.kind == "sgd" else ("adam", 70)
-    return Kernel(template, reads, writes, params, units=size, cycles=cycles, headers=QUAD_HEADERS)
+    reads = {"factor": factor, "coefficients": rates}
+    writes = dict(zip("wmv", node.outputs, strict=False))
+    if op.clears:
+        writes = dict(zip("wmv", node.outputs[:-1], strict=False), g=node.outputs[-1])
+    else:
+        reads = {"g": gradient} | reads
+    is_lamb = optimizer.kind == "lamb"
+    cycles = {"sgd": 18 + 8 * optimizer.moments, "lamb": 95}.get(optimizer.kind, 70)
+    headers: tuple[str, ...] = () if is_lamb else QUAD_HEADERS
+    if rounding:
+        reads |= rounding_constants(rounding)
+        cycles = 200 if optimizer.kind == "sgd" else 280
+        headers = ("gradlet_rounding.h",)
+    return Kernel(
+        "generic/update",
+        reads,
+        writes,
+        UpdateParams(optimizer, op.clears, size if is_lamb else None),
+        units=2 * size if is_lamb else size,
+        cycles=cycles,
+        headers=headers,
+        scratch={"norms": Tensor("norms", (3,))} if is_lamb else {},
+        status="DIVERGED" if rounding else None,
+        label=optimizer.kind,
+    )

@@ -1,49 +1,49 @@
 """Reductions and softmax."""
 
-from __future__ import annotations
-
 import math
 
 from gradlet.ir import Node
-from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
-from gradlet.kernels.nest import nest, strides_in
+from gradlet.kernels.kernel import Kernel, Params, dims, named
+from gradlet.kernels.nest import Nest, reduction
 from gradlet.ops.reduce import ArgMax, Reduce, Softmax, SoftmaxGrad
-from gradlet.targets.cores import Target
+from gradlet.targets.cores import InstructionSet
 
 
-@kernel_for(Reduce, epilogue=USUAL_STEPS)
-def reduce(node: Node, op: Reduce, target: Target) -> Kernel:
+class ReduceParams(Params):
+    kind: str
+    count: int
+    outputs: Nest
+    terms: Nest
+
+
+def reduce(node: Node, op: Reduce, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
-    strides = strides_in(x.shape)
-    kept = [axis for axis in range(x.rank) if axis not in op.axes]
-    outputs = nest(y.shape if not op.keep else [x.shape[axis] for axis in kept], {"x": [strides[a] for a in kept]})
-    terms = nest([x.shape[axis] for axis in op.axes], {"x": [strides[axis] for axis in op.axes]})
-    count = x.size // y.size
-    params = {"kind": op.kind, "outputs": outputs, "terms": terms, "count": count}
-    template, per_term = ("reduce", 12 + 4 * len(terms.extents)) if x.dtype == "float32" else ("reduce_integers", 30)
-    cycles = 40 + 20 * len(outputs.extents) + per_term * count + 300 * (x.dtype != "float32")
-    return Kernel(template, {"x": x}, {"y": y}, params, units=y.size, cycles=cycles, label=op.kind)
+    params = ReduceParams(op.kind, x.size // y.size, *reduction(x.shape, op.axes))
+    cycles = 40 + 20 * len(params.outputs.extents)
+    cycles += (12 + 4 * len(params.terms.extents)) * params.count if x.dtype == "float32" else 300 + 30 * params.count
+    return Kernel("generic/reduce", {"x": x}, {"y": y}, params, y.size, cycles, dims(params.count), label=op.kind)
 
 
-@kernel_for(ArgMax)
-def argmax(node: Node, op: ArgMax, target: Target) -> Kernel:
-    (x,) = node.inputs
-    params = {"extent": x.shape[op.axis], "inner": math.prod(x.shape[op.axis + 1 :])}
-    return Kernel(
-        "argmax", {"x": x}, {"y": node.output}, params, units=node.output.size, cycles=50 + 25 * params["extent"]
-    )
+class ArgMaxParams(Params):
+    extent: int
+    inner: int
 
 
-@kernel_for(Softmax, SoftmaxGrad)
-def softmax(node: Node, op: Softmax | SoftmaxGrad, target: Target) -> Kernel:
-    width = node.output.shape[-1]
-    template, names = ("softmax", ["x"]) if isinstance(op, Softmax) else ("softmax_grad", ["dy", "p"])
-    return Kernel(
-        template,
-        dict(zip(names, node.inputs, strict=True)),
-        {"y": node.output},
-        {"width": width, "log": op.log},
-        in_place=node.inputs,
-        units=node.output.size // width,
-        cycles=200 + 120 * width,
-    )
+def argmax(node: Node, op: ArgMax, isa: InstructionSet) -> Kernel:
+    (x,), y = node.inputs, node.output
+    params = ArgMaxParams(x.shape[op.axis], math.prod(x.shape[op.axis + 1 :]))
+    return Kernel("generic/argmax", {"x": x}, {"y": y}, params, y.size, 50 + 25 * params.extent, dims(params.extent))
+
+
+class SoftmaxParams(Params):
+    width: int
+    log: bool
+
+
+def softmax(node: Node, op: Softmax | SoftmaxGrad, isa: InstructionSet) -> Kernel:
+    y, width = node.output, node.output.shape[-1]
+    template, names = ("generic/softmax", "x") if isinstance(op, Softmax) else ("generic/softmax_grad", "dy p")
+    reads = named(names, node.inputs)
+    params = SoftmaxParams(width, op.log)
+    cycles = 200 + 120 * width
+    return Kernel(template, reads, {"y": y}, params, y.size // width, cycles, dims(width), in_place=node.inputs)

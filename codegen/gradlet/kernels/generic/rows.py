@@ -1,43 +1,56 @@
 """Kernels that move strips of rows. A unit is one row."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 from gradlet.ir import Node, Tensor
-from gradlet.kernels.kernel import Kernel, kernel_for
-from gradlet.ops.rows import Blank, PutRows, SlideRows, TakeRows
-from gradlet.targets.cores import Target
+from gradlet.kernels.kernel import Kernel, Params, dims
+from gradlet.kernels.units import Cut
+from gradlet.ops.rows import Blank, PutRows, Rows, SlideRows, TakeRows
+from gradlet.targets.cores import InstructionSet
 
 _CYCLES_PER_BYTE = 8
-_BLANK_ELEMENTS = 256
+Fill = tuple[float, int | None]
+"""A stored value, and the byte that memset makes it from, if there is one."""
 
 
-def _filling(y: Tensor, fill: float) -> dict[str, object]:
-    stored = y.encode(np.full((1,) * y.rank, fill)).reshape(1)
+def _fill(y: Tensor, value: float) -> Fill:
+    stored = y.encode(np.full((1,) * y.rank, value)).reshape(1)
     pattern = set(stored.tobytes())
-    return {"fill": stored.item(), "fill_byte": pattern.pop() if len(pattern) == 1 else None}
+    return stored.item(), pattern.pop() if len(pattern) == 1 else None
 
 
-@kernel_for(Blank, quantized=True)
-def blank(node: Node, op: Blank, target: Target) -> Kernel:
-    y = node.output
-    params = {"size": y.size, "chunk": _BLANK_ELEMENTS} | _filling(y, op.fill)
-    cycles = 60 + _CYCLES_PER_BYTE * _BLANK_ELEMENTS * (y.nbytes // y.size)
-    return Kernel("strips/blank", {}, {"y": y}, params, units=-(-y.size // _BLANK_ELEMENTS), cycles=cycles)
+class BlankParams(Params):
+    chunks: Cut
+    fill: Fill
 
 
-@kernel_for(TakeRows, SlideRows, PutRows, quantized=True)
-def move_rows(node: Node, op: TakeRows | SlideRows | PutRows, target: Target) -> Kernel:
+def blank(node: Node, op: Blank, isa: InstructionSet) -> Kernel:
+    y, chunks = node.output, Cut(node.output.size, 256)
+    params = BlankParams(chunks, _fill(y, op.fill))
+    cycles = 60 + _CYCLES_PER_BYTE * chunks.each * (y.nbytes // y.size)
+    return Kernel("generic/blank", {}, {"y": y}, params, chunks.units, cycles, dims(y.size))
+
+
+class RowsParams(Params):
+    """The strip, or the sliding window, is blocks x height x width."""
+
+    kind: str
+    rows: Rows
+    blocks: int
+    height: int
+    width: int
+    fill: Fill | None
+
+
+def move_rows(node: Node, op: TakeRows | SlideRows | PutRows, isa: InstructionSet) -> Kernel:
     (x, trip), y, axis = node.inputs[-2:], node.output, op.rows.axis
     kind = {TakeRows: "take", SlideRows: "slide", PutRows: "put"}[type(op)]
-    blocks, width = math.prod(y.shape[:axis]), math.prod(y.shape[axis + 1 :])
+    blocks = math.prod(y.shape[:axis])
+    width = math.prod(y.shape[axis + 1 :])
     height = y.shape[axis] if isinstance(op, SlideRows) else op.rows.count
-    params = {"kind": kind, "rows": op.rows, "blocks": blocks, "height": height, "width": width}
-    if not isinstance(op, PutRows):
-        params |= _filling(y, op.fill)
+    params = RowsParams(kind, op.rows, blocks, height, width, None if isinstance(op, PutRows) else _fill(y, op.fill))
+    reads = {"x": x, "trip": trip}
     cycles = 80 + _CYCLES_PER_BYTE * width * (y.nbytes // y.size)
-    reads, label = {"x": x, "trip": trip}, f"{kind}_rows"
-    return Kernel("strips/rows", reads, {"y": y}, params, units=blocks * height, cycles=cycles, label=label)
+    return Kernel("generic/rows", reads, {"y": y}, params, blocks * height, cycles, dims(height, width))

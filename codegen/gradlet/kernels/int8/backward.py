@@ -1,90 +1,69 @@
 """What the backward kernels of quantised layers have in common."""
 
-from __future__ import annotations
+from dataclasses import replace
 
-import math
-from dataclasses import dataclass
-from typing import Any
-
-from gradlet.ir import Node, Op, Shape, Tensor, constant
-from gradlet.ops.rounding import is_byte_weight
-from gradlet.ops.window import Window
+from gradlet.integer.forms import is_bytes
+from gradlet.ir import Node, Tensor, constant
+from gradlet.kernels.generic.optimizers import rounding_constants
+from gradlet.kernels.geometry import Geometry
+from gradlet.kernels.kernel import Kernel, Params, named
+from gradlet.ops.rounding import StoreRounded, is_byte_weight
 
 HEADERS = ("gradlet_rounding.h", "gradlet_gradients.h")
 UNIT_CYCLES = 12_000
-"""What a unit's share of a loop is cut to."""
+"""What a unit's part of a loop is cut to."""
 STORE_CYCLES = 30
 """A bound on scaling, gating and storing one result."""
-STACK = 192
+_DESCENT_CYCLES = 130
+_STACK = 192
 """These kernels call shared functions, which call others."""
-_POINT = Window((1, 1))
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """A dense layer is a 1x1 convolution over a row of positions."""
+class Coding(Params):
+    """Of the operand in bytes: x for a weight gradient, and for an input gradient the weight."""
 
-    window: Window
-    image: Shape
-    result: Shape
-    groups: int = 1
-
-    @staticmethod
-    def of(op: Op, x: Shape, dy: Shape) -> Geometry:
-        window, groups = getattr(op, "window", _POINT), getattr(op, "groups", 1)
-        if window == _POINT:
-            x, dy = ((1, 1, math.prod(shape[:-1]), shape[-1]) for shape in (x, dy))
-        return Geometry(window, x, dy, groups)
-
-    @property
-    def is_pointwise(self) -> bool:
-        return self.window == _POINT
-
-    @property
-    def positions(self) -> int:
-        return math.prod(self.result[:3])
-
-    @property
-    def depth(self) -> int:
-        """Input channels of a group."""
-        return self.image[3] // self.groups
-
-    @property
-    def width(self) -> int:
-        """Output channels of a group."""
-        return self.result[3] // self.groups
-
-    @property
-    def columns(self) -> int:
-        return self.window.taps * self.depth
-
-    @property
-    def lanes(self) -> int:
-        """Neighbouring columns that are sure to belong to one tap."""
-        return 4 if self.depth % 4 == 0 else 1
-
-    @property
-    def plane(self) -> tuple[int, int]:
-        """Rows and columns of one padded channel."""
-        return self.image[1] + sum(self.window.padding[0]), self.image[2] + sum(self.window.padding[1])
+    zero_point: int
+    scale: float | None
+    """A weight's scales come at run time instead."""
+    per_channel: bool
 
 
-def pieces(count: int, each: int) -> int:
-    return -(-count // each)
+class BackwardParams(Params):
+    layer: Geometry
+    coding: Coding
 
 
-def share(count: int, cycles: int, limit: int = UNIT_CYCLES) -> int:
-    """How many of `count` items, of `cycles` each, go in one unit."""
-    return pieces(count, pieces(count, max(limit // cycles, 1)))
-
-
-def weight_operands(weight: Tensor) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    assert weight.quant
-    params = {"per_channel": weight.quant.axis is not None, "zero_point": weight.quant.zero_points[0]}
-    return {"w": weight, "scales": constant(weight.quant.scales, "scales")}, params
+def coding_of(node: Node) -> Coding:
+    x, weight = (tensor.quant for tensor in node.inputs)
+    quant = x or weight
+    assert quant
+    return Coding(quant.zero_points[0], x.scales[0] if x else None, quant.axis is not None)
 
 
 def takes_input_grad(node: Node, depthwise: bool) -> bool:
     dy, weight = node.inputs
     is_plain = not (dy.quant or node.output.quant or node.epilogue.factor or node.epilogue.clamp)
     return is_plain and is_byte_weight(weight, depthwise)
+
+
+def takes_weight_grad(node: Node) -> bool:
+    return is_bytes(node.inputs[0]) and not node.inputs[1].quant
+
+
+def result_cycles(node: Node) -> int:
+    return _DESCENT_CYCLES if node.epilogue.find(StoreRounded) else STORE_CYCLES
+
+
+def backward_kernel(
+    node: Node, template: str, params: BackwardParams, units: int, cycles: int, scratch: dict[str, Tensor]
+) -> Kernel:
+    """With a rounding store, each element of a weight's gradient goes straight into the weight."""
+    reads = named("x dy", node.inputs)
+    if quant := node.inputs[1].quant:
+        reads = named("dy w", node.inputs) | {"scales": constant(quant.scales, "scales")}
+    shape = params.layer.label
+    kernel = Kernel(template, reads, {"y": node.output}, params, units, cycles, shape, HEADERS, scratch, stack=_STACK)
+    if rounding := node.epilogue.find(StoreRounded):
+        reads = reads | rounding_constants(rounding, rounding.offset)
+        return replace(kernel, reads=reads, status="DIVERGED", headers=("gradlet.h", "gradlet_tensors.h", *HEADERS))
+    return kernel

@@ -4,148 +4,120 @@ Gradients are float between kernels. A kernel scales a block of them to fill 16 
 weights or activations where those lie, and scales the sums back. Channels whose gradient is zero cost only a look.
 """
 
-from __future__ import annotations
-
-from dataclasses import replace
-
-from gradlet.integer.forms import is_bytes
-from gradlet.ir import AddOnto, Node, Op, Tensor
-from gradlet.kernels.int8.backward import (
-    HEADERS,
-    STACK,
-    STORE_CYCLES,
-    Geometry,
-    pieces,
-    share,
-    takes_input_grad,
-    weight_operands,
-)
-from gradlet.kernels.int8.depthwise_gradients import depthwise_weight_grad
-from gradlet.kernels.int8.updates import rounding_constants, rounding_params
-from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
-from gradlet.ops.conv import ConvTranspose, ConvWeightGrad, DepthwiseWeightGrad
-from gradlet.ops.linear import DenseInputGrad, DenseWeightGrad
-from gradlet.ops.rounding import StoreRounded
-from gradlet.targets.cores import Target
+from gradlet.ir import Node, Op, Tensor
+from gradlet.kernels.epilogue import has_gate_of_bits
+from gradlet.kernels.geometry import POINT, Geometry
+from gradlet.kernels.int8 import backward
+from gradlet.kernels.int8.backward import STORE_CYCLES, UNIT_CYCLES, BackwardParams, backward_kernel, coding_of
+from gradlet.kernels.kernel import Kernel, Params
+from gradlet.kernels.units import Cut, ceil_div
+from gradlet.targets.cores import InstructionSet
 
 _BLOCK_ROWS = 16
 """Rows that share one widening of the int8 operand, which then costs under a sixth of a cycle per MAC."""
 _SMALL_SCRATCH = 4096
-_CHUNK = 8
-"""Terms that gradlet_tile takes at a time."""
-_DESCENT_CYCLES = 130
+_CHUNK, _LONGEST_SUM = 8, 256
+"""Terms that gradlet_tile takes at a time, and the most that 32 bits are sure to hold."""
 
 
-def _block_rows(rows: int, terms: int, room: int) -> int:
-    """An even number that divides `rows` about evenly, and whose int16 copy fits in about `room` bytes."""
-    most = min(max(max(room, _SMALL_SCRATCH) // (2 * terms) // 2 * 2, 2), _BLOCK_ROWS)
-    return 2 * pieces(pieces(rows, pieces(rows, most)), 2)
+class Tiling(Params):
+    """A block of rows of gradients, narrowed to int16, meets one panel of 4 columns after another."""
+
+    blocks: Cut
+    bands: Cut
+    """Of a block's rows. A unit multiplies one band by one panel."""
+    panels: Cut
+    lanes: int
+    """Neighbouring columns that are sure to belong to one tap."""
+    padded: int
+    """Terms of a row, in whole chunks."""
+    is_long: bool
+
+    @property
+    def scratch(self) -> dict[str, Tensor]:
+        heights = {"rows": self.blocks.each, "panel": 4}
+        return {name: Tensor(name, (height, self.padded), "int16") for name, height in heights.items()}
 
 
-def _tiling(rows: int, terms: int, room: int, finish: int) -> tuple[dict[str, int], dict[str, Tensor], int]:
-    """Params, scratch, and the cycles of a unit's tiles."""
-    padded = _CHUNK * pieces(terms, _CHUNK)
-    block, tile_cycles = _block_rows(rows, padded, room), 110 + 9 * padded + 8 * finish
-    tile_cycles += 160 * pieces(padded, 256) * (padded > 256)
-    span = 2 * share(block // 2, tile_cycles)
-    params = {"block": block, "blocks": pieces(rows, block), "span": span, "spans": pieces(block, span)}
-    scratch = {"rows": Tensor("rows", (block, padded), "int16"), "panel": Tensor("panel", (4, padded), "int16")}
-    return params | {"padded": padded}, scratch, span // 2 * tile_cycles
+def _tiling(layer: Geometry, rows: int, terms: int, room: int, storing: int) -> tuple[Tiling, int]:
+    """With the cycles of a unit's tiles. A block has whole pairs of rows, and fits in about `room` bytes."""
+    padded = _CHUNK * ceil_div(terms, _CHUNK)
+    blocks = Cut.even(rows, min(max(room, _SMALL_SCRATCH) // (4 * padded), _BLOCK_ROWS // 2), 2)
+    is_long = padded > _LONGEST_SUM
+    tile_cycles = 110 + 9 * padded + 8 * storing + (160 * ceil_div(padded, _LONGEST_SUM) if is_long else 0)
+    bands = Cut.even(blocks.each, UNIT_CYCLES // tile_cycles, 2)
+    lanes = 1 if layer.depth % 4 else 4
+    return Tiling(blocks, bands, Cut(layer.terms, 4), lanes, padded, is_long), bands.each // 2 * tile_cycles
 
 
-@kernel_for(DenseInputGrad, ConvTranspose, priority=5, epilogue=USUAL_STEPS, quantized=True)
-def input_grad(node: Node, op: Op, target: Target) -> Kernel | None:
-    """Per block of positions: find the live channels, narrow their gradients, then multiply 4 columns at a time.
+class InputGradParams(BackwardParams):
+    tiling: Tiling
+    scans: Cut
+    narrows: Cut
+    sweeps: Cut | None
+    """Overlapping windows add into the output, so the first units clear it and the last gate it."""
+    widens_words: bool
+    skips_gated: bool
+    """Whether a tile looks at its bits of the gate first, and does nothing if all are clear."""
 
-    Overlapping windows add into the output, so there its rows are cleared first and gated last.
-    """
-    if not takes_input_grad(node, depthwise=False):
+
+def input_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
+    """Per block of places: scan for the live channels, narrow their gradients, then multiply."""
+    if not backward.takes_input_grad(node, depthwise=False):
         return None
-    (dy, weight), y = node.inputs, node.output
-    layer, (reads, params) = Geometry.of(op, y.shape, dy.shape), weight_operands(weight)
-    finish = STORE_CYCLES if layer.is_pointwise else 25 if layer.lanes == 4 else 75
-    tiling, scratch, cycles = _tiling(layer.positions, layer.width, dy.nbytes // 2, finish)
-    cycles += 150 + (12 if layer.columns % 4 == 0 and not params["zero_point"] else 36) * tiling["padded"]
-    scan_cycles, narrow_cycles = 75 + 8 * tiling["block"], 130 + 17 * tiling["padded"]
-    scanned, narrowed = share(layer.width, scan_cycles, cycles), share(tiling["block"], narrow_cycles, cycles)
-    scans, narrows = pieces(layer.width, scanned), pieces(tiling["block"], narrowed)
-    steps = scans + narrows + pieces(layer.columns, 4) * tiling["spans"]
-    sweep = share(y.size, STORE_CYCLES, cycles)
-    sweeps = 0 if layer.is_pointwise else pieces(y.size, sweep)
-    clears, gates = sweeps * (not node.epilogue.onto), sweeps * bool(node.epilogue.gate)
-    params |= {"layer": layer, "scanned": scanned, "scans": scans, "narrowed": narrowed, "narrows": narrows}
-    params |= {"steps": steps, "size": y.size, "sweep": sweep, "clears": clears, "gates": gates}
-    return Kernel(
-        "int8_training/input_grad",
-        {"dy": dy} | reads,
-        {"y": y},
-        params | tiling,
-        scratch | {"live": Tensor("live", (2 + tiling["padded"],), "uint32")},
-        units=clears + layer.groups * tiling["blocks"] * steps + gates,
-        cycles=200 + max(cycles, narrowed * narrow_cycles),
-        stack=STACK,
-        label="int8_dx",
-        headers=HEADERS,
+    (dy, weight) = node.inputs
+    layer = Geometry.of(node).in_one_row()
+    coding = coding_of(node)
+    is_pointwise = layer.window == POINT
+    in_fours = layer.depth % 4 == 0
+    scattering = 25 if in_fours else 75
+    storing = STORE_CYCLES if is_pointwise else scattering
+    tiling, cycles = _tiling(layer, layer.places, layer.per_group, dy.nbytes // 2, storing)
+    widens_words = weight.dtype == "int8" and layer.terms % 4 == 0 and not coding.zero_point
+    cycles += 150 + (12 if widens_words else 36) * tiling.padded
+    block, narrow_cycles = tiling.blocks.each, 130 + 17 * tiling.padded
+    scans = Cut.even(layer.per_group, cycles // (75 + 8 * block))
+    narrows = Cut.even(block, cycles // narrow_cycles)
+    units = (
+        layer.groups * tiling.blocks.units * (scans.units + narrows.units + tiling.panels.units * tiling.bands.units)
     )
+    sweeps = None if is_pointwise else Cut.even(node.output.size, cycles // STORE_CYCLES)
+    if sweeps:
+        units += (0 if node.epilogue.onto else sweeps.units) + (sweeps.units if node.epilogue.gate else 0)
+    skips_gated = has_gate_of_bits(node) and is_pointwise and in_fours
+    params = InputGradParams(layer, coding, tiling, scans, narrows, sweeps, widens_words, skips_gated)
+    scratch = tiling.scratch | {"live": Tensor("live", (2 + tiling.padded,), "uint32")}
+    cycles = 200 + max(cycles, narrows.each * narrow_cycles)
+    return backward_kernel(node, "int8/input_grad", params, units, cycles, scratch)
 
 
-@kernel_for(
-    DenseWeightGrad, ConvWeightGrad, DepthwiseWeightGrad, priority=5, epilogue=(AddOnto, StoreRounded), quantized=True
-)
-def weight_grad(node: Node, op: Op, target: Target) -> Kernel | None:
-    """With a rounding store, each element goes straight into its weight."""
-    (x, dy), rounding = node.inputs, node.epilogue.find(StoreRounded)
-    if not is_bytes(x) or dy.quant:
+class OuterParams(BackwardParams):
+    columns: Cut
+
+
+class WeightGradParams(BackwardParams):
+    tiling: Tiling
+    widens_pairs: bool
+
+
+def weight_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
+    """Per block of output channels: narrow each over all places, then multiply. One place needs neither."""
+    if not backward.takes_weight_grad(node):
         return None
-    kernel = _weight_grad(op, x, dy, node.output, _DESCENT_CYCLES if rounding else STORE_CYCLES, target)
-    if not rounding:
-        return kernel
-    reads = rounding_constants(rounding, rounding.offset)
-    params = {**kernel.params, "r": rounding_params(node.output, rounding)}
-    label, headers = f"{kernel.label}_sgd", ("gradlet.h", "gradlet_tensors.h", *kernel.headers)
-    return replace(
-        kernel, reads={**kernel.reads, **reads}, params=params, status="DIVERGED", label=label, headers=headers
+    (x, dy) = node.inputs
+    layer = Geometry.of(node).in_one_row()
+    storing = backward.result_cycles(node)
+    if layer.window == POINT and layer.places == 1:
+        columns = Cut.even(layer.depth, UNIT_CYCLES // (storing + 10))
+        outer = OuterParams(layer, coding_of(node), columns)
+        cycles = 200 + columns.each * (storing + 10)
+        return backward_kernel(node, "int8/outer", outer, dy.size * columns.units, cycles, {})
+    tiling, cycles = _tiling(layer, layer.per_group, layer.places, dy.nbytes // 4, storing)
+    widens_pairs = (
+        tiling.lanes == 4 and x.dtype == "int8" and (layer.result[2] % 2 == 0 or layer.result[2] == layer.places)
     )
-
-
-def _weight_grad(op: Op, x: Tensor, dy: Tensor, y: Tensor, finish: int, target: Target) -> Kernel:
-    assert x.quant
-    if isinstance(op, DepthwiseWeightGrad):
-        layer = Geometry(op.window, x.shape, dy.shape)
-        kernel = depthwise_weight_grad(layer, x, finish, target)
-    else:
-        layer = Geometry.of(op, x.shape, dy.shape)
-        make = _outer_product if layer.is_pointwise and layer.positions == 1 else _tiled_weight_grad
-        kernel = make(layer, dy, finish)
-    params = {"layer": layer, "x_scale": x.quant.scales[0], "zero_point": x.quant.zero_points[0], "r": None}
-    return replace(
-        kernel,
-        reads={"x": x, "dy": dy},
-        writes={"y": y},
-        params={**kernel.params, **params},
-        stack=STACK,
-        headers=(*HEADERS, *kernel.headers),
-    )
-
-
-def _outer_product(layer: Geometry, dy: Tensor, finish: int) -> Kernel:
-    span = share(layer.depth, finish + 10)
-    params = {"span": span, "spans": pieces(layer.depth, span)}
-    units, cycles = dy.size * params["spans"], 200 + span * (finish + 10)
-    return Kernel("int8_training/outer_product", {}, {}, params, units=units, cycles=cycles, label="int8_outer")
-
-
-def _tiled_weight_grad(layer: Geometry, dy: Tensor, finish: int) -> Kernel:
-    """Per block of output channels: narrow each over all positions, then multiply 4 columns at a time."""
-    tiling, scratch, cycles = _tiling(layer.width, layer.positions, dy.nbytes // 4, finish)
-    steps = tiling["block"] + pieces(layer.columns, 4) * tiling["spans"]
-    return Kernel(
-        "int8_training/weight_grad",
-        {},
-        {},
-        tiling | {"steps": steps},
-        scratch | {"peaks": Tensor("peaks", (tiling["block"],), "uint32")},
-        units=layer.groups * tiling["blocks"] * steps,
-        cycles=300 + cycles + (50 if layer.lanes == 4 else 140) * tiling["padded"],
-        label="int8_dw",
-    )
+    params = WeightGradParams(layer, coding_of(node), tiling, widens_pairs)
+    units = layer.groups * tiling.blocks.units * (tiling.blocks.each + tiling.panels.units * tiling.bands.units)
+    cycles += 300 + (50 if tiling.lanes == 4 else 140) * tiling.padded
+    scratch = tiling.scratch | {"peaks": Tensor("peaks", (tiling.blocks.each,), "uint32")}
+    return backward_kernel(node, "int8/weight_grad", params, units, cycles, scratch)

@@ -1,45 +1,68 @@
 """Int8 convolutions and dense layers: rows of inputs against rows of weights."""
 
-from __future__ import annotations
+from dataclasses import replace
 
 import numpy as np
 
 from gradlet.integer.forms import LayerForm
-from gradlet.ir import Node, Shape, Tensor, constant
-from gradlet.kernels.int8.tiling import (
-    MOST_VECTOR_SUMS,
-    bias_of,
-    blocks,
-    geometry,
-    on_target,
-    rescaling_of,
-    size_table,
-    tunable_form,
-    tuned_headers,
-)
-from gradlet.kernels.kernel import USUAL_STEPS, Kernel, kernel_for
-from gradlet.ops.conv import Conv
-from gradlet.ops.linear import Dense
+from gradlet.ir import Node, Op, Tensor, constant
+from gradlet.kernels.geometry import POINT, Geometry
+from gradlet.kernels.int8.tiling import TiledParams, bias_of, channel_blocks, rescaling_of, size_table, tunable_form
+from gradlet.kernels.kernel import Kernel, Params
+from gradlet.kernels.units import ceil_div
 from gradlet.ops.window import Window
-from gradlet.targets.cores import Target
+from gradlet.targets.cores import InstructionSet
 
 _LARGEST_OFFSET = 4000
-_POINT = Window((1, 1))
+_SHORTEST_COPY_LOOP = 24
 
 
-def _unroll(depth: int, most: int) -> int:
-    """Steps of four terms in a trip: as many as leave few over, since those are written out too."""
-    steps = depth // 4
-    return max(steps, 1) if steps <= most else min(range(most, 2, -1), key=lambda unroll: steps % unroll)
+class Unrolling(Params):
+    """`count` bytes, four at a time. A loop takes the first `looped`, `trip` at once, and the rest are written out."""
+
+    count: int
+    looped: int
+    trip: int = 4
+
+    @property
+    def whole(self) -> int:
+        return self.count // 4 * 4
+
+
+def _along_sum(depth: int, most: int) -> Unrolling:
+    """Up to `most` fours in a trip: as many as leave few over."""
+    fours = depth // 4
+    unroll = max(fours, 1) if fours <= most else min(range(most, 2, -1), key=lambda each: fours % each)
+    return Unrolling(depth, fours // unroll * unroll * 4 if fours // unroll > 1 else 0, 4 * unroll)
+
+
+class DenseParams(TiledParams):
+    terms: Unrolling
+    on_vectors: bool
+
+
+class ConvParams(TiledParams):
+    is_direct: bool
+    """Whether a pixel's window lies in the image as one row already."""
+    copies_rows: bool
+    """Whether a row of the window is one run of the image."""
+    terms: Unrolling
+    pitch: int
+
+    def widening(self, count: int) -> Unrolling:
+        return Unrolling(count, count // 4 * 4, next(trip for trip in (16, 8, 4) if count // 4 * 4 % trip == 0))
+
+    def copying(self, count: int) -> Unrolling:
+        return Unrolling(count, count // 4 * 4 if count >= _SHORTEST_COPY_LOOP else 0)
 
 
 def _far(offset: int) -> int:
     """The cycles that a step loses when its loads lie further apart than an instruction can say."""
-    return 8 * (offset > _LARGEST_OFFSET)
+    return 8 if offset > _LARGEST_OFFSET else 0
 
 
 def _uncentered(form: LayerForm, weight: Tensor) -> dict[str, Tensor]:
-    """For kernels that leave the input's zero point in: its share of each sum is known where the weights are frozen."""
+    """For kernels that leave the input's zero point in: its part of each sum is known where the weights are frozen."""
     bias = bias_of(form)
     if weight.data is None:
         return {"bias": bias}
@@ -48,100 +71,64 @@ def _uncentered(form: LayerForm, weight: Tensor) -> dict[str, Tensor]:
     return reads | ({"bias": bias} if bias.data is None else {})
 
 
-@kernel_for(Dense, priority=2, epilogue=USUAL_STEPS, quantized=True)
-def dense(node: Node, op: Dense, target: Target) -> Kernel | None:
-    form, (outputs, depth) = tunable_form(node), node.inputs[1].shape
-    x = (1, 1, node.output.size // outputs, depth)
-    return product(node, form, node.inputs[1], _POINT, x, target) if form else None
+def tiled(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
+    form = tunable_form(node)
+    layer = Geometry.of(node)
+    return product(node, form, node.inputs[1], layer, isa) if form and layer.groups == 1 else None
 
 
-@kernel_for(Conv, priority=2, epilogue=USUAL_STEPS, quantized=True)
-def conv(node: Node, op: Conv, target: Target) -> Kernel | None:
-    form = tunable_form(node) if op.groups == 1 else None
-    return product(node, form, node.inputs[1], op.window, node.inputs[0].shape, target) if form else None
-
-
-def product(node: Node, form: LayerForm, weight: Tensor, window: Window, x: Shape, target: Target) -> Kernel | None:
+def product(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel | None:
     """Each output pixel is its window, laid out as a row, times the rows of weights."""
-    y = (x[0], *window.output(x), weight.shape[0])
-    if y[1:3] == (1, 1) and window == Window((x[1], x[2]), window.stride):
-        window, x = _POINT, (x[0], 1, 1, window.taps * x[3])
-    if y[3] > 1 and node.output.size > y[3]:
-        return (_helium_conv if target.helium else _conv)(node, form, weight, window, x, y, target)
-    return _by_rows(node, form, weight, x, y, target) if window == _POINT else None
+    if layer.result[1:3] == (1, 1) and layer.window == Window((layer.image[1], layer.image[2]), layer.window.stride):
+        layer = replace(layer, window=POINT, image=(layer.image[0], 1, 1, layer.terms))
+    if layer.result[3] > 1 and layer.places > 1:
+        return _by_pairs(node, form, weight, layer, isa)
+    return _by_rows(node, form, weight, layer, isa) if layer.window == POINT else None
 
 
-def _by_rows(node: Node, form: LayerForm, weight: Tensor, x: Shape, y: Shape, target: Target) -> Kernel:
-    rescaling, tables = rescaling_of(node, form, target.dsp)
-    depth, tile = x[3], 4 if y[3] >= 4 else min(y[3], 2)
+def _by_rows(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel:
+    rescaling, tables = rescaling_of(node, form, isa.has_dsp)
+    depth = layer.depth
+    tile = 4 if layer.per_group >= 4 else min(layer.per_group, 2)
     tile_cycles = 40 + tile * rescaling.cycles + depth // 4 * (10 + 5 * max(tile, 2) + _far(3 * depth)) + depth % 4 * 24
-    params = blocks(y[3], tile, tile_cycles)
-    params |= {"depth": depth, "unroll": _unroll(depth, 4), "rescaling": rescaling}
-    starts = _uncentered(form, weight) if target.helium else {"bias": bias_of(form)}
-    return Kernel(
-        "int8/dense",
-        {"x": node.inputs[0], "w": weight, **starts, **tables, "layer": size_table(form, _POINT, x, y)},
-        {"y": node.output},
-        params,
-        units=node.output.size // y[3] * params["blocks"],
-        cycles=60 + params["block"] // tile * on_target(tile_cycles, target),
-        headers=tuned_headers(target),
-    )
+    blocks = channel_blocks(layer, tile, tile_cycles)
+    params = DenseParams(layer.sizeless(), rescaling, blocks, tile, _along_sum(depth, 4), isa.has_vectors)
+    starts = _uncentered(form, weight) if isa.has_vectors else {"bias": bias_of(form)}
+    reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
+    units = layer.places * blocks.units
+    cycles = 60 + blocks.each // tile * tile_cycles * isa.int8_slowdown
+    return Kernel("int8/dense", reads, {"y": node.output}, params, units, cycles, params.layer.label, isa.int8_headers)
 
 
-def _conv(node: Node, form: LayerForm, weight: Tensor, window: Window, x: Shape, y: Shape, target: Target) -> Kernel:
-    rescaling, tables = rescaling_of(node, form, target.dsp)
-    depth = window.taps * x[3]
-    pitch = -(-depth // 4) * 4
-    if pitch > depth and weight.data is not None:
-        weight, depth = (
-            constant(np.pad(weight.data.reshape(y[3], -1), ((0, 0), (0, pitch - depth))), weight.name),
-            pitch,
-        )
-    is_direct = window == _POINT and x[3] % 4 == 0
-    tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * (23 + _far(2 * depth)) + depth % 4 * 20
-    patch_cycles = 30 + 3 * depth + (0 if is_direct else 100 + 60 * window.taps + 3 * depth * (x[3] % 4 > 0))
-    params = geometry(window, x) | blocks(y[3], 2, tile_cycles)
-    params |= {
-        "rescaling": rescaling,
-        "depth": depth,
-        "pitch": pitch,
-        "unroll": _unroll(depth, 8),
-        "is_direct": is_direct,
-    }
-    return Kernel(
-        "int8/conv",
-        {"x": node.inputs[0], "w": weight, "bias": bias_of(form), **tables, "layer": size_table(form, window, x, y)},
-        {"y": node.output},
-        params,
-        scratch={"patches": Tensor("patches", (2, pitch), "int16")},
-        units=-(-y[0] * y[1] * y[2] // 2) * params["blocks"],
-        cycles=on_target(40 + 2 * patch_cycles + params["block"] // 2 * tile_cycles, target),
-        headers=tuned_headers(target),
-    )
-
-
-def _helium_conv(
-    node: Node, form: LayerForm, weight: Tensor, window: Window, x: Shape, y: Shape, target: Target
-) -> Kernel:
-    (rescaling, tables), starts = rescaling_of(node, form, False), _uncentered(form, weight)
-    depth, is_direct = window.taps * x[3], window == _POINT
-    tile_cycles = 30 + 4 * rescaling.cycles + 6 * depth
-    params = geometry(window, x) | blocks(y[3], 2, tile_cycles, MOST_VECTOR_SUMS)
-    params |= {"rescaling": rescaling, "depth": depth, "is_direct": is_direct}
-    scratch = {"sums": Tensor("sums", (2, params["block"]), "uint32")}
-    if "bias" in starts:
-        scratch["starts"] = Tensor("starts", y[3:], "uint32")
-    if not is_direct:
-        scratch["patches"] = Tensor("patches", (2, depth), "int8")
-    return Kernel(
-        "int8/helium_conv",
-        {"x": node.inputs[0], "w": weight, **starts, **tables, "layer": size_table(form, window, x, y)},
-        {"y": node.output},
-        params,
-        scratch=scratch,
-        units=-(-y[0] * y[1] * y[2] // 2) * params["blocks"],
-        cycles=300 + 90 * window.taps + 4 * depth + params["block"] // 2 * tile_cycles,
-        label="int8_conv",
-        headers=tuned_headers(target),
-    )
+def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel:
+    """Two pixels at a time. Their windows, laid out as rows, are its patches."""
+    rescaling, tables = rescaling_of(node, form, isa.has_dsp and not isa.has_vectors)
+    window, depth, is_ragged = layer.window, layer.terms, layer.depth % 4 > 0
+    is_direct = window == POINT and (isa.has_vectors or not is_ragged)
+    if isa.has_vectors:
+        template, starts, pitch = "int8/vector_conv", _uncentered(form, weight), depth
+        tile_cycles = 30 + 4 * rescaling.cycles + 6 * depth
+        blocks = channel_blocks(layer, 2, tile_cycles, on_vectors=True)
+        cycles = 300 + 90 * window.taps + 4 * depth + blocks.each // 2 * tile_cycles
+        scratch = {"sums": Tensor("sums", (2, blocks.each), "uint32")}
+        if "bias" in starts:
+            scratch["starts"] = Tensor("starts", layer.result[3:], "uint32")
+        if not is_direct:
+            scratch["patches"] = Tensor("patches", (2, pitch), "int8")
+    else:
+        template = "int8/conv"
+        starts = {"bias": bias_of(form)}
+        pitch = ceil_div(depth, 4) * 4
+        if pitch > depth and weight.data is not None:
+            weight = constant(np.pad(weight.data.reshape(-1, depth), ((0, 0), (0, pitch - depth))), weight.name)
+            depth = pitch
+        tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * (23 + _far(2 * depth)) + depth % 4 * 20
+        blocks = channel_blocks(layer, 2, tile_cycles)
+        patch_cycles = 30 + (6 if is_ragged else 3) * depth + (0 if is_direct else 100 + 60 * window.taps)
+        cycles = (40 + 2 * patch_cycles + blocks.each // 2 * tile_cycles) * isa.int8_slowdown
+        scratch = {"patches": Tensor("patches", (2, pitch), "int16")}
+    copies_rows = window.dilation[1] == 1 and window.size[1] > 1
+    params = ConvParams(layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, _along_sum(depth, 8), pitch)
+    reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
+    units, shape = ceil_div(layer.places, 2) * blocks.units, params.layer.label
+    return Kernel(template, reads, {"y": node.output}, params, units, cycles, shape, isa.int8_headers, scratch)

@@ -4,26 +4,21 @@ They read weights in the IR's layout, so trained ones are as fast as frozen ones
 in flash. Image sizes, padding and zero points come at run time, so strips of a layer, and like layers, share code.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from gradlet.integer.fixed_point import Multiplier
 from gradlet.integer.forms import LayerForm, Result, layer_form
-from gradlet.ir import Node, Shape, Tensor, constant
-from gradlet.kernels.int8.plain import HEADERS, scale_tables
-from gradlet.ops.window import Window
-from gradlet.targets.cores import Target
+from gradlet.ir import Node, Tensor, constant
+from gradlet.kernels.geometry import Geometry
+from gradlet.kernels.int8.plain import scale_tables
+from gradlet.kernels.kernel import Params
+from gradlet.kernels.units import Cut
 
 _UNIT_CYCLES = 16_000
-MOST_VECTOR_SUMS = 64
+_MOST_VECTOR_SUMS = 64
 
 
-@dataclass(frozen=True)
-class Rescaling:
+class Rescaling(Params):
     """How a kernel turns sums into stored values."""
 
     stride: int | None
@@ -40,8 +35,12 @@ class Rescaling:
         return (6 if self.is_quick else 36) + (0 if self.saturates else 10)
 
 
-def tuned_headers(target: Target) -> tuple[str, ...]:
-    return (*HEADERS, "gradlet_int8_dsp.h", *(["gradlet_int8_helium.h"] if target.helium else []))
+class TiledParams(Params):
+    layer: Geometry
+    rescaling: Rescaling
+    blocks: Cut
+    """Of the output channels. A unit is a block of them, for one pixel or two."""
+    tile: int
 
 
 def quick_pairs(multiplier: Multiplier) -> Tensor | None:
@@ -77,41 +76,19 @@ def tunable_form(node: Node) -> LayerForm | None:
     return form if form and is_signed and not form.weight_zeros.any() else None
 
 
-def size_table(form: LayerForm, window: Window, x: Shape, y: Shape, delay: int = 0) -> Tensor:
+def size_table(form: LayerForm, layer: Geometry, delay: int = 0) -> Tensor:
     """In the order of gradlet_int8.h."""
-    result, (top, _), (left, _) = form.result, *window.padding
-    entries = [
-        form.x_zero,
-        result.zero,
-        result.low,
-        result.high,
-        y[0] * y[1] * y[2],
-        *x[1:3],
-        *y[1:3],
-        top,
-        left,
-        delay,
-    ]
-    return constant(np.array(entries, np.int32), "sizes and zero points")
+    result, (down, along) = form.result, layer.axes
+    sizes = layer.places, down.pixels, along.pixels, down.places, along.places, down.padding, along.padding, delay
+    entries = np.array([form.x_zero, result.zero, result.low, result.high, *sizes], np.int32)
+    return constant(entries, "sizes and zero points")
 
 
-def blocks(outputs: int, tile: int, tile_cycles: int, most: int | None = None) -> dict[str, Any]:
-    """Divides the output channels evenly, in whole tiles, into blocks that are short enough to be units."""
-    tiles = -(-outputs // tile)
-    limit = max(min(_UNIT_CYCLES // tile_cycles, (most or outputs + tile) // tile), 1)
-    per_block = -(-tiles // -(-tiles // limit))
-    return {"outputs": outputs, "tile": tile, "block": per_block * tile, "blocks": -(-tiles // per_block)}
+def channel_blocks(layer: Geometry, tile: int, tile_cycles: int, on_vectors: bool = False) -> Cut:
+    """Whole tiles, and few enough to be a unit. With vectors, a block's sums wait in scratch."""
+    most = _UNIT_CYCLES // tile_cycles
+    return Cut.even(layer.result[3], min(most, _MOST_VECTOR_SUMS // tile) if on_vectors else most, tile)
 
 
 def bias_of(form: LayerForm) -> Tensor:
     return form.bias or constant(np.zeros(form.weight_zeros.shape, np.int32), "no bias")
-
-
-def geometry(window: Window, x: Shape) -> dict[str, Any]:
-    shape = {"size": window.size, "stride": window.stride, "dilation": window.dilation}
-    return shape | {"inputs": x[3], "is_batched": x[0] > 1}
-
-
-def on_target(cycles: int, target: Target) -> int:
-    """Without the DSP extension, products are taken one at a time."""
-    return cycles if target.dsp else 3 * cycles

@@ -1,0 +1,59 @@
+"""Masks: a bit for each element, set where it lies strictly inside some bounds. A unit is one word of them."""
+
+import numpy as np
+
+from gradlet.integer.forms import is_bytes, stored_bounds
+from gradlet.ir import Bounds, Node, SaveMask, Tensor
+from gradlet.ir.epilogue import inside
+from gradlet.kernels.kernel import Kernel, Params
+from gradlet.kernels.units import ceil_div
+from gradlet.ops.elementwise import Convert, Mask
+from gradlet.targets.cores import InstructionSet
+
+_HEADERS = ("gradlet_rounding.h",)
+_NARROW_CYCLES = 500
+"""A word takes 467 with both ends of a clamp to test, and 364 where the bytes' own range is the clamp."""
+
+
+class MaskParams(Params):
+    ragged_size: int | None
+    """Only if the last word is not full, so that other tensors share the kernel."""
+    unroll: int
+    passing: range | None
+    """The stored values inside the bounds. Without these, real values are compared."""
+    narrowed: tuple[int, int] | None = None
+    bounds: Bounds | None = None
+    encoding: tuple[float, int] | None = None
+
+    @property
+    def saturates(self) -> bool:
+        return self.narrowed == (-128, 127)
+
+
+def _passing(x: Tensor, bounds: Bounds) -> range | None:
+    if not x.quant or x.is_per_channel or np.dtype(x.dtype).itemsize > 2:
+        return None
+    stored = np.arange(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max + 1)
+    passing = stored[inside(x.decode(stored).reshape(-1), bounds)]
+    return range(passing[0], passing[-1] + 1) if passing.size else None
+
+
+def mask(node: Node, op: Mask, isa: InstructionSet) -> Kernel:
+    (x,), writes = node.inputs, {"bits": node.output}
+    ragged = x.size if x.size % 32 else None
+    words = ceil_div(x.size, 32)
+    if passing := _passing(x, op.bounds):
+        return Kernel("generic/mask", {"x": x}, writes, MaskParams(ragged, 8, passing), words, 400, headers=_HEADERS)
+    params = MaskParams(ragged, 4, None, bounds=op.bounds, encoding=x.encoding)
+    return Kernel("generic/mask", {"x": x}, writes, params, words, 32 * (30 if x.quant else 14))
+
+
+def narrow(node: Node, op: Convert, isa: InstructionSet) -> Kernel | None:
+    """Clamps a layer's int16 output to bytes of the same scale and zero point, and saves where it had to."""
+    (x,), y, saving = node.inputs, node.output, node.epilogue.find(SaveMask)
+    if not saving or x.quant != y.quant or not is_bytes(y) or not (passing := _passing(x, saving.bounds)):
+        return None
+    params = MaskParams(x.size if x.size % 32 else None, 8, passing, stored_bounds(y, node.epilogue.clamp))
+    writes = {"y": y, "bits": node.outputs[1]}
+    words = ceil_div(x.size, 32)
+    return Kernel("generic/mask", {"x": x}, writes, params, words, _NARROW_CYCLES, headers=_HEADERS, label="narrow")

@@ -1,0 +1,72 @@
+"""Pools, reductions and softmax on quantised tensors."""
+
+import numpy as np
+
+from gradlet.integer.forms import PoolingForm, Result, pooling_form
+from gradlet.integer.softmax import softmax_form
+from gradlet.ir import Node, constant
+from gradlet.kernels.geometry import Geometry
+from gradlet.kernels.int8.plain import HEADERS
+from gradlet.kernels.kernel import Kernel, Params, dims
+from gradlet.kernels.nest import Nest, reduction
+from gradlet.kernels.units import Cut
+from gradlet.ops.pool import Pool
+from gradlet.ops.reduce import Reduce, Softmax
+from gradlet.targets.cores import InstructionSet
+
+_UNIT_CYCLES = 8000
+
+
+class PoolParams(Params):
+    form: PoolingForm
+    layer: Geometry
+    blocks: Cut
+    """Of the channels. A unit is one block of one pixel."""
+    in_fours: bool
+
+
+def pool(node: Node, op: Pool, isa: InstructionSet) -> Kernel | None:
+    if not (form := pooling_form(node)):
+        return None
+    (x,), y, layer = node.inputs, node.output, Geometry.of(node)
+    channels, per_channel = y.shape[3], 50 + 16 * op.window.size[0] + 12 * op.window.taps
+    in_fours = isa.has_dsp and form.kind == "max" and y.dtype == "int8" and channels >= 4
+    blocks = Cut(channels, max(_UNIT_CYCLES // per_channel, 1) * (4 if in_fours else 1))
+    cycles = 150 + per_channel * (blocks.longest // 4 + channels % 4 if in_fours else blocks.longest)
+    params = PoolParams(form, layer, blocks, in_fours)
+    headers = isa.int8_headers if in_fours else HEADERS
+    return Kernel("int8/pool", {"x": x}, {"y": y}, params, layer.places * blocks.units, cycles, layer.label, headers)
+
+
+class ReduceParams(Params):
+    form: PoolingForm
+    outputs: Nest
+    terms: Nest
+
+
+def reduce(node: Node, op: Reduce, isa: InstructionSet) -> Kernel | None:
+    if not (form := pooling_form(node)):
+        return None
+    (x,), y = node.inputs, node.output
+    params = ReduceParams(form, *reduction(x.shape, op.axes))
+    count = x.size // y.size
+    cycles = 100 + 16 * count
+    return Kernel("int8/reduce", {"x": x}, {"y": y}, params, y.size, cycles, dims(count), HEADERS, label=op.kind)
+
+
+class SoftmaxParams(Params):
+    width: int
+    last_entry: int
+    stored: Result
+    factor: int
+    dropped: int
+
+
+def softmax(node: Node, op: Softmax, isa: InstructionSet) -> Kernel | None:
+    if not (form := softmax_form(node)):
+        return None
+    (x,), y, width = node.inputs, node.output, node.output.shape[-1]
+    reads = {"x": x, "exponentials": constant(form.exponentials.astype(np.int32), "exponentials")}
+    params = SoftmaxParams(width, len(form.exponentials) - 1, form.result, *form.rescaling)
+    cycles = 250 + 90 * width
+    return Kernel("int8/softmax", reads, {"y": y}, params, y.size // width, cycles, dims(width), HEADERS, in_place=(x,))

@@ -1,6 +1,5 @@
 """The list of kernels: that the tests reach all of it, and that it can be added to."""
 
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
@@ -48,7 +47,6 @@ def test_each_template_has_one_frozen_record_or_takes_its_op(chosen):
             assert records.setdefault(kernel.template, type(kernel.params)) is type(kernel.params)
 
 
-@dataclass(frozen=True)
 class Shift(Op):
     by: float
 

@@ -1,6 +1,6 @@
 """A model that has seen only right arms learns new wearers' left arms from ten windows of each exercise.
 
-The recipe and the epochs were chosen on the factory's subjects alone. docs/personalising.md gives the method.
+The recipe and the epochs were chosen on the factory's subjects alone. docs/performance.md gives the method.
 """
 
 from __future__ import annotations

@@ -3,30 +3,26 @@
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import tomllib
 from dataclasses import fields
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import gradlet
 from gradlet.api import read_job
+from gradlet.artifact.manifest import Manifest, Memory, ParameterEntry
 from gradlet.ir import limits
 from gradlet.recipe import Recipe
 from support import needs
-from support.compiled import run, small_cnn
+from support.compiled import images, run, small_cnn
+from support.tflite_files import Net
 
-PAGES = [needs.ROOT / "README.md", *sorted(needs.ROOT.glob("docs/*.md"))]
-MAIN = """
-int main(void) {
-    static float image[DIGITS_INPUT_SIZE] = {1, 0, 1};
-    float before[DIGITS_OUTPUT_SIZE], after[DIGITS_OUTPUT_SIZE];
-    start();
-    int failed = read_digit(image, before);
-    for (int i = 0; i < 2 * DIGITS_BATCH_SIZE; i++) failed |= learn_digit(image, 7);
-    return failed || read_digit(image, after) || after[7] <= before[7];
-}
-"""
+PAGES = [needs.ROOT / "README.md", *sorted(needs.ROOT.glob("docs/*.md")), *sorted(needs.ROOT.glob("examples/*/*.md"))]
+SOURCE_PATH = re.compile(r"\b(?:benchmarks|codegen|docs|examples|runtime_c|templates|tests)/[\w/.-]*\w")
 
 
 def text(page):
@@ -37,29 +33,117 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text(page), re.DOTALL | re.MULTILINE)
 
 
-def test_the_readmes_commands_and_c(tmp_path, monkeypatch, capsys):
-    needs.qemu()
+@pytest.fixture
+def follow(tmp_path, monkeypatch, capsys):
+    """Runs a page's gradlet and compiler commands in an empty folder, and gives their number."""
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(needs.ROOT / "examples/digits/make_model.py")["main"](tmp_path)
-    commands = [
-        line for block in blocks("README.md", "sh") for line in block.splitlines() if line.startswith("gradlet ")
-    ]
-    assert len(commands) == 6
-    for command in commands:
-        status, _, error = run(capsys, *shlex.split(command)[1:])
-        assert status == 0, f"{command}: {error}"
-    (tmp_path / "main.c").write_text("".join(blocks("README.md", "c")) + MAIN)
-    subprocess.run(
-        ["gcc", "-std=c99", "-Wall", "-Werror", "-Idigits", "main.c", *tmp_path.glob("digits/*.c")], check=True
-    )
-    assert subprocess.run([tmp_path / "a.out"]).returncode == 0
+
+    def run_commands(page):
+        lines = "".join(blocks(page, "sh")).splitlines()
+        commands = [shlex.split(line) for line in lines if line.startswith(("gradlet ", "arm-none-eabi-gcc "))]
+        for command in commands:
+            if command[0] == "gradlet":
+                status, _, error = run(capsys, *command[1:])
+                assert status == 0, f"{command}: {error}"
+            else:
+                subprocess.run(command, check=True)
+        return len(commands)
+
+    return run_commands
 
 
-def test_the_quick_starts_c_compiles(tmp_path):
-    gradlet.compile(small_cnn(tmp_path / "kws.tflite"), tmp_path)
-    source = "".join(blocks("docs/quick-start.md", "c"))
-    built = subprocess.run(["gcc", "-Werror", "-fsyntax-only", f"-I{tmp_path}", "-xc", "-"], input=source, text=True)
-    assert built.returncode == 0
+def run_python(page, **names):
+    exec("".join(blocks(page, "python")), names)
+    return names
+
+
+def run_c(page, name):
+    """Builds the page's listings with the `main` that mains/ has for it, which asserts what the page promises."""
+    main = (Path(__file__).with_name("mains") / Path(page).with_suffix(".c").name).read_text()
+    Path("main.c").write_text("".join(blocks(page, "c")) + main)
+    subprocess.run(["gcc", "-std=c99", "-Wall", "-Werror", f"-I{name}", "main.c", f"{name}/{name}.c"], check=True)
+    subprocess.run(["./a.out"], check=True)
+
+
+def make_digits(folder):
+    runpy.run_path(needs.ROOT / "examples/digits/make_model.py")["main"](folder)
+
+
+def make_classifier(folder):
+    """A small model in place of the keyword spotter, and the data files that the pages name."""
+    small_cnn(folder / "kws.tflite")
+    x, y = images(40)
+    for name in ("words", "held_out", "factory"):
+        np.savez(folder / f"{name}.npz", x=x, y=y)
+    return x, y
+
+
+def test_the_readme(tmp_path, follow):
+    make_digits(tmp_path)
+    assert follow("README.md") == 1
+    header = (tmp_path / "digits/digits.h").read_text()
+    functions = re.findall(r"`(digits_\w+)`", text("README.md"))
+    assert functions and all(f" {function}(" in header for function in functions)
+
+
+def test_getting_started(tmp_path, follow):
+    needs.qemu()
+    make_digits(tmp_path)
+    assert follow("docs/quick-start.md") == 5
+    run_c("docs/quick-start.md", "digits")
+
+
+def test_teaching_new_words(tmp_path, follow):
+    page, (x, y) = "docs/personalising.md", make_classifier(tmp_path)
+    (tmp_path / "words.toml").write_text(blocks(page, "toml")[0])
+    assert follow(page) == 3
+    names = run_python(page, x=x[:10] + 3, held_back_x=x, held_back_y=y)
+    assert names["trainer"].live_classes == [0, 1, 2, 3, 4]
+    assert names["trainer"].replay.counts()[4] == 10
+    run_c(page, "kws")
+
+
+def test_watching_a_machine(tmp_path, follow):
+    page, net = "docs/anomalies.md", Net()
+    net.save(tmp_path / "pump.tflite", net.dense(net.dense(net.input((1, 16)), 4), 16))
+    healthy = (0.5 + np.random.default_rng(0).normal(0, 0.05, (300, 16))).astype(np.float32)
+    np.savez(tmp_path / "normal.npz", x=healthy[:200])
+    assert follow(page) == 2
+    names = run_python(page, held_out=healthy[200:])
+    faulty = healthy[0] + np.eye(16, dtype=np.float32)[3]
+    assert names["trainer"].evaluate(healthy).loss < names["threshold"] < names["trainer"].evaluate(faulty).loss
+    run_c(page, "pump")
+
+
+def test_fitting_in_ram(tmp_path, follow):
+    shutil.copy(needs.corpus("public/mlperf_kws_fp32_reconverted.tflite"), tmp_path / "kws.tflite")
+    assert follow("docs/memory.md") == 3
+
+
+def test_keeping_what_it_learned(tmp_path, follow):
+    make_classifier(tmp_path)
+    gradlet.compile("kws.tflite", "kws")
+    assert follow("docs/checkpoints.md") == 2
+    run_c("docs/checkpoints.md", "kws")
+
+
+def test_putting_it_in_firmware(tmp_path, follow):
+    needs.tool("arm-none-eabi-gcc")
+    make_classifier(tmp_path)
+    (tmp_path / "kws.toml").write_text(blocks("docs/firmware.md", "toml")[0])
+    assert follow("docs/firmware.md") == 2
+    run_c("docs/firmware.md", "kws")
+
+
+def test_the_python_reference(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y = make_classifier(tmp_path)
+    assert run_python("docs/commands.md", x=x, y=y, x_test=x, y_test=y)["trainer"].step == 50
+
+
+def test_the_manifest_reference_has_every_key():
+    keys = [*Manifest.__annotations__, *ParameterEntry.__annotations__, *Memory.__annotations__]
+    assert [key for key in keys if f"`{key}`" not in text("docs/commands.md")] == []
 
 
 def test_the_recipe_reference_has_every_key_and_a_valid_example(tmp_path):
@@ -85,7 +169,20 @@ def test_the_stated_limits_are_the_real_ones():
         assert f"| {limit:,} " in text("docs/models.md")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", text(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(needs.ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+\.\w+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+\.\w+)(?:#([\w-]+))?", text(page))
+    assert [target for target, _ in links if not (page.parent / target).exists()] == []
+    assert [
+        (target, anchor) for target, anchor in links if anchor and anchor not in anchors(page.parent / target)
+    ] == []
+
+
+def test_the_measurements_name_files_that_exist():
+    paths = SOURCE_PATH.findall(text("docs/performance.md"))
+    assert paths and [path for path in paths if not (needs.ROOT / path).exists()] == []

@@ -1,7 +1,5 @@
 """The Python API's two entry points."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -37,13 +37,13 @@ def prototype(tmp_path, monkeypatch):
 
 @pytest.fixture
 def model(tmp_path):
-    """Ops: 0 conv, 1 prototype, 2 its bias and ReLU, 3 max pool, 4 mean, 5 dense, 6 softmax."""
+    """Ops: 0 conv, 1 prototype, 2 its bias and ReLU, 3 average pool, 4 mean, 5 dense, 6 softmax."""
     net = Net()
     x = net.conv(net.input((1, 24, 6, 2)), 4, activation="relu")
     x = net.op("CUSTOM", [x, net.weight(12, 4, name="prototypes")], (*x.shape[:-1], 12))
     net.tree.operatorCodes[-1].customCode = "Prototype"
     x = net.add(x, net.constant(np.linspace(1, 5, 12, dtype=np.float32), name="radii"), "relu")
-    return net.save(tmp_path / "model.tflite", net.softmax(net.dense(net.mean(net.max_pool(x)), 3)))
+    return net.save(tmp_path / "model.tflite", net.softmax(net.dense(net.mean(net.average_pool(x)), 3)))
 
 
 @pytest.mark.parametrize("train", ["all", "last:2", "1:out[2:7]", "1:in[1:3]"])

@@ -1,7 +1,5 @@
 """An output folder on disk: writing one without losing anything, and opening one."""
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """Finding records in a file or a dump of flash, whatever its geometry. runtime_c/gradlet_records.h is the C twin."""
 
-from __future__ import annotations
-
 import re
 import struct
 import zlib

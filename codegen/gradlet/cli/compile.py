@@ -1,7 +1,5 @@
 """Write the C for a model."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

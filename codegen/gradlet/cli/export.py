@@ -1,7 +1,5 @@
 """Write what a checkpoint, or a dump of flash, has learned into a model file of the source's format."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Show each op's shapes, parameters and role in training, and what they cost."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from dataclasses import asdict, replace

@@ -1,7 +1,5 @@
 """The entry point. Each command is a module with `add_arguments` and `run`, whose docstring is its help."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import io

@@ -1,13 +1,10 @@
 """The flags that `inspect` and `compile` share. Each is a recipe key, which is where its value is checked."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 from typing import Any
 
-from gradlet.ops.losses import LOSSES
-from gradlet.ops.optimizers import OPTIMIZER_KEYS
+from gradlet.ops import LOSSES, OPTIMIZER_KEYS
 from gradlet.recipe.settings import PACKAGES
 from gradlet.targets.cores import TARGETS
 

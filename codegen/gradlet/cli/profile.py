@@ -1,7 +1,5 @@
 """Cross-compile a folder and run it on QEMU: cost per call and per layer, stack and flash."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Plain-text tables."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gradlet.artifact.manifest import Memory

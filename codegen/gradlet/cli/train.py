@@ -1,7 +1,5 @@
 """Train on the PC with the generated C: a preview of what the device will learn."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path

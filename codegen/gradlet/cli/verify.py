@@ -1,7 +1,5 @@
 """Build a folder's C and compare its outputs, losses, gradients and updates with NumPy's."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

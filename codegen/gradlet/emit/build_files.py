@@ -1,7 +1,5 @@
 """Files for build systems. None of them holds or copies C, so `DIR/*.c` stays the whole source."""
 
-from __future__ import annotations
-
 from gradlet.emit.text import render
 from gradlet.link.module import Module
 

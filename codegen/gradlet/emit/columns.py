@@ -6,7 +6,7 @@ import textwrap
 
 COLUMNS = 120
 _CONTINUATION = " " * 8
-_BREAKS = ("; ", ", ", " = ", " += ", " ? ", " : ", " || ", " && ", " + ", " - ", " * ", "(")
+_BREAKS = ("; ", ", ", " = ", " += ", " ? ", " : ", " || ", " && ", " + ", " - ", " * ", "(", "] ")
 """What a line may end after. At the same depth of brackets, earlier ones are preferred."""
 _ENDS_IN_COMMENT = re.compile(r"(\s*)(\S.*?) +(/\*.*\*/)")
 

@@ -1,7 +1,5 @@
 """The Jinja environment, and the filters that turn values into C."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

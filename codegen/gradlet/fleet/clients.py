@@ -1,7 +1,5 @@
 """A Flower client that trains with a folder's generated C, as a device would."""
 
-from __future__ import annotations
-
 import functools
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """Weights as Flower carries them: one float32 array, the flat vector, under the model's identity as its key."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

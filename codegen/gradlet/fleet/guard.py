@@ -1,7 +1,5 @@
 """Flower's FedAvg, shielded from replies that would spoil the mean or end the run."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """A fleet inside this process: Flower's Grid interface over two threads, with no network."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import threading

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gradlet.ir import Builder, Tensor, require
+from gradlet.ops import Slice
 from gradlet.ops.compose import axis_of, narrow, reshape, transpose
-from gradlet.ops.movement import Slice
 
 
 def expand_dims(builder: Builder, x: Tensor, axis: int) -> Tensor:

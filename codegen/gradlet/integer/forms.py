@@ -9,12 +9,7 @@ import numpy as np
 
 from gradlet.integer.fixed_point import LongMultiplier, Multiplier, nearest, wrapped
 from gradlet.ir import Array, Bounds, Node, Tensor, constant
-from gradlet.ops.conv import Conv, Depthwise
-from gradlet.ops.elementwise import Map
-from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.pool import AveragePool, MaxPool, MaxPoolIndex
-from gradlet.ops.reduce import Reduce
-from gradlet.ops.window import NO_PADDING
+from gradlet.ops import NO_PADDING, AveragePool, Conv, Dense, Depthwise, Map, MatMul, MaxPool, MaxPoolIndex, Reduce
 
 BYTE_TYPES = ("int8", "uint8")
 _BIAS_SCALE_TOLERANCE = 1e-4

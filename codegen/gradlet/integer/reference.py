@@ -1,7 +1,5 @@
 """Runs a quantised node in NumPy, to the bit as the generated C does."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +9,7 @@ from gradlet.integer.fixed_point import wrapped
 from gradlet.integer.softmax import softmax_form
 from gradlet.integer.unary import lone_operand, unary
 from gradlet.ir import Array, Node
-from gradlet.ops.elementwise import Convert
-from gradlet.ops.pool import AveragePool
-from gradlet.ops.reduce import Reduce
+from gradlet.ops import AveragePool, Convert, Reduce
 
 
 def exact(node: Node, reads: list[Array]) -> tuple[Array, ...] | None:

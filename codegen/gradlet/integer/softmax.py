@@ -1,7 +1,5 @@
 """Softmax in fixed point: a table of exponentials, and a reciprocal by Newton's method."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -10,7 +8,7 @@ import numpy as np
 from gradlet.integer.fixed_point import Multiplier, high_product, nearest, rounded_shift
 from gradlet.integer.forms import Result, on_bytes, scale
 from gradlet.ir import Array, Node
-from gradlet.ops.reduce import Softmax
+from gradlet.ops import Softmax
 
 _ONE = (1 << 31) - 1
 _SUM_BITS = 12

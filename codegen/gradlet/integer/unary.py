@@ -1,7 +1,5 @@
 """Functions of one quantised operand. Their kernel is a table of what these give."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from gradlet.integer.fixed_point import Multiplier, high_product, nearest, rounded_shift
 from gradlet.integer.forms import Result, is_bytes, same_encoding, scale, stored_bounds, zero
 from gradlet.ir import Array, Node, Tensor
-from gradlet.ops.elementwise import Clip, Convert, Map
+from gradlet.ops import Clip, Convert, Map
 
 _SHORT_MAX = (1 << 15) - 1
 

@@ -1,7 +1,5 @@
 """The NumPy executor: the reference that the generated C is compared with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Values: their shape, their encoding and, for constants, where the source file keeps them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any

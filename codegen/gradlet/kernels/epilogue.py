@@ -5,7 +5,7 @@ from typing import Self
 
 from gradlet.ir import Bounds, Node, Tensor
 from gradlet.kernels.kernel import Params
-from gradlet.ops.rounding import StoreRounded
+from gradlet.ops import StoreRounded
 
 
 class Rounding(Params):

@@ -8,10 +8,17 @@ from typing import Self, TypeVar
 from gradlet.ir import Node, Shape
 from gradlet.kernels.index import Value
 from gradlet.kernels.kernel import dims
-from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad
-from gradlet.ops.layer import LayerGrad, WeightGrad
-from gradlet.ops.pool import AveragePoolGrad, MaxPoolGrad
-from gradlet.ops.window import NO_PADDING, Window
+from gradlet.ops import (
+    NO_PADDING,
+    AveragePoolGrad,
+    Conv,
+    ConvTranspose,
+    ConvWeightGrad,
+    LayerGrad,
+    MaxPoolGrad,
+    WeightGrad,
+    Window,
+)
 
 POINT = Window((1, 1))
 Number = TypeVar("Number", int, Value)

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from gradlet.errors import GradletError
 from gradlet.integer.forms import binary_form
 from gradlet.integer.unary import lone_operand
-from gradlet.ir import Builder, Clamp, Epilogue, Graph, Loop, Node, SaveMask, Tensor
-from gradlet.ir.analyses import downstream, upstream, view_offset
+from gradlet.ir import Builder, Clamp, Epilogue, Graph, Loop, Node, SaveMask, Tensor, downstream, upstream, view_offset
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.registry import find_kernel
+from gradlet.ops import Clip, Convert, Map, Mask, Pool
 from gradlet.ops.compose import to_float
-from gradlet.ops.elementwise import Clip, Convert, Map, Mask
-from gradlet.ops.pool import Pool
 from gradlet.targets.cores import Target
 
 

@@ -5,24 +5,65 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask
-from gradlet.ir.epilogue import Step
+from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
 from gradlet.kernels.f32 import convolutions, lanewise, pools, products, vectors
 from gradlet.kernels.generic import elementwise, learning, masks, movement, optimizers, reduce, rows
 from gradlet.kernels.int8 import depthwise, depthwise_gradients, gradients, layers, plain, pointwise, reductions
 from gradlet.kernels.kernel import Kernel
-from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
-from gradlet.ops.effects import Check, Count, Store, Trace, Zeros
-from gradlet.ops.elementwise import Cast, Clip, Convert, Gate, Map, Mask
-from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
-from gradlet.ops.losses import Loss, LossGrad
-from gradlet.ops.movement import Concat, Gather, Pad, ScatterAdd, Slice, Transpose
-from gradlet.ops.optimizers import ClipGradient, Coefficients, MovingAverage, NormFactor, Reciprocal, Update
-from gradlet.ops.pool import AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndex
-from gradlet.ops.random import RandomDrop, RandomKey
-from gradlet.ops.reduce import ArgMax, Broadcast, Reduce, Softmax, SoftmaxGrad
-from gradlet.ops.rounding import StoreRounded
-from gradlet.ops.rows import Blank, PutRows, SlideRows, TakeRows
+from gradlet.ops import (
+    ArgMax,
+    AveragePool,
+    AveragePoolGrad,
+    Blank,
+    Broadcast,
+    Cast,
+    Check,
+    Clip,
+    ClipGradient,
+    Coefficients,
+    Concat,
+    Conv,
+    Convert,
+    ConvTranspose,
+    ConvWeightGrad,
+    Count,
+    Dense,
+    DenseInputGrad,
+    DenseWeightGrad,
+    Depthwise,
+    DepthwiseInputGrad,
+    DepthwiseWeightGrad,
+    Gate,
+    Gather,
+    Loss,
+    LossGrad,
+    Map,
+    Mask,
+    MatMul,
+    MaxPool,
+    MaxPoolGrad,
+    MaxPoolIndex,
+    MovingAverage,
+    NormFactor,
+    Pad,
+    PutRows,
+    RandomDrop,
+    RandomKey,
+    Reciprocal,
+    Reduce,
+    ScatterAdd,
+    Slice,
+    SlideRows,
+    Softmax,
+    SoftmaxGrad,
+    Store,
+    StoreRounded,
+    TakeRows,
+    Trace,
+    Transpose,
+    Update,
+    Zeros,
+)
 from gradlet.targets.cores import InstructionSet, Target
 
 USUAL_STEPS = (AddOnto, Clamp, GateBy)

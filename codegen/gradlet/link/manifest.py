@@ -1,7 +1,5 @@
 """Filling in the manifest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gradlet.artifact.folder import SOURCE

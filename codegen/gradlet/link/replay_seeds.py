@@ -1,7 +1,5 @@
 """Samples from the PC that a replay memory has from the start, as features in flash."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from gradlet.data import Dataset, read_dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.link.manifest import ports_of
-from gradlet.ops.random import mix
+from gradlet.ops import mix
 from gradlet.reference.runner import Reference
 from gradlet.train.design import Design
 

@@ -11,9 +11,7 @@ from gradlet.ir import Node, Phase, Tensor
 from gradlet.link.constants import Constants, Names
 from gradlet.link.functions import Functions
 from gradlet.memory.routine import Routine
-from gradlet.ops.effects import Trace
-from gradlet.ops.elementwise import Map
-from gradlet.ops.layer import LayerGrad, WeightGrad
+from gradlet.ops import LayerGrad, Map, Trace, WeightGrad
 from gradlet.schedule.calls import Buffer, Call, Statement, View, calls
 from gradlet.train.programs import Arguments
 

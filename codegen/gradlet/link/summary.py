@@ -1,14 +1,11 @@
 """Per op of the source file: its role in training, the reason, and the cost. For `inspect` and the report."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from gradlet.ir import Node, Shape, Source, Tensor
-from gradlet.ir.analyses import downstream, upstream
+from gradlet.ir import Node, Shape, Source, Tensor, downstream, upstream
 from gradlet.memory.plan import Plan
-from gradlet.ops.layer import Layer
+from gradlet.ops import Layer
 from gradlet.schedule.calls import Buffer, calls
 from gradlet.select.parameters import Parameter
 from gradlet.train.design import Design

@@ -1,11 +1,8 @@
 """When each arena buffer is in use, counted in calls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from gradlet.ir import rounded_up
-from gradlet.ir.analyses import ALIGNMENT
+from gradlet.ir import ALIGNMENT, rounded_up
 from gradlet.schedule.calls import Buffer, Call, Statement, calls
 
 

@@ -1,7 +1,5 @@
 """Gives intervals of known size an offset each. It knows nothing of graphs."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterable, Sequence
 

@@ -1,13 +1,11 @@
 """Addresses for the calls of every program, in one arena, inside the RAM limit if there is one."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gradlet.errors import GradletError
-from gradlet.ir.analyses import ALIGNMENT
+from gradlet.ir import ALIGNMENT
 from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.placement import live_bytes
 from gradlet.memory.routine import Routine, place_routine, routine_within, smallest_routine

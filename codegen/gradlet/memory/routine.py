@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gradlet.ir.analyses import ALIGNMENT
+from gradlet.ir import ALIGNMENT
 from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.placement import live_bytes, place
 from gradlet.memory.validate import validate

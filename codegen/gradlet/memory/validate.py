@@ -1,14 +1,11 @@
 """Checks a plan by playing it through. It shares no reasoning with lowering, lifetimes or placement."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Mapping
 
 from gradlet.ir import Tensor
 from gradlet.memory.validate_rows import validate_rows
-from gradlet.ops.effects import Check
-from gradlet.ops.rows import RowLoop
+from gradlet.ops import Check, RowLoop
 from gradlet.schedule.calls import Buffer, Call, Statement, View
 
 

@@ -1,15 +1,9 @@
 """Checks a run on strips of rows by following the rows forwards, where the planner worked backwards."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from gradlet.ir import Node, Tensor
-from gradlet.ops.effects import Count
-from gradlet.ops.movement import Pad, Slice
-from gradlet.ops.pool import MaxPool
-from gradlet.ops.rows import PutRows, RowLoop, Rows, SlideRows, TakeRows
-from gradlet.ops.window import Windowed
+from gradlet.ops import Count, MaxPool, Pad, PutRows, RowLoop, Rows, Slice, SlideRows, TakeRows, Windowed
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,28 @@
 """The primitives, a module per family. Each op has a shape rule, a NumPy reference and a gradient rule."""
+
+# ruff: noqa: F401
+from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
+from gradlet.ops.effects import Check, Count, Store, Trace, Zeros, can_refuse
+from gradlet.ops.elementwise import RELU, Cast, Clip, Convert, Gate, Map, Mask, broadcast_shape
+from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
+from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
+from gradlet.ops.losses import LOSSES, Loss, LossGrad, LossKind
+from gradlet.ops.modes import BatchNorm, Dropout, has_dropout
+from gradlet.ops.movement import Concat, Gather, Pad, Reshape, ScatterAdd, Slice, Transpose
+from gradlet.ops.optimizers import (
+    OPTIMIZER_KEYS,
+    ClipGradient,
+    Coefficients,
+    MovingAverage,
+    NormFactor,
+    Optimizer,
+    Reciprocal,
+    Update,
+)
+from gradlet.ops.pool import AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndex, Pool
+from gradlet.ops.random import RandomDrop, RandomKey, mix
+from gradlet.ops.reduce import ArgMax, Broadcast, Reduce, Softmax, SoftmaxGrad, sum_to
+from gradlet.ops.rounding import StoreRounded, is_byte_weight
+from gradlet.ops.rows import Blank, PutRows, RowLoop, Rows, SlideRows, TakeRows, with_rows
+from gradlet.ops.schedules import SCHEDULE_KEYS, Schedule
+from gradlet.ops.window import NO_PADDING, Padding, Pair, Window, Windowed

@@ -1,7 +1,5 @@
 """Short forms and composites that readers and later stages share, each written once in terms of the primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Convolution and depthwise convolution, each in its three directions."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Ops that act on the caller or the counters rather than compute a value."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import numpy as np

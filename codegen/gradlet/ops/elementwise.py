@@ -1,7 +1,5 @@
 """Element-wise functions with NumPy's broadcasting. templates/kernels/generic/functions.j2 has their C."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Bounds, InvalidGraph, NoGradient, Op, Shape, Tensor, require
-from gradlet.ir.epilogue import inside
+from gradlet.ir import Array, Backward, Bounds, InvalidGraph, NoGradient, Op, Shape, Tensor, inside, require
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Dense layers and matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import ClassVar
 

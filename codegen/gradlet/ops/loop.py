@@ -1,7 +1,5 @@
 """Building the fixed-trip loops that recurrent layers become."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

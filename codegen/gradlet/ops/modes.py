@@ -1,7 +1,5 @@
 """Layers that behave differently in training. They are defined here as in prediction; the recipe decides the rest."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import numpy as np

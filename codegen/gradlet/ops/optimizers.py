@@ -1,7 +1,5 @@
 """Optimizers: their settings, clipping, and the weight updates."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Max and average pooling. `ceil_mode` is extra padding at the end."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

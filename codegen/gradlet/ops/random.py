@@ -1,7 +1,5 @@
 """Randomness as a pure function of seed, step, sample, op and element. runtime_c/gradlet_math.h has the same hash."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

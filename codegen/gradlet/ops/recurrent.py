@@ -1,7 +1,5 @@
 """LSTM, GRU and the simple RNN as loops. Sequences are [time, batch, features] and states [batch, units]."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 

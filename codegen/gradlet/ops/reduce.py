@@ -1,7 +1,5 @@
 """Reductions, their reverse (broadcasting), and softmax."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Literal

@@ -1,7 +1,5 @@
 """Resizing, one axis at a time. Readers work out the source coordinates; their conventions differ."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gradlet.ir import Array, Builder, Tensor, constant

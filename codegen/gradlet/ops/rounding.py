@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradlet.ir import Array, Quantization, Tensor
-from gradlet.ir.epilogue import Step
+from gradlet.ir import Array, Quantization, Step, Tensor
 from gradlet.ops.random import mix
 
 

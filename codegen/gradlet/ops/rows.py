@@ -1,7 +1,5 @@
 """Ops that move strips of rows, for running several layers a few rows at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

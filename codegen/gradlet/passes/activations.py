@@ -1,16 +1,10 @@
 """Folding separate bias adds and activations into the layers that they follow."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
-from gradlet.ir import Builder, Clamp, Epilogue, Graph, Node, Tensor
-from gradlet.ir.analyses import constants
+from gradlet.ir import Builder, Clamp, Epilogue, Graph, Node, Tensor, constants
+from gradlet.ops import Clip, Layer, Map, MaxPool, Reshape
 from gradlet.ops.compose import reshape
-from gradlet.ops.elementwise import Clip, Map
-from gradlet.ops.layer import Layer
-from gradlet.ops.movement import Reshape
-from gradlet.ops.pool import MaxPool
 from gradlet.passes.rewrite import graph_pass
 
 

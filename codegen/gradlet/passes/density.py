@@ -1,14 +1,9 @@
 """Tells each layer's gradients how much of their dy is likely to be zero, so that their kernels can pass over it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from gradlet.ir import Graph, Node, Tensor
-from gradlet.ops.elementwise import Gate
-from gradlet.ops.layer import LayerGrad
-from gradlet.ops.movement import Reshape
-from gradlet.ops.pool import MaxPoolGrad
+from gradlet.ops import Gate, LayerGrad, MaxPoolGrad, Reshape
 from gradlet.passes.rewrite import graph_pass
 
 _OPEN_GATES = 0.5

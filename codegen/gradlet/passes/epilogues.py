@@ -1,13 +1,10 @@
 """The fuse stage: accumulation, plain SGD and gates move into the kernels whose results they take."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 
 from gradlet.ir import Epilogue, GateBy, Graph, Loop, Node, Tensor
-from gradlet.ops.elementwise import Convert, Gate
-from gradlet.ops.movement import Reshape
+from gradlet.ops import Convert, Gate, Reshape
 from gradlet.passes.rewrite import graph_pass
 
 

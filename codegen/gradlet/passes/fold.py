@@ -1,7 +1,5 @@
 """Constant folding, and the removal of whatever nothing needs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from gradlet.integer import exact
 from gradlet.ir import Graph, Loop, Node, Tensor
 from gradlet.ir.execute import execute
-from gradlet.ops.movement import Reshape
+from gradlet.ops import Reshape
 from gradlet.passes.padding import fold_padding
 
 _ALWAYS_FOLDED_ELEMENTS = 4096

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from gradlet.ir import Builder, Graph, Node
-from gradlet.ops.effects import Check
-from gradlet.ops.movement import Gather
+from gradlet.ops import Check, Gather
 from gradlet.passes.rewrite import rewrite
 
 

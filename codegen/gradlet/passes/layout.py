@@ -4,18 +4,12 @@ One walk through the graph keeps every Transpose and Reshape pending, as a LazyL
 axes do so on the data as it lies; a view is carried out, once, only when some op needs its elements in order.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
-from gradlet.ir import Builder, Graph, Node, Op, Order, Shape, Tensor, limits
-from gradlet.ir.analyses import constants
+from gradlet.ir import Builder, Graph, Node, Op, Order, Shape, Tensor, constants, limits
+from gradlet.ops import Dense, Map, MatMul, Reduce, Reshape, Transpose
 from gradlet.ops.compose import reshape, transpose
-from gradlet.ops.elementwise import Map
-from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.movement import Reshape, Transpose
-from gradlet.ops.reduce import Reduce
 from gradlet.passes.layout_rules import arranged_inputs, is_pointwise, preferences, working_rank
 from gradlet.passes.layout_view import LazyLayout, Run, inverse, long_axes, same_layout, without_units
 from gradlet.passes.rewrite import graph_pass

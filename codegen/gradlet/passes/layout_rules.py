@@ -1,11 +1,9 @@
 """Which order of axes the readers of each tensor would like."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gradlet.ir import Graph, Node, Order, Shape, Tensor
-from gradlet.ops.movement import Gather, Reshape, Transpose
+from gradlet.ops import Gather, Reshape, Transpose
 
 
 def is_pointwise(node: Node) -> bool:

@@ -1,15 +1,12 @@
 """Dropout and BatchNorm, turned into what they do in prediction or in training."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
 from gradlet.ir import Builder, Graph, Loop, Node, Tensor, constant, placeholder
+from gradlet.ops import BatchNorm, Dropout, RandomDrop, RandomKey, has_dropout
 from gradlet.ops.compose import apply
-from gradlet.ops.modes import BatchNorm, Dropout, has_dropout
-from gradlet.ops.random import RandomDrop, RandomKey
 from gradlet.passes.rewrite import rewrite
 
 

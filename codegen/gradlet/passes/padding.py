@@ -1,12 +1,9 @@
 """Folding an explicit pad into the convolutions that read it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from gradlet.ir import Graph, Node
-from gradlet.ops.movement import Pad
-from gradlet.ops.window import Windowed
+from gradlet.ops import Pad, Windowed
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -7,8 +7,6 @@ there are enough of those to turn a deep network's gradient by 20 degrees, so th
 mask is taken before that is narrowed. Elsewhere they are rare, and the stored output serves.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +15,21 @@ import numpy as np
 
 from gradlet.integer.forms import stored_bounds
 from gradlet.ir import Bounds, Builder, Clamp, Epilogue, Graph, Loop, Node, Phase, SaveMask, Tensor, placeholder
+from gradlet.ops import (
+    AveragePool,
+    Clip,
+    Concat,
+    Convert,
+    Gate,
+    Layer,
+    LayerGrad,
+    Map,
+    Mask,
+    Slice,
+    Softmax,
+    WeightGrad,
+)
 from gradlet.ops.compose import narrow
-from gradlet.ops.elementwise import Clip, Convert, Gate, Map, Mask
-from gradlet.ops.layer import Layer, LayerGrad, WeightGrad
-from gradlet.ops.movement import Concat, Slice
-from gradlet.ops.pool import AveragePool
-from gradlet.ops.reduce import Softmax
 
 _UNBOUNDED = (-math.inf, math.inf)
 

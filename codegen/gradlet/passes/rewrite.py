@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gradlet.ir import Builder, Graph, Loop, Node, Tensor
-from gradlet.ops.elementwise import Convert
+from gradlet.ops import Convert
 
 Pass = Callable[[Graph], Graph]
 Rule = Callable[[Builder, Node], Tensor | Node | None]

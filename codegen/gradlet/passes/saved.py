@@ -3,11 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from gradlet.ir import Bounds, Builder, Graph, Node, Phase, Tensor
-from gradlet.ir.analyses import ViewRoots
-from gradlet.ops.elementwise import Convert, Gate, Mask
-from gradlet.ops.movement import Slice
-from gradlet.ops.pool import MaxPoolIndex
+from gradlet.ir import Bounds, Builder, Graph, Node, Phase, Tensor, ViewRoots
+from gradlet.ops import Convert, Gate, Mask, MaxPoolIndex, Slice
 
 
 def save_less(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:

@@ -1,13 +1,10 @@
 """Reading the [optimizer] and [[group]] tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
 from gradlet.errors import GradletError
-from gradlet.ops.optimizers import OPTIMIZER_KEYS, Optimizer
-from gradlet.ops.schedules import SCHEDULE_KEYS, Schedule
+from gradlet.ops import OPTIMIZER_KEYS, SCHEDULE_KEYS, Optimizer, Schedule
 from gradlet.recipe.table import Table
 
 CLIP_KEYS = ("clip_norm", "clip_value")

@@ -1,7 +1,5 @@
 """Merging a recipe's sources: an option beats the recipe, which beats the model's training metadata."""
 
-from __future__ import annotations
-
 import codecs
 import os
 import tomllib
@@ -12,7 +10,7 @@ from typing import Any
 
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
-from gradlet.ops.losses import LOSSES
+from gradlet.ops import LOSSES
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
 from gradlet.recipe.settings import PACKAGES, Group, LossSpec, Recipe, ReplaySettings
 from gradlet.recipe.table import Table

@@ -1,13 +1,11 @@
 """A recipe with every default filled in."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from gradlet.ir import Shape
-from gradlet.ops.optimizers import Optimizer
+from gradlet.ops import Optimizer
 
 SEEDS_FILE = "replay.npz"
 """Beside an output folder's recipe: the samples that its replay memory is seeded with."""

@@ -1,7 +1,5 @@
 """Recipe values that have a syntax of their own: names, sizes and shapes."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A model's programs run by NumPy in double precision, on a state of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

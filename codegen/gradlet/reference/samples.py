@@ -1,12 +1,9 @@
 """Made-up samples that exercise a model: finite where it takes roots or logarithms, and far from its predictions."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gradlet.ir import Array, Tensor
-from gradlet.ops.effects import Check
-from gradlet.ops.losses import Loss
+from gradlet.ops import Check, Loss
 from gradlet.reference.runner import Reference
 from gradlet.train.design import Design
 

@@ -4,8 +4,6 @@ A sketch of a vector is four sums of its elements under random signs. Two sketch
 between their vectors, so a few bytes check a tensor of any size, to a tolerance.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Tensor
-from gradlet.ops.random import mix
+from gradlet.ops import mix
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import integer_range
 from gradlet.train.design import Design

@@ -1,16 +1,13 @@
 """Gives each tensor of a lowered graph a buffer, sharing one wherever a value is dead by then."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from gradlet.ir import Graph, Loop, Node, Phase, Tensor, placeholder
-from gradlet.ir.analyses import ALIGNMENT, ViewRoots, view_offset
+from gradlet.ir import ALIGNMENT, Graph, Loop, Node, Phase, Tensor, ViewRoots, placeholder, view_offset
 from gradlet.kernels.generic.movement import copy_kernel
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
-from gradlet.ops.elementwise import Convert
+from gradlet.ops import Convert
 from gradlet.schedule.calls import Buffer, Call, Repeat, Statement, View
 
 

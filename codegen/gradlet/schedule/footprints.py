@@ -1,12 +1,9 @@
 """What each node asks of the arena: a model of lowering that is quick enough to search with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gradlet.ir import Loop, Node, Tensor, rounded_up
-from gradlet.ir.analyses import ALIGNMENT, ViewRoots, view_offset
+from gradlet.ir import ALIGNMENT, Loop, Node, Tensor, ViewRoots, rounded_up, view_offset
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
 

@@ -1,12 +1,10 @@
 """The order of a routine's nodes, chosen for the peak."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 
 from gradlet.ir import Node, Tensor
-from gradlet.ops.effects import can_refuse
+from gradlet.ops import can_refuse
 from gradlet.schedule.footprints import Footprints
 
 

@@ -1,13 +1,11 @@
 """Which rows of its inputs a node needs for some rows of its output, and the op that works on just those."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gradlet.ir import Node, Reach, Tensor
-from gradlet.ops.rows import with_rows
+from gradlet.ops import with_rows
 
 
 def reaches(node: Node, axis: int) -> Sequence[Reach | None] | None:

@@ -5,17 +5,14 @@ few in a window, so no row is computed twice; the only waste is the rows above a
 fills and drains. Those are replaced by the padding's value before a layer reads them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gradlet.ir import Builder, Graph, Node, Op, Reach, Tensor, constant, placeholder
+from gradlet.ops import Blank, Count, PutRows, RowLoop, Rows, SlideRows, TakeRows
 from gradlet.ops.compose import narrow
-from gradlet.ops.effects import Count
-from gradlet.ops.rows import Blank, PutRows, RowLoop, Rows, SlideRows, TakeRows
 from gradlet.schedule.reach import on_strips, strip_of
 
 

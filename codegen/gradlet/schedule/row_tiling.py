@@ -1,7 +1,5 @@
 """Chooses which runs of frozen layers work on strips of rows: the cheapest set that fits a budget."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

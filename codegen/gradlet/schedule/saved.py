@@ -1,7 +1,5 @@
 """Doing without the masks and copies that save RAM for the backward pass, where there is room for what they replace."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

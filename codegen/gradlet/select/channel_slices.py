@@ -4,8 +4,6 @@ The weight is cut into pieces, and its layer runs once per piece. Only the train
 backward pass then keeps only the activations that those pieces read.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +12,8 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Node, Tensor
+from gradlet.ops import Concat, Layer, Reshape, Slice, Transpose
 from gradlet.ops.compose import apply, narrow
-from gradlet.ops.layer import Layer
-from gradlet.ops.movement import Concat, Reshape, Slice, Transpose
 from gradlet.select.grammar import Channels, channel_axis
 from gradlet.select.parameters import Parameter
 from gradlet.select.variables import ChannelSlice, Variable, strides_of, whole_variable

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gradlet.errors import GradletError
-from gradlet.ir import Builder, Graph, Node, Tensor
-from gradlet.ir.analyses import downstream
-from gradlet.ops.modes import Dropout
-from gradlet.ops.random import mix
+from gradlet.ir import Builder, Graph, Node, Tensor, downstream
+from gradlet.ops import Dropout, mix
 from gradlet.passes.rewrite import rewrite
 from gradlet.select.grammar import Selector
 

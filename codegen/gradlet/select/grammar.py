@@ -1,7 +1,5 @@
 """The selection grammar: `last:5`, `0-3:bias`, `name=dense*`, `27:in[0:12]`."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +8,7 @@ from typing import NoReturn
 
 from gradlet.errors import GradletError
 from gradlet.ir import Source
-from gradlet.ops.layer import Layer
+from gradlet.ops import Layer
 from gradlet.select.parameters import Parameter
 
 _SUFFIX = re.compile(r"(?P<base>.+?)(?::(?P<role>bias|weight)|:(?P<side>in|out)\[(?P<a>\d{0,9}):(?P<b>\d{0,9})\])?")

@@ -1,7 +1,5 @@
 """`--classes`: a fresh float layer in place of the last one."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 
@@ -9,15 +7,22 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Tensor
+from gradlet.ops import (
+    BatchNorm,
+    Clip,
+    Conv,
+    Convert,
+    Dense,
+    Dropout,
+    Map,
+    Pool,
+    Reduce,
+    Reshape,
+    Softmax,
+    Transpose,
+    mix,
+)
 from gradlet.ops.compose import reshape, to_float
-from gradlet.ops.conv import Conv
-from gradlet.ops.elementwise import Clip, Convert, Map
-from gradlet.ops.linear import Dense
-from gradlet.ops.modes import BatchNorm, Dropout
-from gradlet.ops.movement import Reshape, Transpose
-from gradlet.ops.pool import Pool
-from gradlet.ops.random import mix
-from gradlet.ops.reduce import Reduce, Softmax
 from gradlet.select.parameters import find_parameters
 
 WEIGHT_KEY, BIAS_KEY, LIVE_KEY = "classifier/weight", "classifier/bias", "classifier/live"

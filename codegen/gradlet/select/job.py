@@ -1,18 +1,13 @@
 """The select stage: applies a recipe to a model, deciding what lives in RAM and how each part learns."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradlet.artifact.manifest import ParameterEntry
 from gradlet.errors import GradletError
-from gradlet.ir import Graph, Loop, Model, Node, Tensor
-from gradlet.ir.analyses import upstream
-from gradlet.ops.elementwise import Map
-from gradlet.ops.losses import LOSSES
-from gradlet.ops.modes import BatchNorm
+from gradlet.ir import Graph, Loop, Model, Node, Tensor, upstream
+from gradlet.ops import LOSSES, BatchNorm, Map
 from gradlet.recipe import Recipe
 from gradlet.select.channel_slices import Pieces, cut_weight, run_in_pieces
 from gradlet.select.dropout import rates_by_op, with_dropout_rates

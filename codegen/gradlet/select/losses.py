@@ -1,19 +1,13 @@
 """The losses: which tensors they read, what the caller must supply for them, and their nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradlet.artifact.manifest import Port
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Model, Node, Tensor
+from gradlet.ops import LOSSES, Convert, Dropout, Loss, LossKind, Reshape, Softmax, Transpose
 from gradlet.ops.compose import reshape, to_float
-from gradlet.ops.elementwise import Convert
-from gradlet.ops.losses import LOSSES, Loss, LossKind
-from gradlet.ops.modes import Dropout
-from gradlet.ops.movement import Reshape, Transpose
-from gradlet.ops.reduce import Softmax
 from gradlet.recipe import LossSpec, Recipe
 from gradlet.recipe.table import suggestion
 

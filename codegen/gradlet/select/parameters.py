@@ -1,19 +1,13 @@
 """Which of a file's constants are parameters, which uses share one, and which layer each belongs to."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradlet.ir import Graph, Loop, Node, Source, Tensor
-from gradlet.ir.analyses import constants, inlined
-from gradlet.ops.elementwise import Cast, Convert, Map
-from gradlet.ops.linear import Dense
-from gradlet.ops.modes import BatchNorm
-from gradlet.ops.movement import Concat, Gather
+from gradlet.ir import Graph, Loop, Node, Source, Tensor, constants, inlined
+from gradlet.ops import BatchNorm, Cast, Concat, Convert, Dense, Gather, Map
 
 _MAP_ROLES = {"add": "bias", "sub": "bias", "mul": "weight", "div": "weight", "prelu": "weight"}
 _MASKING_LOGIT = -1e4

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from gradlet.artifact.manifest import ParameterEntry, SliceEntry
 from gradlet.errors import GradletError
-from gradlet.ir import Graph, Node, Tensor
-from gradlet.ir.analyses import constants
-from gradlet.ops.layer import Layer
+from gradlet.ir import Graph, Node, Tensor, constants
+from gradlet.ops import Layer
 from gradlet.select.grammar import Channels, Selection
 from gradlet.select.parameters import Parameter, Use, is_fresh
 from gradlet.select.variables import Variable

@@ -3,22 +3,16 @@
 The flags are a variable that no optimizer touches, so they go wherever the weights go.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gradlet.errors import GradletError
-from gradlet.ir import Array, Builder, Graph, Model, Node, Tensor
-from gradlet.ir.analyses import downstream
+from gradlet.ir import Array, Builder, Graph, Model, Node, Tensor, downstream
 from gradlet.ir.execute import execute
+from gradlet.ops import BatchNorm, Clip, Conv, Convert, Dropout, Map, Reshape, Transpose
 from gradlet.ops.compose import apply
-from gradlet.ops.conv import Conv
-from gradlet.ops.elementwise import Clip, Convert, Map
-from gradlet.ops.modes import BatchNorm, Dropout
-from gradlet.ops.movement import Reshape, Transpose
 from gradlet.select.head import (
     BIAS_KEY,
     LIVE_KEY,

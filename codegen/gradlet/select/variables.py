@@ -1,15 +1,12 @@
 """The parameters that live in RAM, and how each relates to the source file's tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradlet.ir import Array, Builder, Graph, Node, Shape, Tensor, placeholder
-from gradlet.ops.movement import Reshape, Transpose
-from gradlet.ops.optimizers import Optimizer
+from gradlet.ops import Optimizer, Reshape, Transpose
 from gradlet.select.parameters import Parameter
 
 

@@ -1,7 +1,5 @@
 """Cross-compiling for QEMU's boards, and running on them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

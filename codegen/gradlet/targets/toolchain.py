@@ -1,7 +1,5 @@
 """Running compilers and emulators."""
 
-from __future__ import annotations
-
 import shutil
 import subprocess
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reading a checkpoint file or a dump of flash for an output folder, and saying why one does not fit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checkpoint files on the PC. The generated C writes and reads them, over a region of memory."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From a checkpoint to a model file in the source's format."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

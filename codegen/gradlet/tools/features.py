@@ -1,7 +1,5 @@
 """Cached features on the PC: an array with one opaque element for each sample."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import Any

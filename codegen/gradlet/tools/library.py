@@ -1,7 +1,5 @@
 """A folder's C, built for the PC and called through cffi."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import tempfile

@@ -1,7 +1,5 @@
 """What a folder's C costs on an emulated core: instructions, modelled Cortex-M4 cycles, stack and flash."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections import Counter

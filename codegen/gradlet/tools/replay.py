@@ -1,7 +1,5 @@
 """A replay memory on the PC, driven through the generated C."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A list of API calls, written down so that the same one can be played on the PC and on QEMU."""
 
-from __future__ import annotations
-
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence

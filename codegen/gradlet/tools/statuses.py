@@ -1,7 +1,5 @@
 """Turning a status from the generated C into a message."""
 
-from __future__ import annotations
-
 from gradlet.errors import GradletError
 from gradlet.tools.library import Status
 

@@ -3,8 +3,6 @@
 Per byte, the last layer teaches most; then biases, which keep no activations; then weights, the later the better.
 """
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Training on the PC with the generated C: a preview of what the device will learn."""
 
-from __future__ import annotations
-
 import functools
 import math
 import os

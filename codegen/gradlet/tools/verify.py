@@ -4,8 +4,6 @@ The reference keeps every gradient and applies it afterwards, so it shares neith
 kernel, fusion or memory plan with the C.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +13,7 @@ from gradlet import pipeline
 from gradlet.artifact.folder import Folder
 from gradlet.integer import exact
 from gradlet.ir import Array, SaveMask, Tensor
-from gradlet.ops.effects import Store
-from gradlet.ops.rounding import StoreRounded
+from gradlet.ops import Store, StoreRounded
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.select.spares import SILENT

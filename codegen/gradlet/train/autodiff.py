@@ -1,7 +1,5 @@
 """Reverse-mode differentiation: one walk that asks each op for the gradient of each input that needs one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,12 +14,10 @@ from gradlet.ir import (
     NoGradient,
     Phase,
     Tensor,
+    downstream,
     placeholder,
 )
-from gradlet.ir.analyses import downstream
-from gradlet.ops.effects import Zeros
-from gradlet.ops.elementwise import Convert, Gate
-from gradlet.ops.reduce import sum_to
+from gradlet.ops import Convert, Gate, Zeros, sum_to
 from gradlet.passes.quantized import add_masks, finish_backward
 
 

@@ -4,18 +4,14 @@ The graph of one sample is cut at its BatchNorms. Each stretch between them beco
 code does not grow with the batch, and no op needs to know about a batch axis.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gradlet.ir import Builder, Graph, Node, Source, Tensor
+from gradlet.ops import BatchNorm, Broadcast, MovingAverage, Reduce
 from gradlet.ops.compose import apply
 from gradlet.ops.loop import scan
-from gradlet.ops.modes import BatchNorm
-from gradlet.ops.optimizers import MovingAverage
-from gradlet.ops.reduce import Broadcast, Reduce
 
 
 @dataclass(frozen=True, eq=False)

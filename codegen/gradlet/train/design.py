@@ -1,7 +1,5 @@
 """What the generated C must compute, before any kernel is chosen. The NumPy reference runs these programs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,16 +1,10 @@
 """Feature caching: the network split where a sample stops meaning the same at every step."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
-from gradlet.ir import Graph, Node, Tensor
-from gradlet.ir.analyses import downstream
-from gradlet.ops.elementwise import Convert
-from gradlet.ops.modes import has_dropout
-from gradlet.ops.movement import Pad, Reshape
-from gradlet.ops.reduce import Broadcast
+from gradlet.ir import Graph, Node, Tensor, downstream
+from gradlet.ops import Broadcast, Convert, Pad, Reshape, has_dropout
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,14 @@
 """The differentiate stage: one graph for each thing that the generated C can be asked to do."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradlet.errors import GradletError
-from gradlet.ir import Builder, Graph, Node, Phase, Tensor, constant
-from gradlet.ir.analyses import upstream
+from gradlet.ir import Builder, Graph, Node, Phase, Tensor, constant, upstream
 from gradlet.ir.check import check
-from gradlet.ops.effects import Check, Store
-from gradlet.ops.random import RandomKey
-from gradlet.ops.reduce import Reduce
+from gradlet.ops import Check, RandomKey, Reduce, Store
 from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
 from gradlet.passes.index_checks import with_index_checks

@@ -2,12 +2,8 @@
 
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Graph, Tensor
+from gradlet.ops import Check, Conv, Dense, Gather, Reduce, Store
 from gradlet.ops.compose import apply, reshape
-from gradlet.ops.conv import Conv
-from gradlet.ops.effects import Check, Store
-from gradlet.ops.linear import Dense
-from gradlet.ops.movement import Gather
-from gradlet.ops.reduce import Reduce
 from gradlet.select.head import BIAS_KEY, LIVE_KEY, WEIGHT_KEY
 from gradlet.train.autodiff import accumulate
 from gradlet.train.state import Slots, State

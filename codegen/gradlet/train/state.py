@@ -1,7 +1,5 @@
 """Everything that persists between calls: the members of the generated state struct."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

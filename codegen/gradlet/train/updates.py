@@ -1,7 +1,5 @@
 """From gradients to new weights: accumulation, clipping and the optimizers, each as early as it can run."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +8,24 @@ import numpy as np
 
 from gradlet.integer.forms import is_bytes
 from gradlet.ir import AddOnto, Builder, Epilogue, Node, Phase, Tensor, constant, placeholder
-from gradlet.ops.effects import Check, Count, Trace, Zeros
-from gradlet.ops.layer import Layer, WeightGrad
-from gradlet.ops.optimizers import ClipGradient, Coefficients, NormFactor, Optimizer, Reciprocal, Update
-from gradlet.ops.random import RandomKey, mix
-from gradlet.ops.rounding import StoreRounded, is_byte_weight
+from gradlet.ops import (
+    Check,
+    ClipGradient,
+    Coefficients,
+    Count,
+    Layer,
+    NormFactor,
+    Optimizer,
+    RandomKey,
+    Reciprocal,
+    StoreRounded,
+    Trace,
+    Update,
+    WeightGrad,
+    Zeros,
+    is_byte_weight,
+    mix,
+)
 from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 from gradlet.train.autodiff import accumulate

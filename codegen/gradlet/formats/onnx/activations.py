@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gradlet.ir import Builder, Tensor, constant, require
+from gradlet.ops import RELU, Clip, Map
 from gradlet.ops.compose import apply
-from gradlet.ops.elementwise import RELU, Clip, Map
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gradlet.ir import Builder, Graph, InvalidGraph, Loop, Node, Tensor
-from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
-from gradlet.ops.elementwise import Clip, Convert, Map
-from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.movement import Concat, Pad, Reshape, Slice, Transpose
-from gradlet.ops.pool import AveragePool, MaxPool
-from gradlet.ops.reduce import Reduce, Softmax
+from gradlet.ops import (
+    AveragePool,
+    Clip,
+    Concat,
+    Conv,
+    Convert,
+    ConvTranspose,
+    Dense,
+    Depthwise,
+    Map,
+    MatMul,
+    MaxPool,
+    Pad,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+    Transpose,
+)
 
 _LAYERS = Dense | Conv | Depthwise | ConvTranspose
 _ARITHMETIC = _LAYERS | MatMul | Map | Clip | AveragePool | Reduce | Softmax

@@ -6,10 +6,8 @@ import numpy as np
 
 from gradlet.formats.onnx import storage
 from gradlet.formats.onnx.call import Call, Stored, Translator, Value, tensor_of
-from gradlet.ir import Tensor, constant, require
-from gradlet.ir.builder import check_size
-from gradlet.ops.elementwise import Cast
-from gradlet.ops.reduce import Broadcast
+from gradlet.ir import Tensor, check_size, constant, require
+from gradlet.ops import Broadcast, Cast
 
 
 def cast(call: Call, x: Tensor, dtype: str) -> Tensor:

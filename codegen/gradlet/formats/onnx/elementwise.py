@@ -9,9 +9,7 @@ from gradlet.formats.onnx.activations import ACTIVATIONS, ActivationKind
 from gradlet.formats.onnx.call import Call, Translator, Value
 from gradlet.formats.onnx.constants import cast
 from gradlet.ir import Tensor, constant, require
-from gradlet.ops.elementwise import Clip
-from gradlet.ops.modes import Dropout
-from gradlet.ops.reduce import Broadcast
+from gradlet.ops import Broadcast, Clip, Dropout
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SAME_NAME = "Abs Add And Ceil Cos Div Equal Erf Exp Floor Less Log Mul Neg Not Or Round Sign Sin Sqrt Sub Where"

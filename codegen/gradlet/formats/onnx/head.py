@@ -12,13 +12,20 @@ from gradlet.formats.changes import Head, cannot_write
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.storage import REAL_TYPES
 from gradlet.ir import Node, Tensor
-from gradlet.ops.conv import Conv
-from gradlet.ops.elementwise import Convert, Map
-from gradlet.ops.linear import Dense
-from gradlet.ops.movement import Reshape, Transpose
-from gradlet.ops.pool import AveragePool, Pool
-from gradlet.ops.reduce import Reduce, Softmax
-from gradlet.ops.window import NO_PADDING, Window
+from gradlet.ops import (
+    NO_PADDING,
+    AveragePool,
+    Conv,
+    Convert,
+    Dense,
+    Map,
+    Pool,
+    Reduce,
+    Reshape,
+    Softmax,
+    Transpose,
+    Window,
+)
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 

@@ -8,8 +8,8 @@ from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.constants import cast, positions
 from gradlet.formats.shapes import expand_dims, flip, select
 from gradlet.ir import Tensor, constant, require
+from gradlet.ops import Concat, Gather
 from gradlet.ops.compose import axis_of, narrow, reshape
-from gradlet.ops.movement import Concat, Gather
 
 
 def _gather(call: Call) -> Tensor:

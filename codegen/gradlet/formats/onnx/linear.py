@@ -6,9 +6,8 @@ import re
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.shapes import expand_dims
 from gradlet.ir import Tensor, require
+from gradlet.ops import Dense, MatMul, Reduce
 from gradlet.ops.compose import move_axis, reshape, transpose
-from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.reduce import Reduce
 
 
 def _is_weight(call: Call, tensor: Tensor) -> bool:

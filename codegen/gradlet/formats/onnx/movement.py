@@ -5,10 +5,8 @@ import math
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.shapes import expand_dims, regroup, squeeze
 from gradlet.ir import Tensor, limits, require
+from gradlet.ops import Broadcast, Concat, Slice, broadcast_shape
 from gradlet.ops.compose import axis_of, pad, reshape, split, transpose
-from gradlet.ops.elementwise import broadcast_shape
-from gradlet.ops.movement import Concat, Slice
-from gradlet.ops.reduce import Broadcast
 
 
 def distinct_axes(axes: list[int], rank: int) -> list[int]:

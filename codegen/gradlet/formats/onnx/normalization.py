@@ -6,10 +6,8 @@ from functools import partial, reduce
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.elementwise import power
 from gradlet.ir import Array, Tensor, require
+from gradlet.ops import BatchNorm, Reduce, Reshape
 from gradlet.ops.compose import axis_of, move_axis, narrow, pad, reshape, standardize
-from gradlet.ops.modes import BatchNorm
-from gradlet.ops.movement import Reshape
-from gradlet.ops.reduce import Reduce
 
 
 def _epsilon(call: Call) -> float:

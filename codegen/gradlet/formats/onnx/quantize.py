@@ -10,8 +10,8 @@ from gradlet.formats.onnx.call import Call, Stored, Translator, Value, tensor_of
 from gradlet.formats.onnx.constants import cast
 from gradlet.formats.onnx.storage import dtype_of
 from gradlet.ir import Array, Quantization, Tensor, constant, require
+from gradlet.ops import Convert
 from gradlet.ops.compose import axis_of, to_float
-from gradlet.ops.elementwise import Convert
 
 _BYTE_TYPES = ("int8", "uint8")
 _REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

@@ -15,8 +15,7 @@ from gradlet.formats.onnx.digests import op_digests
 from gradlet.formats.onnx.quantize import declared_quantization
 from gradlet.formats.onnx.schedule import schedule
 from gradlet.formats.onnx.scope import Scope, Translation
-from gradlet.ir import Builder, Graph, Model, Shape, Source, Tensor, require
-from gradlet.ir.builder import check_size
+from gradlet.ir import Builder, Graph, Model, Shape, Source, Tensor, check_size, require
 
 _MAX_LISTED = 40
 

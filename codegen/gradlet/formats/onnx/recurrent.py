@@ -8,11 +8,9 @@ from gradlet.formats.onnx.activations import RECURRENT_ACTIVATIONS
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.shapes import expand_dims, select
 from gradlet.ir import Builder, Tensor, constant, require
+from gradlet.ops import Broadcast, Clip, Concat
 from gradlet.ops.compose import move_axis, split
-from gradlet.ops.elementwise import Clip
-from gradlet.ops.movement import Concat
 from gradlet.ops.recurrent import Activation, GateWeights, Gru, Lstm, SimpleRnn, recur
-from gradlet.ops.reduce import Broadcast
 
 _X, _W, _R, _B, _LENGTHS, _INITIAL_H, _INITIAL_C, _PEEPHOLES = range(8)
 _KINDS = {name.lower(): kind for name, kind in RECURRENT_ACTIVATIONS.items()}

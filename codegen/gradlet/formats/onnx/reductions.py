@@ -12,8 +12,8 @@ from gradlet.formats.onnx.elementwise import power
 from gradlet.formats.onnx.movement import distinct_axes
 from gradlet.formats.shapes import expand_dims, flip
 from gradlet.ir import Tensor, constant, require
+from gradlet.ops import ArgMax, Broadcast, Reduce
 from gradlet.ops.compose import axis_of, pad, reshape, softmax
-from gradlet.ops.reduce import ArgMax, Broadcast, Reduce
 
 _OF_EMPTY_AXIS = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf, "mean": math.nan}
 

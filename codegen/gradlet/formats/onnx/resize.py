@@ -7,8 +7,7 @@ import numpy as np
 
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.movement import distinct_axes
-from gradlet.ir import Array, Tensor, constant, require
-from gradlet.ir.builder import check_size
+from gradlet.ir import Array, Tensor, check_size, constant, require
 from gradlet.ops.resize import blend, interpolate, pick
 
 _CROP = "tf_crop_and_resize"

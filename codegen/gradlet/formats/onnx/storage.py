@@ -20,8 +20,7 @@ from onnx import (
 )
 
 from gradlet.errors import GradletError
-from gradlet.ir import Array, Tensor, limits, require
-from gradlet.ir.builder import check_size
+from gradlet.ir import Array, Tensor, check_size, limits, require
 
 REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _PLAIN_TYPES = ("BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")

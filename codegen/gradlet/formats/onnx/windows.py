@@ -7,10 +7,8 @@ from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.onnx.elementwise import power
 from gradlet.formats.shapes import expand_dims
 from gradlet.ir import Tensor, require
+from gradlet.ops import NO_PADDING, AveragePool, Conv, ConvTranspose, Depthwise, MaxPool, Pair, Window
 from gradlet.ops.compose import move_axis, pad, reshape, transpose
-from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
-from gradlet.ops.pool import AveragePool, MaxPool
-from gradlet.ops.window import NO_PADDING, Pair, Window
 
 
 def _channels_last(call: Call, x: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from gradlet.formats.tflite.layers import convolution_parts, convolve
 from gradlet.formats.tflite.scope import Call, Translator
 from gradlet.formats.tflite.subgraph import Operator, Subgraph
 from gradlet.ir import Shape, Tensor, require
+from gradlet.ops import NO_PADDING, Pair, Window
 from gradlet.ops.compose import pad, reshape
-from gradlet.ops.window import NO_PADDING, Pair, Window
 
 _RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")

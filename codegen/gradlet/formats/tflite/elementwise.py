@@ -8,8 +8,8 @@ import numpy as np
 
 from gradlet.formats.tflite.scope import Call, Stored, Translator, Value, check_computable, encoded_as, type_name
 from gradlet.ir import Builder, Op, Tensor, constant, require
+from gradlet.ops import RELU, Cast, Clip, Map
 from gradlet.ops.compose import reshape, to_float
-from gradlet.ops.elementwise import RELU, Cast, Clip, Map
 
 _RELU_N1_TO_1, _RELU6 = Clip((-1.0, 1.0)), Clip((0.0, 6.0))
 _FUSED: dict[int, Op] = {1: RELU, 2: _RELU_N1_TO_1, 3: _RELU6, 4: Map("tanh")}

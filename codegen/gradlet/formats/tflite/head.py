@@ -10,13 +10,20 @@ from gradlet.formats.changes import Head, cannot_write
 from gradlet.formats.tflite.editor import Editor, indices
 from gradlet.formats.tflite.file import SAME, VALID, Table, table, text
 from gradlet.ir import Node, Shape, Tensor
-from gradlet.ops.conv import Conv
-from gradlet.ops.elementwise import Convert, Map
-from gradlet.ops.linear import Dense
-from gradlet.ops.movement import Reshape, Transpose
-from gradlet.ops.pool import MaxPool, Pool
-from gradlet.ops.reduce import Reduce, Softmax
-from gradlet.ops.window import NO_PADDING, Window
+from gradlet.ops import (
+    NO_PADDING,
+    Conv,
+    Convert,
+    Dense,
+    Map,
+    MaxPool,
+    Pool,
+    Reduce,
+    Reshape,
+    Softmax,
+    Transpose,
+    Window,
+)
 
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN", "prod": "REDUCE_PROD"}
 

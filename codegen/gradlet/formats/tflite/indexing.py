@@ -7,10 +7,8 @@ import numpy as np
 from gradlet.formats.shapes import expand_dims
 from gradlet.formats.tflite.scope import Call, Stored, Translator
 from gradlet.ir import Array, Tensor, constant, limits, require
+from gradlet.ops import Cast, Gather, Reduce, Slice
 from gradlet.ops.compose import axis_of, move_axis, reshape
-from gradlet.ops.elementwise import Cast
-from gradlet.ops.movement import Gather, Slice
-from gradlet.ops.reduce import Reduce
 from gradlet.ops.resize import interpolate, pick
 
 

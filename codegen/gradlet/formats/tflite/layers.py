@@ -8,11 +8,8 @@ from gradlet.formats.tflite.elementwise import activate
 from gradlet.formats.tflite.file import SAME, VALID, Table
 from gradlet.formats.tflite.scope import Call, Translator
 from gradlet.ir import Quantization, Shape, Tensor, require
+from gradlet.ops import AveragePool, Conv, ConvTranspose, Dense, Depthwise, MatMul, MaxPool, Pair, Window
 from gradlet.ops.compose import reshape, to_float, transpose
-from gradlet.ops.conv import Conv, ConvTranspose, Depthwise
-from gradlet.ops.linear import Dense, MatMul
-from gradlet.ops.pool import AveragePool, MaxPool
-from gradlet.ops.window import Pair, Window
 
 _BIAS_SCALE_TOLERANCE = 1e-5
 

@@ -13,9 +13,9 @@ from gradlet.formats.tflite.counters import Counters
 from gradlet.formats.tflite.scope import Call, Scope, Translator, Value, encoded_as
 from gradlet.formats.tflite.subgraph import Operator, Subgraph
 from gradlet.ir import Array, Builder, Tensor, constant, limits, placeholder, require
+from gradlet.ops import Concat, Gather, Slice
 from gradlet.ops.compose import axis_of, move_axis, reshape
 from gradlet.ops.loop import scan
-from gradlet.ops.movement import Concat, Gather, Slice
 
 INSIDE_ONLY = ("DYNAMIC_UPDATE_SLICE",)
 """Ops that are understood only as part of a loop."""

@@ -9,10 +9,8 @@ from gradlet.formats.tflite.elementwise import activate
 from gradlet.formats.tflite.scope import Call, Translator, check_computable, encoded_as
 from gradlet.formats.tflite.tensors import extents
 from gradlet.ir import Tensor, constant, limits, require
+from gradlet.ops import Broadcast, Concat, broadcast_shape
 from gradlet.ops.compose import axis_of, pad, reshape, split, transpose
-from gradlet.ops.elementwise import broadcast_shape
-from gradlet.ops.movement import Concat
-from gradlet.ops.reduce import Broadcast
 
 
 def _shape_input(call: Call, slot: int) -> tuple[int, ...]:

@@ -14,8 +14,7 @@ from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.scope import Scope, check_computable
 from gradlet.formats.tflite.subgraph import Document, Operator, Subgraph
 from gradlet.formats.tflite.tensors import extents
-from gradlet.ir import Builder, Model, Shape, Tensor, require
-from gradlet.ir.builder import check_size
+from gradlet.ir import Builder, Model, Shape, Tensor, check_size, require
 
 _SHOWN_PER_KIND = 8
 _SUBGRAPH_FIELDS = ("condSubgraphIndex", "bodySubgraphIndex", "decompositionSubgraphIndex")

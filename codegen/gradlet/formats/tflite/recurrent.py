@@ -9,12 +9,9 @@ import numpy as np
 from gradlet.formats.tflite.elementwise import activate, finite
 from gradlet.formats.tflite.scope import Call, Stored, Translator
 from gradlet.ir import Builder, Shape, Tensor, constant, require
+from gradlet.ops import Broadcast, Clip, Concat, Dense
 from gradlet.ops.compose import apply, move_axis, narrow, reshape, split, standardize
-from gradlet.ops.elementwise import Clip
-from gradlet.ops.linear import Dense
-from gradlet.ops.movement import Concat
 from gradlet.ops.recurrent import Activation, GateWeights, Gru, Lstm, SimpleRnn, recur
-from gradlet.ops.reduce import Broadcast
 
 _LAYER_NORM_EPSILON = 1e-8
 _TANH = 4

@@ -9,12 +9,8 @@ from gradlet.formats.tflite.elementwise import activate, finite
 from gradlet.formats.tflite.layers import charge_folding
 from gradlet.formats.tflite.scope import Call, Translator
 from gradlet.ir import Tensor, constant, require
+from gradlet.ops import ArgMax, AveragePool, Cast, MatMul, Reduce, Softmax, Window
 from gradlet.ops.compose import axis_of, move_axis, reshape, standardize, to_float
-from gradlet.ops.elementwise import Cast
-from gradlet.ops.linear import MatMul
-from gradlet.ops.pool import AveragePool
-from gradlet.ops.reduce import ArgMax, Reduce, Softmax
-from gradlet.ops.window import Window
 
 Kind = Literal["sum", "mean", "max", "min", "prod"]
 _SMALLEST_L2_NORM = 1e-6

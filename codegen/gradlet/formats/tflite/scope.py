@@ -11,10 +11,9 @@ import numpy as np
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.file import Table, table
 from gradlet.formats.tflite.subgraph import ABSENT, Operator, Subgraph
-from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Shape, Tensor, require
-from gradlet.ir.builder import check_size
+from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Shape, Tensor, check_size, require
+from gradlet.ops import Cast, Convert
 from gradlet.ops.compose import apply, to_float
-from gradlet.ops.elementwise import Cast, Convert
 
 _MAX_ATTRIBUTE_LENGTH = 1 << 16
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.formats.tflite.file import Table, enum_names
-from gradlet.ir import Array, Quantization, Shape, Tensor, limits, require
-from gradlet.ir.builder import check_size
+from gradlet.ir import Array, Quantization, Shape, Tensor, check_size, limits, require
 
 _TYPE_NAMES = enum_names("TensorType")
 _DTYPES = {"float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool"}

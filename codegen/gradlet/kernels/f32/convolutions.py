@@ -12,9 +12,7 @@ from gradlet.kernels.f32.tiling import choose_tiling
 from gradlet.kernels.geometry import Axis, Geometry
 from gradlet.kernels.kernel import Kernel, named
 from gradlet.kernels.nest import Nest, nest
-from gradlet.ops.layer import Layer, LayerGrad
-from gradlet.ops.pool import AveragePool, AveragePoolGrad
-from gradlet.ops.window import Pair
+from gradlet.ops import AveragePool, AveragePoolGrad, Layer, LayerGrad, Pair
 from gradlet.targets.cores import InstructionSet
 
 

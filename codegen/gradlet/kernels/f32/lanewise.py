@@ -5,7 +5,7 @@ from gradlet.kernels.epilogue import EpilogueParams, has_gate_of_bits, over_gate
 from gradlet.kernels.kernel import Kernel, Params, named
 from gradlet.kernels.nest import Nest, broadcasting
 from gradlet.kernels.units import ceil_div
-from gradlet.ops.elementwise import Clip, Gate, Map
+from gradlet.ops import Clip, Gate, Map
 from gradlet.targets.cores import LANES, QUAD_HEADERS, InstructionSet
 
 _SHORTEST_RUN = 8

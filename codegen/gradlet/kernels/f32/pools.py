@@ -5,8 +5,7 @@ from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.geometry import Geometry
 from gradlet.kernels.kernel import Kernel, Params, named
 from gradlet.kernels.units import Cut, ceil_div
-from gradlet.ops.pool import AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndex
-from gradlet.ops.window import NO_PADDING, Padding
+from gradlet.ops import NO_PADDING, AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad, MaxPoolIndex, Padding
 from gradlet.targets.cores import LANES, QUAD_HEADERS, InstructionSet
 
 _MOST_UNROLLED_TAPS = 4

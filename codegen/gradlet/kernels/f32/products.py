@@ -15,8 +15,7 @@ from gradlet.kernels.index import Value, variable
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.kernels.units import Cut, ceil_div
-from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
-from gradlet.ops.reduce import Reduce
+from gradlet.ops import Dense, DenseInputGrad, DenseWeightGrad, MatMul, Reduce
 from gradlet.targets.cores import DSP, LANES, QUAD_HEADERS, InstructionSet
 
 _LARGEST_BAND, _LARGEST_TILE = 20_000, 50_000

@@ -4,7 +4,7 @@ from gradlet.ir import Node
 from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.units import Cut, ceil_div
-from gradlet.ops.linear import Dense, DenseWeightGrad
+from gradlet.ops import Dense, DenseWeightGrad
 from gradlet.targets.cores import LANES, QUAD_HEADERS, InstructionSet
 
 _SHORTEST_DOT = 16

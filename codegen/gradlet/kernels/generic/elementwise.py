@@ -8,8 +8,7 @@ from gradlet.ir import Node, Op
 from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.kernel import Kernel, Params, named
 from gradlet.kernels.nest import Nest, broadcasting
-from gradlet.ops.effects import Zeros
-from gradlet.ops.elementwise import Cast, Clip, Gate, Map
+from gradlet.ops import Cast, Clip, Gate, Map, Zeros
 from gradlet.targets.cores import InstructionSet
 
 _CYCLES = {

@@ -2,9 +2,7 @@
 
 from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, Params, dims, named
-from gradlet.ops.effects import Check, Count, Trace
-from gradlet.ops.losses import LOSSES, Loss, LossGrad
-from gradlet.ops.random import RandomDrop, RandomKey
+from gradlet.ops import LOSSES, Check, Count, Loss, LossGrad, RandomDrop, RandomKey, Trace
 from gradlet.targets.cores import InstructionSet
 
 

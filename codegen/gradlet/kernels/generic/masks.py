@@ -3,11 +3,10 @@
 import numpy as np
 
 from gradlet.integer.forms import is_bytes, stored_bounds
-from gradlet.ir import Bounds, Node, SaveMask, Tensor
-from gradlet.ir.epilogue import inside
+from gradlet.ir import Bounds, Node, SaveMask, Tensor, inside
 from gradlet.kernels.kernel import Kernel, Params
 from gradlet.kernels.units import ceil_div
-from gradlet.ops.elementwise import Convert, Mask
+from gradlet.ops import Convert, Mask
 from gradlet.targets.cores import InstructionSet
 
 _HEADERS = ("gradlet_rounding.h",)

@@ -8,8 +8,7 @@ from gradlet.ir import Node, Shape, Tensor
 from gradlet.kernels.kernel import Kernel, Params, dims
 from gradlet.kernels.nest import Nest, nest, strides_in
 from gradlet.kernels.units import Cut
-from gradlet.ops.effects import Store
-from gradlet.ops.movement import Concat, Gather, Pad, ScatterAdd, Slice, Transpose
+from gradlet.ops import Concat, Gather, Pad, ScatterAdd, Slice, Store, Transpose
 from gradlet.targets.cores import InstructionSet
 
 _CYCLES_PER_ELEMENT = 14

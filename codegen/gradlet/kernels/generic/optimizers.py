@@ -6,9 +6,7 @@ import numpy as np
 
 from gradlet.ir import Node, Tensor, constant
 from gradlet.kernels.kernel import Kernel, Params
-from gradlet.ops import optimizers
-from gradlet.ops.rounding import StoreRounded
-from gradlet.ops.schedules import Schedule
+from gradlet.ops import Schedule, StoreRounded, optimizers
 from gradlet.targets.cores import QUAD_HEADERS, InstructionSet
 
 

@@ -5,7 +5,7 @@ import math
 from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.nest import Nest, reduction
-from gradlet.ops.reduce import ArgMax, Reduce, Softmax, SoftmaxGrad
+from gradlet.ops import ArgMax, Reduce, Softmax, SoftmaxGrad
 from gradlet.targets.cores import InstructionSet
 
 

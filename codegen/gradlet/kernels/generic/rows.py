@@ -7,7 +7,7 @@ import numpy as np
 from gradlet.ir import Node, Tensor
 from gradlet.kernels.kernel import Kernel, Params, dims
 from gradlet.kernels.units import Cut
-from gradlet.ops.rows import Blank, PutRows, Rows, SlideRows, TakeRows
+from gradlet.ops import Blank, PutRows, Rows, SlideRows, TakeRows
 from gradlet.targets.cores import InstructionSet
 
 _CYCLES_PER_BYTE = 8

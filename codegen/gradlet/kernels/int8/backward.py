@@ -7,7 +7,7 @@ from gradlet.ir import Node, Tensor, constant
 from gradlet.kernels.generic.optimizers import rounding_constants
 from gradlet.kernels.geometry import Geometry
 from gradlet.kernels.kernel import Kernel, Params, named
-from gradlet.ops.rounding import StoreRounded, is_byte_weight
+from gradlet.ops import StoreRounded, is_byte_weight
 
 HEADERS = ("gradlet_rounding.h", "gradlet_gradients.h")
 UNIT_CYCLES = 12_000

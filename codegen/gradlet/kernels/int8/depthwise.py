@@ -8,8 +8,7 @@ from gradlet.kernels.int8 import tiling
 from gradlet.kernels.int8.layers import product
 from gradlet.kernels.kernel import Kernel, Params
 from gradlet.kernels.units import ceil_div
-from gradlet.ops.conv import Depthwise
-from gradlet.ops.window import NO_PADDING, Window
+from gradlet.ops import NO_PADDING, Depthwise, Window
 from gradlet.targets.cores import InstructionSet
 
 _MOST_UNROLLED_TAPS = 9

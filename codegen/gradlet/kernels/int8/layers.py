@@ -10,7 +10,7 @@ from gradlet.kernels.geometry import POINT, Geometry
 from gradlet.kernels.int8.tiling import TiledParams, bias_of, channel_blocks, rescaling_of, size_table, tunable_form
 from gradlet.kernels.kernel import Kernel, Params
 from gradlet.kernels.units import ceil_div
-from gradlet.ops.window import Window
+from gradlet.ops import Window
 from gradlet.targets.cores import InstructionSet
 
 _LARGEST_OFFSET = 4000

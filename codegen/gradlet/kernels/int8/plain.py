@@ -8,7 +8,7 @@ from gradlet.ir import Node, Op, Tensor, constant
 from gradlet.kernels.geometry import Geometry
 from gradlet.kernels.kernel import Kernel, Params, dims
 from gradlet.kernels.nest import Nest, nest, strides_in
-from gradlet.ops.linear import Dense, MatMul
+from gradlet.ops import Dense, MatMul
 from gradlet.targets.cores import InstructionSet
 
 HEADERS = ("gradlet_int8.h",)

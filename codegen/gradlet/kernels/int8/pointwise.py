@@ -14,7 +14,7 @@ from gradlet.kernels.int8.tiling import saturates
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.nest import Nest, broadcasting
 from gradlet.kernels.units import Cut
-from gradlet.ops.elementwise import Convert, Map
+from gradlet.ops import Convert, Map
 from gradlet.targets.cores import InstructionSet
 
 _UNIT_ELEMENTS = 128

@@ -10,8 +10,7 @@ from gradlet.kernels.int8.plain import HEADERS
 from gradlet.kernels.kernel import Kernel, Params, dims
 from gradlet.kernels.nest import Nest, reduction
 from gradlet.kernels.units import Cut
-from gradlet.ops.pool import Pool
-from gradlet.ops.reduce import Reduce, Softmax
+from gradlet.ops import Pool, Reduce, Softmax
 from gradlet.targets.cores import InstructionSet
 
 _UNIT_CYCLES = 8000

@@ -1,7 +1,5 @@
 """Calls that run the frozen layers once, and then predict, evaluate and train from the stored features."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
 from typing import Self

@@ -1,7 +1,5 @@
 """Saving the state to flash, and loading it."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
 from typing import Self

@@ -1,7 +1,5 @@
 """Judging trained weights on held-back samples, and going back if they are worse."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Mean loss, accuracy and mean absolute error, accumulated in a struct that the caller owns."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -10,8 +8,7 @@ from gradlet.ir import Tensor
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
-from gradlet.ops.losses import LossKind
-from gradlet.ops.movement import Transpose
+from gradlet.ops import LossKind, Transpose
 from gradlet.select.losses import LossTerm
 from gradlet.train.design import Design
 

@@ -1,7 +1,5 @@
 """A class-balanced memory of samples, an epoch of training from it, and its record in flash."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,7 +1,5 @@
 """A test that firmware runs on the real board, against what NumPy got for the same steps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

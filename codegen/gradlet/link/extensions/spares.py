@@ -1,7 +1,5 @@
 """Adding a class on the device, and removing it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Time slices: the training step as a numbered list of pieces, which `train_resume` works through within a budget."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

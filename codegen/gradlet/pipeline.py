@@ -28,8 +28,7 @@ from gradlet.schedule.scheduler import Scheduler
 from gradlet.select.job import Job, select_job
 from gradlet.select.variables import Variable, lift
 from gradlet.targets.cores import TARGETS, Target
-from gradlet.train.design import Design
-from gradlet.train.programs import build_programs
+from gradlet.train.programs import Design, build_programs
 from gradlet.train.state import plan_state
 
 
@@ -87,10 +86,10 @@ def schedule(design: Design, program: str) -> Scheduler:
     return Scheduler(lower(graph, target), stand_ins, design.state, target)
 
 
-def place(design: Design, reuse: bool = True) -> Plan:
+def place(design: Design) -> Plan:
     """An address for every buffer. Under `ram`, it asks the schedulers for lower peaks until all fits."""
     schedulers = {program: schedule(design, program) for program in design.programs}
-    return plan_memory(schedulers, design.state, overheads(design), design.recipe.ram, reuse)
+    return plan_memory(schedulers, design.state, overheads(design), design.recipe.ram)
 
 
 def link(design: Design, plan: Plan, path: Path) -> Module:

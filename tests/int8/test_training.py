@@ -7,7 +7,7 @@ import pytest
 import gradlet
 from gradlet import pipeline
 from gradlet.schedule.calls import calls
-from gradlet.tools.statuses import Diverged
+from gradlet.tools.library import Diverged
 from support import needs, straight_through
 from support.compiled import design_of, failures_of, trainer_for
 from support.onnx_files import build

@@ -29,7 +29,7 @@ def chosen():
 def test_every_entry_has_a_case(chosen):
     reached = [entry for entry, _, _ in chosen]
     # A trace has no C.
-    missing = [entry for entry in registry.KERNELS if entry not in reached and entry.ops != [Trace]]
+    missing = [entry for entry in registry.KERNELS if entry not in reached and entry.kinds != [Trace]]
     assert not [f"{entry.chooser.__module__}.{entry.chooser.__name__}" for entry in missing]
 
 

@@ -5,14 +5,25 @@ import pytest
 
 from gradlet import pipeline
 from support.compiled import design_of
-from support.plans import SGD, chain, funnel, plan_within, recomputed, results_of, row_loops, signal, smallest_ram
+from support.plans import (
+    SGD,
+    chain,
+    funnel,
+    plan_within,
+    plan_without_reuse,
+    recomputed,
+    results_of,
+    row_loops,
+    signal,
+    smallest_ram,
+)
 from support.random_graphs import random_model, random_optimizer, random_selection
 
 SANITIZED = ("-O0", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error")
 
 
 def assert_same_bits(design, model, folder, *plans):
-    expected = results_of(design, pipeline.place(design, reuse=False), model, folder / "apart")
+    expected = results_of(design, plan_without_reuse(design), model, folder / "apart")
     for number, plan in enumerate(plans):
         assert results_of(design, plan, model, folder / f"plan{number}", SANITIZED) == expected
 

@@ -11,7 +11,7 @@ from gradlet.ops.effects import Check, Count
 from gradlet.ops.rows import PutRows, SlideRows, TakeRows
 from gradlet.schedule.calls import Call
 from support.compiled import design_of
-from support.plans import SGD, chain, funnel, plan_within, row_loops, smallest_ram
+from support.plans import SGD, chain, funnel, plan_within, row_loops, smallest_ram, unpacked
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +64,13 @@ def test_a_recomputation_left_out(recomputing):
 
 
 def test_a_recomputation_after_the_update(recomputing):
-    routine = recomputing.unpacked()
+    routine = unpacked(recomputing)
     call = first(routine.steps, lambda node: node.phase == "recompute")
     assert_refused(routine, "stale", steps=(*routine.steps, call))
 
 
 def test_a_state_write_ahead_of_a_check(recomputing):
-    routine = recomputing.unpacked()
+    routine = unpacked(recomputing)
     count = first(routine.steps, lambda node: isinstance(node.op, Count))
     check = first(routine.steps, lambda node: isinstance(node.op, Check))
     assert_refused(routine, "after the state has changed", steps=exchanged(routine.steps, check, count, check))
@@ -79,7 +79,7 @@ def test_a_state_write_ahead_of_a_check(recomputing):
 def test_a_window_that_another_strip_overwrites(tiled):
     routine, loop = tiled
     window = first(loop.steps, lambda node: isinstance(node.op, SlideRows)).writes["y"].buffer
-    apart = routine.unpacked()
+    apart = unpacked(routine)
     last_strip = first(loop.steps[::-1], lambda node: isinstance(node.op, PutRows)).reads["x"].buffer
     assert_refused(apart, "overwritten", offsets={**apart.offsets, last_strip: apart.offsets[window]})
 

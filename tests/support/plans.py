@@ -1,5 +1,6 @@
 """Planning a test model in several ways, and running each plan's C for its exact bytes."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from gradlet import pipeline
 from gradlet.artifact.folder import open_folder, write_folder
+from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.plan import TooLittleRam
 from gradlet.ops.rows import RowLoop
 from gradlet.reference.runner import Reference
@@ -86,3 +88,17 @@ def signal(path):
         y = net.conv(net.reshape(x, (1, 1, *x.shape[1:])), channels, (1, 5), (1, stride), activation="relu")
         x = net.tanh(net.mul(net.reshape(y, (1, *y.shape[2:])), net.weight(*y.shape[2:])))
     return net.save(path, net.softmax(net.dense(x, 3)))
+
+
+def unpacked(routine):
+    """With no two buffers sharing a byte."""
+    spans = lifetimes(routine.steps)
+    *starts, end = 0, *itertools.accumulate(interval.nbytes for interval in spans.values())
+    return replace(routine, offsets=dict(zip(spans, starts, strict=True)), arena_bytes=end)
+
+
+def plan_without_reuse(design):
+    plan = pipeline.place(design)
+    routines = {name: unpacked(routine) for name, routine in plan.routines.items()}
+    arena_bytes = max(plan.arena_bytes, *(routine.arena_bytes for routine in routines.values()))
+    return replace(plan, routines=routines, arena_bytes=arena_bytes)

@@ -14,6 +14,7 @@ from gradlet.targets.toolchain import runtime_file
 from gradlet.tools.script import player_source
 from gradlet.tools.verify import TRACING, verify
 from support.compiled import assert_matches_finite_differences, design_of, failures_of, trainer_for
+from support.plans import plan_without_reuse
 from support.random_graphs import random_model, random_optimizer, random_selection
 
 SEEDS = range(int(os.environ.get("GRADLET_SEEDS", "16")))
@@ -47,7 +48,7 @@ def test_gradients_match_finite_differences(seed, tmp_path):
 def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_path):
     model, rng, selection = setup_for(seed + 2000, tmp_path)
     design = design_of(model, {"optimizer": random_optimizer(rng), "train": selection, "target": "cortex-m4"})
-    write_folder(tmp_path / "out", pipeline.emit(pipeline.link(design, pipeline.place(design, reuse=False), model)))
+    write_folder(tmp_path / "out", pipeline.emit(pipeline.link(design, plan_without_reuse(design), model)))
     folder = open_folder(tmp_path / "out")
     (tmp_path / "main.c").write_bytes(runtime_file("harness/play_files.c"))
     with player_source(folder) as player:

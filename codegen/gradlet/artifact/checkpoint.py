@@ -45,16 +45,8 @@ class Key:
     def of(entry: ParameterEntry) -> Key:
         part = entry["slice"]
         cut = (part["axis"], part["indices"][0], part["indices"][1]) if part else None
-        return Key(
-            entry["op"],
-            entry["role"],
-            entry["ordinal"],
-            cut,
-            entry["dtype"],
-            entry["size"],
-            entry["fresh"],
-            entry["tied"],
-        )
+        place = entry["op"], entry["role"], entry["ordinal"], cut
+        return Key(*place, entry["dtype"], entry["size"], entry["fresh"], entry["tied"])
 
     @property
     def nbytes(self) -> int:

@@ -9,7 +9,7 @@ from gradlet.cli.options import add_folder_argument
 from gradlet.data import Dataset, read_dataset
 from gradlet.errors import GradletError
 from gradlet.tools.curves import add_curves
-from gradlet.tools.statuses import Diverged
+from gradlet.tools.library import Diverged
 from gradlet.tools.trainer import Epoch, Metrics, Trainer
 
 

@@ -3,7 +3,6 @@
 import json
 
 from gradlet.artifact.folder import MANIFEST, REPORT
-from gradlet.emit.build_files import render_build_files
 from gradlet.emit.columns import wrapped
 from gradlet.emit.kernels import render_kernel
 from gradlet.emit.text import render
@@ -19,7 +18,7 @@ def render_folder(module: Module) -> dict[str, bytes]:
     users: list[Kernel | Extension] = [*(function.kernel for function in module.functions), *module.extensions]
     headers = [*dict.fromkeys([*_CORE_HEADERS, *(header for user in users for header in user.headers)])]
     texts = {name: wrapped(code) for name, code in _render_c(module, headers).items()}
-    texts |= render_build_files(module)
+    texts |= _render_build_files(module)
     texts[REPORT] = render("report/page.html.j2", module=module, **vars(module.report))
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= {name: runtime_file(name) for name in ("gradlet.h", *headers)}
@@ -40,3 +39,23 @@ def _render_c(module: Module, headers: list[str]) -> dict[str, str]:
     files[f"{module.name}_kernels.h"] = render("model_kernels.h.j2", module=module, definitions=definitions)
     files[f"{module.name}_constants.h"] = render("model_constants.h.j2", module=module)
     return files
+
+
+_PACKAGE_FILES = {
+    "zephyr": ("zephyr/module.yml", "zephyr/CMakeLists.txt", "zephyr/Kconfig"),
+    "arduino": ("library.properties", "library.json"),
+}
+_CLANG_FLAGS = ("-O", "-ffp-contract=")
+"""How the advised flags start that Clang also knows."""
+
+
+def _render_build_files(module: Module) -> dict[str, str]:
+    """None of them holds or copies C, so `DIR/*.c` stays the whole source."""
+    templates = {"CMakeLists.txt": "CMakeLists.txt", f"{module.name}.mk": "fragment.mk"}
+    templates |= {name: name for package in module.recipe.package for name in _PACKAGE_FILES[package]}
+    gcc_flags = module.target.cflags
+    clang_flags = [flag for flag in gcc_flags if flag.startswith(_CLANG_FLAGS)]
+    return {
+        name: render(f"build_files/{template}.j2", module=module, gcc_flags=gcc_flags, clang_flags=clang_flags)
+        for name, template in templates.items()
+    }

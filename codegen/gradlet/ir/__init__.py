@@ -4,9 +4,10 @@
 from gradlet.ir.analyses import ALIGNMENT, ViewRoots, constants, downstream, inlined, upstream, view_offset
 from gradlet.ir.builder import Builder, check_size
 from gradlet.ir.epilogue import AddOnto, Clamp, Epilogue, GateBy, SaveMask, Step, inside
+from gradlet.ir.frozen import Frozen
 from gradlet.ir.graph import Graph, Loop, Node, Phase, Source
 from gradlet.ir.model import Model
-from gradlet.ir.op import Backward, InvalidGraph, NoGradient, Op, Reach, require
+from gradlet.ir.op import Backward, InvalidGraph, NoGradient, Op, Reach, Scalar, Unary, require
 from gradlet.ir.tensor import (
     Array,
     Bounds,

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from gradlet.ir.frozen import Frozen
 from gradlet.ir.tensor import Array, Bounds, Tensor
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Frozen):
     has_effect: ClassVar[bool] = False
 
     @property
@@ -29,7 +29,6 @@ class Step:
         return ()
 
 
-@dataclass(frozen=True)
 class AddOnto(Step):
     """onto + factor * value, in the storage of `onto`. `factor` has one element."""
 
@@ -42,7 +41,6 @@ class AddOnto(Step):
         return np.asarray(value + real[self.onto].reshape(value.shape))
 
 
-@dataclass(frozen=True)
 class Clamp(Step):
     bounds: Bounds
 
@@ -50,7 +48,6 @@ class Clamp(Step):
         return np.asarray(np.clip(value, *self.bounds))
 
 
-@dataclass(frozen=True)
 class GateBy(Step):
     """Zeroes the elements where `gate` is not strictly inside the bounds, or where its bit is clear."""
 
@@ -61,7 +58,6 @@ class GateBy(Step):
         return np.where(inside(real[self.gate], self.bounds).reshape(value.shape), value, 0)
 
 
-@dataclass(frozen=True)
 class SaveMask(Step):
     """A side output of one bit per element: whether the value so far is strictly inside the bounds."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, dataclass_transform
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 from gradlet.errors import GradletError
+from gradlet.ir.frozen import Frozen
 from gradlet.ir.tensor import Array, Order, Shape, Tensor
 
 if TYPE_CHECKING:
@@ -52,13 +53,8 @@ class Reach:
         return range(first, last + self.span)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-class Op:
+class Op(Frozen):
     """An operation with its attributes. It is defined on real values, however its tensors encode them."""
-
-    def __init_subclass__(cls) -> None:
-        """Every op is a frozen dataclass of its attributes, so that equal ops compare equal."""
-        dataclass(frozen=True)(cls)
 
     moves_data: ClassVar[bool] = False
     """The output holds elements of the first input, and so keeps its type and quantisation."""
@@ -85,8 +81,9 @@ class Op:
         return False
 
     def shape(self, *inputs: Tensor) -> Shape:
-        """The output's shape. Raises InvalidGraph for inputs that do not fit."""
-        raise NotImplementedError
+        """The output's shape; by default the attribute `to`. Raises InvalidGraph for inputs that do not fit."""
+        to: Shape = vars(self)["to"]
+        return to
 
     def dtype(self, *inputs: Tensor) -> str:
         return inputs[0].dtype if self.moves_data else "float32"
@@ -128,3 +125,17 @@ class Op:
     def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
         """The op that does the same on inputs transposed by `order`, and how its output is then transposed."""
         return self, order
+
+
+class Scalar(Op):
+    """An op that gives one number."""
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return (1,)
+
+
+class Unary(Op):
+    """An op whose output has the shape of its first input."""
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return inputs[0].shape

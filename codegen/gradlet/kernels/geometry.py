@@ -5,22 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
+from gradlet import ops
 from gradlet.ir import Node, Shape
 from gradlet.kernels.index import Value
 from gradlet.kernels.kernel import dims
-from gradlet.ops import (
-    NO_PADDING,
-    AveragePoolGrad,
-    Conv,
-    ConvTranspose,
-    ConvWeightGrad,
-    LayerGrad,
-    MaxPoolGrad,
-    WeightGrad,
-    Window,
-)
 
-POINT = Window((1, 1))
+POINT = ops.Window((1, 1))
 Number = TypeVar("Number", int, Value)
 
 
@@ -43,7 +33,7 @@ class Axis:
 class Geometry:
     """The window slides over `image`, and `result` has a pixel for each place where it stops. Both are NHWC."""
 
-    window: Window
+    window: ops.Window
     image: Shape
     result: Shape
     groups: int = 1
@@ -54,13 +44,13 @@ class Geometry:
     def of(cls, node: Node) -> Self:
         """A dense layer is a 1x1 convolution over one row."""
         op, image, result = node.op, node.inputs[0].shape, node.output.shape
-        if isinstance(op, WeightGrad):
+        if isinstance(op, ops.WeightGrad):
             result = node.inputs[1].shape
-        elif isinstance(op, LayerGrad | MaxPoolGrad | AveragePoolGrad):
+        elif isinstance(op, ops.LayerGrad | ops.MaxPoolGrad | ops.AveragePoolGrad):
             image, result = result, image
         if not (window := getattr(op, "window", None)):
             return cls(POINT, image, result).in_one_row()
-        if isinstance(op, Conv | ConvTranspose | ConvWeightGrad):
+        if isinstance(op, ops.Conv | ops.ConvTranspose | ops.ConvWeightGrad):
             return cls(window, image, result, op.groups)
         return cls(window, image, result, image[3], is_depthwise=True)
 
@@ -72,7 +62,7 @@ class Geometry:
     def sizeless(self) -> Self:
         """For kernels that learn the image's size and padding at run time. It still tells one image from several."""
         image, result = ((min(shape[0], 2), 0, 0, shape[3]) for shape in (self.image, self.result))
-        return replace(self, window=replace(self.window, padding=NO_PADDING), image=image, result=result)
+        return replace(self, window=replace(self.window, padding=ops.NO_PADDING), image=image, result=result)
 
     @cached_property
     def axes(self) -> list[Axis]:

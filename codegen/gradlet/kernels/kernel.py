@@ -2,17 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import dataclass_transform
 
-from gradlet.ir import Op, Tensor
+from gradlet.ir import Frozen, Op, Tensor
 
 
-@dataclass_transform(frozen_default=True)
-class Params:
-    """What a template is specialised for. Each subclass is a frozen dataclass, whose repr identifies the code."""
-
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True)(cls)
+class Params(Frozen):
+    """What a template is specialised for. Its repr identifies the code."""
 
 
 @dataclass(frozen=True, eq=False)

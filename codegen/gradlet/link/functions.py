@@ -1,11 +1,11 @@
 """The C functions behind a model's calls, and their names. Calls that need the same code share one."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 
 from gradlet.kernels.epilogue import EpilogueParams
 from gradlet.kernels.kernel import Kernel
+from gradlet.link.constants import Names
 from gradlet.schedule.calls import Call
 
 
@@ -28,7 +28,7 @@ class Functions:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._known: dict[str, Function] = {}
-        self._counts: Counter[str] = Counter()
+        self._names = Names(separator="_v")
 
     @property
     def all(self) -> tuple[Function, ...]:
@@ -42,9 +42,7 @@ class Functions:
         # The stem is in the key, so that a name is true of every caller.
         key = repr((stem, kernel.template, kernel.params, pointers, epilogue, kernel.units > 1, bool(kernel.in_place)))
         if key not in self._known:
-            self._counts[stem] += 1
-            suffix = f"_v{self._counts[stem]}" if self._counts[stem] > 1 else ""
-            self._known[key] = Function(f"{self._prefix}_{stem}{suffix}", kernel, pointers, epilogue)
+            self._known[key] = Function(f"{self._prefix}_{self._names.fresh(stem)}", kernel, pointers, epilogue)
         return self._known[key].name
 
 

@@ -22,7 +22,7 @@ from gradlet.link.routines import RoutineLinker
 from gradlet.memory.plan import Plan
 from gradlet.select.recorded import record
 from gradlet.select.variables import strides_of
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 from gradlet.train.state import Slots
 
 

@@ -7,7 +7,7 @@ from gradlet.artifact.manifest import FOLDER_FORMAT, Manifest, Memory, Parameter
 from gradlet.ir import Model, Tensor
 from gradlet.memory.plan import Plan
 from gradlet.targets.cores import TARGETS
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 from gradlet.version import __version__
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gradlet.artifact.manifest import Manifest, Memory, ParameterEntry
-from gradlet.ir import Tensor
+from gradlet.ir import Frozen, Tensor
 from gradlet.link.constants import Constant, Constants
 from gradlet.link.functions import Function
 from gradlet.link.report import Report
@@ -15,7 +15,7 @@ from gradlet.link.routines import LinkedRoutine
 from gradlet.memory.plan import Overheads
 from gradlet.recipe.settings import Recipe
 from gradlet.targets.cores import TARGETS, Target
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ class Core:
         return "train_batch" if self.recipe.batch_norm == "batch" else "train"
 
 
-@dataclass(frozen=True)
-class Extension:
+class Extension(Frozen):
     """An optional part of the C API. Its fields are what its two templates see, beside the module."""
 
     template: ClassVar[str]

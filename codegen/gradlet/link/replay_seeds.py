@@ -14,7 +14,7 @@ from gradlet.ir import Array
 from gradlet.link.manifest import ports_of
 from gradlet.ops import mix
 from gradlet.reference.runner import Reference
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.plan import Plan
 from gradlet.memory.routine import Routine
 from gradlet.schedule.calls import Buffer, Call, calls
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from gradlet.memory.plan import Plan
 from gradlet.ops import Layer
 from gradlet.schedule.calls import Buffer, calls
 from gradlet.select.parameters import Parameter
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 TRAINED, PASSES, FROZEN = "trained", "passes gradient", "frozen"
 

@@ -49,10 +49,7 @@ class Plan:
         return self.state_bytes + self.arena_bytes + self.stack_bytes
 
 
-def plan_memory(
-    schedulers: Mapping[str, Scheduler], state: State, overheads: Overheads, ram: int | None, reuse: bool = True
-) -> Plan:
-    """Without `reuse` no two buffers share a byte, which tests compare the packed plan with."""
+def plan_memory(schedulers: Mapping[str, Scheduler], state: State, overheads: Overheads, ram: int | None) -> Plan:
     planner = _Planner(schedulers, state.nbytes + overheads.state_bytes, overheads, functools.cache(smallest_routine))
     plan = planner.plain() if ram is None else planner.nearest(ram)
     if ram is not None and plan.ram_bytes > ram:
@@ -60,7 +57,7 @@ def plan_memory(
         while (again := planner.nearest(plan.ram_bytes)).ram_bytes > plan.ram_bytes:
             plan = again
         raise TooLittleRam(_refusal(ram, plan, state), plan.ram_bytes)
-    return plan if reuse else planner.plan({name: routine.unpacked() for name, routine in plan.routines.items()})
+    return plan
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gradlet.ir import ALIGNMENT
 from gradlet.memory.lifetimes import lifetimes
@@ -25,16 +24,6 @@ class Routine:
     stack_bytes: int
     fallbacks: frozenset[int]
 
-    def unpacked(self) -> Routine:
-        """With no two buffers sharing a byte, which tests compare the packed plan with."""
-        spans = lifetimes(self.steps)
-        *starts, end = 0, *itertools.accumulate(interval.nbytes for interval in spans.values())
-        return replace(self, offsets=dict(zip(spans, starts, strict=True)), arena_bytes=end).validated()
-
-    def validated(self) -> Routine:
-        validate(self.steps, self.offsets, self.arena_bytes)
-        return self
-
 
 def place_routine(scheduler: Scheduler, proposal: Proposal, enough: int = 0) -> Routine:
     """The first variant that keeps to its peak, or else the smallest. `enough` is an arena that is needed anyway."""
@@ -46,7 +35,8 @@ def place_routine(scheduler: Scheduler, proposal: Proposal, enough: int = 0) -> 
         arena_bytes = max((offsets[buffer] + interval.nbytes for buffer, interval in spans.items()), default=0)
         stack_bytes = scheduler.stack_for(call.kernel for call, _ in calls(steps))
         bound, fallbacks = int(live_bytes(intervals).max()), scheduler.lowered.fallbacks
-        tried.append(Routine(steps, offsets, arena_bytes, bound, stack_bytes, fallbacks).validated())
+        validate(steps, offsets, arena_bytes)
+        tried.append(Routine(steps, offsets, arena_bytes, bound, stack_bytes, fallbacks))
         if arena_bytes <= max(proposal.peak, enough):
             break
     return min(tried, key=lambda routine: routine.arena_bytes)

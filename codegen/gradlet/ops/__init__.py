@@ -8,7 +8,7 @@ from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
 from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
 from gradlet.ops.losses import LOSSES, Loss, LossGrad, LossKind
 from gradlet.ops.modes import BatchNorm, Dropout, has_dropout
-from gradlet.ops.movement import Concat, Gather, Pad, Reshape, ScatterAdd, Slice, Transpose
+from gradlet.ops.movement import Concat, Gather, Pad, Reshape, ScatterAdd, Slice, Transpose, inverse
 from gradlet.ops.optimizers import (
     OPTIMIZER_KEYS,
     ClipGradient,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Bounds, InvalidGraph, NoGradient, Op, Shape, Tensor, inside, require
+from gradlet.ir import Array, Backward, Bounds, InvalidGraph, NoGradient, Op, Shape, Tensor, Unary, inside, require
 
 
 @dataclass(frozen=True)
@@ -158,13 +158,6 @@ class Map(Op):
         function, *operands = rule.split()
         known = {"dy": back.grad, "y": back.output, **dict(zip("abc", back.inputs, strict=False))}
         return back.emit(Map(function, self.constants), *(known[operand] for operand in operands))
-
-
-class Unary(Op):
-    """An op whose output has the shape of its first input."""
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return inputs[0].shape
 
 
 class Clip(Unary):

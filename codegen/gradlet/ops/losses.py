@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Op, Shape, Tensor
+from gradlet.ir import Array, Backward, Op, Scalar, Tensor, Unary
 from gradlet.ops.elementwise import Map, sigmoid
 from gradlet.ops.reduce import Softmax, log_softmax
 
@@ -67,14 +67,11 @@ def _in_shape_of(z: Array, target: Array, kind: LossKind) -> Array:
     return target.reshape(z.shape)
 
 
-class Loss(Op):
+class Loss(Scalar):
     """(z, target)"""
 
     kind: str
     delta: float = 1.0
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return (1,)
 
     def evaluate(self, *inputs: Array) -> Array:
         (z, target), kind = inputs, LOSSES[self.kind]
@@ -84,14 +81,11 @@ class Loss(Op):
         return back.emit(LossGrad(self.kind, self.delta), *back.inputs, back.grad)
 
 
-class LossGrad(Op):
+class LossGrad(Unary):
     """(z, target, the loss's own gradient)"""
 
     kind: str
     delta: float
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return inputs[0].shape
 
     def evaluate(self, *inputs: Array) -> Array:
         (z, target, weight), kind = inputs, LOSSES[self.kind]

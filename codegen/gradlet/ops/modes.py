@@ -4,8 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gradlet.ir import Array, Node, Shape, Tensor, require
-from gradlet.ops.elementwise import Unary
+from gradlet.ir import Array, Node, Shape, Tensor, Unary, require
 
 
 class BatchNorm(Unary):

@@ -37,13 +37,13 @@ class Reshape(Op):
         return Reshape(output)
 
 
+def inverse(order: Order) -> Order:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
 class Transpose(Op):
     order: tuple[int, ...]
     moves_data = True
-
-    @property
-    def inverse(self) -> Transpose:
-        return Transpose(tuple(self.order.index(axis) for axis in range(len(self.order))))
 
     def shape(self, *inputs: Tensor) -> Shape:
         (x,) = inputs
@@ -54,7 +54,7 @@ class Transpose(Op):
         return inputs[0].transpose(self.order)
 
     def gradient(self, back: Backward, index: int) -> Tensor:
-        return back.emit(self.inverse, back.grad)
+        return back.emit(Transpose(inverse(self.order)), back.grad)
 
     def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
         return [Reach(self.order[axis])]
@@ -206,9 +206,6 @@ class ScatterAdd(Op):
 
     axis: int
     to: Shape
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return self.to
 
     def evaluate(self, *inputs: Array) -> Array:
         values, indices = inputs

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.ir import Array, Op, Shape, Tensor
+from gradlet.ir import Array, Op, Scalar, Shape, Tensor
 from gradlet.ops.effects import InPlace
 from gradlet.ops.schedules import Schedule
 
@@ -60,11 +60,8 @@ class Coefficients(Op):
         return np.array([descent, *corrections][: self.shape()[0]])
 
 
-class Reciprocal(Op):
+class Reciprocal(Scalar):
     """(samples): what a sum of gradients is multiplied by to give their mean."""
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return (1,)
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(1 / np.maximum(inputs[0], 1))
@@ -84,13 +81,10 @@ class ClipGradient(InPlace):
         return gradient, squares + np.sum(gradient**2)
 
 
-class NormFactor(Op):
+class NormFactor(Scalar):
     """(sum of squares): what brings the global norm down to `limit`."""
 
     limit: float
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return (1,)
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(self.limit / np.maximum(np.sqrt(inputs[0]), self.limit))

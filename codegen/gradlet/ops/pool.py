@@ -52,9 +52,6 @@ class MaxPoolGrad(Op):
     window: Window
     to: Shape
 
-    def shape(self, *inputs: Tensor) -> Shape:
-        return self.to
-
     def evaluate(self, *inputs: Array) -> Array:
         dy, indices = inputs
         dx = self.window.padded(np.zeros(self.to, dy.dtype))
@@ -94,9 +91,6 @@ class AveragePoolGrad(Op):
     window: Window
     counted: Padding
     to: Shape
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return self.to
 
     def evaluate(self, *inputs: Array) -> Array:
         share = inputs[0] / _divisors(self.window, self.counted, self.to)

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradlet.ir import Array, Backward, Op, Shape, Tensor
-from gradlet.ops.elementwise import Unary
+from gradlet.ir import Array, Backward, Scalar, Tensor, Unary
 
 
 def mix(key: ArrayLike, counter: ArrayLike) -> Array:
@@ -15,11 +14,8 @@ def mix(key: ArrayLike, counter: ArrayLike) -> Array:
     return np.asarray(bits ^ (bits >> 16))
 
 
-class RandomKey(Op):
+class RandomKey(Scalar):
     """(seed, step, sample)"""
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return (1,)
 
     def dtype(self, *inputs: Tensor) -> str:
         return "uint32"

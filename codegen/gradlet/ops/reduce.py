@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Builder, Node, NoGradient, Op, Order, Shape, Tensor, constant, require
+from gradlet.ir import Array, Backward, Builder, Node, NoGradient, Op, Order, Shape, Tensor, Unary, constant, require
 from gradlet.ops.elementwise import Map
 from gradlet.ops.movement import Reshape
 
@@ -132,13 +132,10 @@ class Softmax(Op):
         return back.emit(SoftmaxGrad(self.log), back.grad, back.output)
 
 
-class SoftmaxGrad(Op):
+class SoftmaxGrad(Unary):
     """(dy, y)"""
 
     log: bool
-
-    def shape(self, *inputs: Tensor) -> Shape:
-        return inputs[0].shape
 
     def evaluate(self, *inputs: Array) -> Array:
         dy, y = inputs

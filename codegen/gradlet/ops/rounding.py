@@ -1,7 +1,6 @@
 """Updating a quantised weight: the step of an epilogue that stores a real value by rounding it stochastically."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +16,6 @@ def is_byte_weight(weight: Tensor, depthwise: bool) -> bool:
     )
 
 
-@dataclass(frozen=True)
 class StoreRounded(Step):
     """Stores floor(value + u), in steps of `quant`, with u uniform in [0, 1). One that is not finite ends the call."""
 

@@ -40,9 +40,6 @@ class Blank(Op):
     to: Shape
     fill: float
 
-    def shape(self, *inputs: Tensor) -> Shape:
-        return self.to
-
     def evaluate(self, *inputs: Array) -> Array:
         return np.full(self.to, self.fill)
 

@@ -10,8 +10,9 @@ from dataclasses import replace
 from gradlet.ir import Builder, Graph, Node, Op, Order, Shape, Tensor, constants, limits
 from gradlet.ops import Dense, Map, MatMul, Reduce, Reshape, Transpose
 from gradlet.ops.compose import reshape, transpose
+from gradlet.ops.movement import inverse
 from gradlet.passes.layout_rules import arranged_inputs, is_pointwise, preferences, working_rank
-from gradlet.passes.layout_view import LazyLayout, Run, inverse, long_axes, same_layout, without_units
+from gradlet.passes.layout_view import LazyLayout, Run, long_axes, same_layout, without_units
 from gradlet.passes.rewrite import graph_pass
 
 

@@ -112,10 +112,6 @@ def same_layout(shape: Shape, first: Order, second: Order) -> bool:
     return [axis for axis in first if shape[axis] != 1] == [axis for axis in second if shape[axis] != 1]
 
 
-def inverse(order: Sequence[int]) -> Order:
-    return tuple(order.index(axis) for axis in range(len(order)))
-
-
 def _with_unit_axes(long: Sequence[int], shape: Shape, goal: Shape) -> Order:
     """Completes an order of the long axes, so that it turns `shape` into `goal` if it can: that saves a Reshape."""
     fits = len(goal) == len(shape) and without_units(goal) == tuple(shape[axis] for axis in long)

@@ -13,22 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradlet import ops
 from gradlet.integer.forms import stored_bounds
 from gradlet.ir import Bounds, Builder, Clamp, Epilogue, Graph, Loop, Node, Phase, SaveMask, Tensor, placeholder
-from gradlet.ops import (
-    AveragePool,
-    Clip,
-    Concat,
-    Convert,
-    Gate,
-    Layer,
-    LayerGrad,
-    Map,
-    Mask,
-    Slice,
-    Softmax,
-    WeightGrad,
-)
 from gradlet.ops.compose import narrow
 
 _UNBOUNDED = (-math.inf, math.inf)
@@ -60,38 +47,38 @@ def add_masks(nodes: Iterable[Node], active: Container[Tensor]) -> Masked:
 
 def _add_with_mask(masked: Masked, node: Node) -> None:
     y, witness = node.output, _witness(node)
-    smooth = replace(node, op=Convert()) if isinstance(node.op, Clip) else node
+    smooth = replace(node, op=ops.Convert()) if isinstance(node.op, ops.Clip) else node
     if not witness:
         masked.nodes.append(node)
         masked.surrogate.append(smooth)
         return
     tensor, bounds = witness
     mask, ungated = Tensor("mask", y.shape, "bits"), placeholder(y)
-    if node.op == Convert() and node.epilogue:
+    if node.op == ops.Convert() and node.epilogue:
         masked.nodes.append(replace(node, outputs=(y, mask), epilogue=Epilogue([SaveMask(bounds), *node.epilogue])))
     else:
-        masked.nodes.extend([node, Node(Mask(bounds), (tensor,), (mask,), node.source)])
+        masked.nodes.extend([node, Node(ops.Mask(bounds), (tensor,), (mask,), node.source)])
     masked.surrogate.append(replace(smooth, outputs=(ungated,), epilogue=Epilogue()))
-    masked.surrogate.append(Node(Gate(bounds), (ungated, mask), (y,), node.source))
+    masked.surrogate.append(Node(ops.Gate(bounds), (ungated, mask), (y,), node.source))
     masked.ungated[ungated] = y
 
 
 def finish_backward(backward: Sequence[Node], masked: Masked) -> list[Node]:
     """The pass after the walk. It also serves weights that are trained in slices, and joined for each use."""
-    joins = {node.output: node for node in masked.nodes if isinstance(node.op, Concat) and node.output.quant}
+    joins = {node.output: node for node in masked.nodes if isinstance(node.op, ops.Concat) and node.output.quant}
     consumers = Graph((), (), tuple(backward)).consumers()
     builder, replaced = Builder(phase=Phase.BACKWARD), set[Node]()
     for original in backward:
         node, builder.source = original.reading(masked.ungated), original.source
-        if isinstance(node.op, WeightGrad) and _is_read_in_slices(node, consumers[node.output]):
+        if isinstance(node.op, ops.WeightGrad) and _is_read_in_slices(node, consumers[node.output]):
             # The gradient of a slice reads only that slice's input channels.
             x, dy = node.inputs
             for reader in consumers[node.output]:
-                assert isinstance(reader.op, Slice)
+                assert isinstance(reader.op, ops.Slice)
                 channels = narrow(builder, x, -1, reader.op.ranges[-1].start, reader.op.ranges[-1].stop)
                 builder.nodes.append(replace(node, inputs=(channels, dy), outputs=reader.outputs))
                 replaced.add(reader)
-        elif isinstance(node.op, LayerGrad) and node.op.dy_index == 0 and (join := joins.get(node.inputs[1])):
+        elif isinstance(node.op, ops.LayerGrad) and node.op.dy_index == 0 and (join := joins.get(node.inputs[1])):
             # Joining the slices again is cheaper than keeping the whole.
             builder.nodes.append(node.reading({join.output: builder.add(join.op, *join.inputs, like=join.output)}))
         elif original not in replaced:
@@ -101,12 +88,12 @@ def finish_backward(backward: Sequence[Node], masked: Masked) -> list[Node]:
 
 def _is_read_in_slices(node: Node, readers: Sequence[Node]) -> bool:
     """Whether a weight gradient is wanted only for some ranges of its input channels."""
-    assert isinstance(node.op, WeightGrad)
+    assert isinstance(node.op, ops.WeightGrad)
     x, shape = node.inputs[0], node.output.shape
     if not (readers and x.quant) or node.op.is_depthwise or x.shape[-1] != shape[-1]:
         return False
     rest = tuple(map(range, shape[:-1]))
-    return all(isinstance(r.op, Slice) and r.op.ranges[:-1] == rest and r.op.ranges[-1].step == 1 for r in readers)
+    return all(isinstance(r.op, ops.Slice) and r.op.ranges[:-1] == rest and r.op.ranges[-1].step == 1 for r in readers)
 
 
 def _real(y: Tensor, low: float, high: float) -> Bounds:
@@ -115,7 +102,7 @@ def _real(y: Tensor, low: float, high: float) -> Bounds:
 
 
 def _keeps_range(node: Node) -> bool:
-    return node.op.moves_data or (isinstance(node.op, AveragePool) and node.inputs[0].quant == node.output.quant)
+    return node.op.moves_data or (isinstance(node.op, ops.AveragePool) and node.inputs[0].quant == node.output.quant)
 
 
 def _with_clamp_apart(node: Node) -> list[Node]:
@@ -131,26 +118,26 @@ def _with_clamp_apart(node: Node) -> list[Node]:
         inner = replace(y, dtype="int16")
     else:
         return [node]
-    narrowing = Node(Convert(), (inner,), (y,), node.source, Epilogue([Clamp(_real(y, *stored))]))
+    narrowing = Node(ops.Convert(), (inner,), (y,), node.source, Epilogue([Clamp(_real(y, *stored))]))
     return [replace(unclamped, outputs=(inner,)), narrowing]
 
 
 def _can_widen(node: Node) -> bool:
-    return (isinstance(node.op, Layer) and node.op.takes_bias) or node.op == Map("add")
+    return (isinstance(node.op, ops.Layer) and node.op.takes_bias) or node.op == ops.Map("add")
 
 
 def _witness(node: Node) -> tuple[Tensor, Bounds] | None:
     """A tensor that lies strictly inside some bounds just where the node's output did not saturate."""
     op, y = node.op, node.output
-    is_squashed = isinstance(op, Softmax) or op in (Map("sigmoid"), Map("tanh"))
+    is_squashed = isinstance(op, ops.Softmax) or op in (ops.Map("sigmoid"), ops.Map("tanh"))
     if y.dtype == "int16" or is_squashed or _keeps_range(node):
         return None
-    low, high = stored_bounds(y, op.bounds if isinstance(op, Clip) else node.epilogue.clamp)
+    low, high = stored_bounds(y, op.bounds if isinstance(op, ops.Clip) else node.epilogue.clamp)
     x = node.inputs[0]
-    if not isinstance(op, Clip | Convert) or x.is_per_channel:
+    if not isinstance(op, ops.Clip | ops.Convert) or x.is_per_channel:
         return y, _real(y, low + 0.5, high - 0.5)
     bounds = _real(y, low - 0.5, high + 0.5)
-    if isinstance(op, Clip) and x.quant != y.quant:
+    if isinstance(op, ops.Clip) and x.quant != y.quant:
         bounds = max(bounds[0], op.bounds[0]), min(bounds[1], op.bounds[1])
     least, most = _real(x, *stored_bounds(x, None)) if x.quant else _UNBOUNDED
     return None if bounds[0] < least and most < bounds[1] else (x, bounds)

@@ -7,7 +7,7 @@ import numpy as np
 from gradlet.integer import exact
 from gradlet.ir import Array, Tensor
 from gradlet.ir.execute import execute
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 class Reference:

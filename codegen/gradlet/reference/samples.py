@@ -5,7 +5,7 @@ import numpy as np
 from gradlet.ir import Array, Tensor
 from gradlet.ops import Check, Loss
 from gradlet.reference.runner import Reference
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 def _index_limit(design: Design) -> int:

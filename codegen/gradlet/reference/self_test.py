@@ -15,7 +15,7 @@ from gradlet.ir import Array, Tensor
 from gradlet.ops import mix
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import integer_range
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 _LEVELS = 251
 """Of a float. Few and unevenly placed, so that hardly any lies where quantising it could round either way."""

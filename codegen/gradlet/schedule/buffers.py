@@ -106,16 +106,10 @@ class _Scope:
             self.views[tensor] = (
                 replace(storage[index], dtype=tensor.dtype, value=tensor) if is_shared else self.allocate(tensor)
             )
-        self.steps.append(
-            Call(
-                node,
-                kernel,
-                {name: self.view(tensor) for name, tensor in reads.items()},
-                {name: self.views[tensor] for name, tensor in kernel.writes.items()},
-                {name: _fresh(tensor) for name, tensor in kernel.scratch.items()},
-                tuple(taken),
-            )
-        )
+        read = {name: self.view(tensor) for name, tensor in reads.items()}
+        written = {name: self.views[tensor] for name, tensor in kernel.writes.items()}
+        scratch = {name: _fresh(tensor) for name, tensor in kernel.scratch.items()}
+        self.steps.append(Call(node, kernel, read, written, scratch, tuple(taken)))
 
     def is_updated_in_place(self, tensor: Tensor) -> bool:
         return self.depth == 0 and self.view(tensor).buffer.space in ("state", "caller")

@@ -5,15 +5,15 @@ few in a window, so no row is computed twice; the only waste is the rows above a
 fills and drains. Those are replaced by the padding's value before a layer reads them.
 """
 
+import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradlet.ir import Builder, Graph, Node, Op, Reach, Tensor, constant, placeholder
-from gradlet.ops import Blank, Count, PutRows, RowLoop, Rows, SlideRows, TakeRows
+from gradlet.ops import Blank, Count, PutRows, RowLoop, Rows, SlideRows, TakeRows, with_rows
 from gradlet.ops.compose import narrow
-from gradlet.schedule.reach import on_strips, strip_of
 
 
 @dataclass(frozen=True)
@@ -91,3 +91,29 @@ class _LoopBuilder:
         inputs = (constant(np.zeros(1, np.uint32), "trip"), *(blank.output for blank in self.blanks), *self.outer)
         op = RowLoop(body, trips, 1 + len(finals), 0, layers=layers)
         return [*self.blanks, Node(op, inputs, (placeholder(self.trip), *finals), self.first.source)]
+
+
+def reaches(node: Node, axis: int) -> Sequence[Reach | None] | None:
+    """One for each input, None for those that are read whole. None if the node cannot run on strips of that axis."""
+    if len(node.outputs) != 1 or node.epilogue.tensors:
+        return None
+    pairs = list(itertools.zip_longest(node.inputs, node.op.reach(node, axis)))
+    cut = [x for x, reach in pairs if reach]
+    if not cut or any(not x.is_real or x.is_per_channel for x in (*cut, node.output)):
+        return None
+    return [reach and _without_idle_fill(reach, x, node.output.shape[axis]) for x, reach in pairs]
+
+
+def _without_idle_fill(reach: Reach, x: Tensor, output_rows: int) -> Reach:
+    rows = reach.rows(range(output_rows))
+    return reach if rows.start < 0 or rows.stop > x.shape[reach.axis] else replace(reach, fill=None)
+
+
+def strip_of(tensor: Tensor, axis: int, count: int) -> Tensor:
+    return Tensor(tensor.name, with_rows(tensor.shape, axis, count), tensor.dtype, tensor.quant)
+
+
+def on_strips(node: Node, axis: int, count: int, inputs: Sequence[Tensor]) -> Node:
+    """The node that gives `count` rows, from inputs that hold just the rows that those reach."""
+    output = strip_of(node.output, axis, count)
+    return replace(node, op=node.op.on_strip(axis, output.shape), inputs=tuple(inputs), outputs=(output,))

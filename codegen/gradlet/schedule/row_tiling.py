@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from gradlet.ir import Node, Reach, Tensor, limits
 from gradlet.kernels.registry import find_kernel
 from gradlet.schedule.footprints import CALL_CYCLES, Footprints, aligned, scratch_bytes
-from gradlet.schedule.reach import on_strips, reaches, strip_of
-from gradlet.schedule.row_loop import Stage, row_loop
+from gradlet.schedule.row_loop import Stage, on_strips, reaches, row_loop, strip_of
 from gradlet.targets.cores import Target
 
 _LONGEST_RUN = 24

@@ -5,23 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradlet import ops
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Tensor
-from gradlet.ops import (
-    BatchNorm,
-    Clip,
-    Conv,
-    Convert,
-    Dense,
-    Dropout,
-    Map,
-    Pool,
-    Reduce,
-    Reshape,
-    Softmax,
-    Transpose,
-    mix,
-)
 from gradlet.ops.compose import reshape, to_float
 from gradlet.select.parameters import find_parameters
 
@@ -45,7 +31,7 @@ def last_layer(graph: Graph, key: str, op: int | None = None) -> Node:
     else:
         layers = {node for node in graph.nodes if node.source and node.source.index == op and node.op.is_layer}
     node = next((node for node in reversed(graph.nodes) if node in layers), None)
-    if node is None or not isinstance(node.op, Dense | Conv) or not node.op.mixes_all_channels:
+    if node is None or not isinstance(node.op, ops.Dense | ops.Conv) or not node.op.mixes_all_channels:
         found = f"the last layer is {node.source}" if node else "this model has no layer with weights"
         raise GradletError(f"{key} needs a model that ends in a dense or convolution layer, but {found}")
     return node
@@ -58,7 +44,7 @@ def replace_classifier(
     assert old.source
     shape = (classes, *old.inputs[1].shape[1:])
     # Glorot's range, drawn from our own hash so that no NumPy release changes the weights.
-    uniform = mix(mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
+    uniform = ops.mix(ops.mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
     weight = uniform.reshape(shape) * math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1])))
     return with_classifier(model, old, weight, np.zeros(classes), keep_sigmoid, "--classes")
 
@@ -102,7 +88,7 @@ def fresh_constant(key: str, values: Array, op: int, slot: int) -> Tensor:
 def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bool) -> tuple[Tensor, int] | None:
     """Repeats a node that came after the old layer, on `x`, whose classes lie along `axis`."""
     op, is_last = node.op, axis == x.rank - 1
-    if isinstance(op, Reshape):
+    if isinstance(op, ops.Reshape):
         before = node.inputs[0].shape
         place = math.prod(before[:axis]), before[axis]
         candidates = [a for a, extent in enumerate(op.to) if (math.prod(op.to[:a]), extent) == place]
@@ -110,12 +96,12 @@ def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bo
             return None
         new_axis = candidates[-1]
         return reshape(builder, x, (*op.to[:new_axis], x.shape[axis], *op.to[new_axis + 1 :])), new_axis
-    if isinstance(op, Transpose):
+    if isinstance(op, ops.Transpose):
         return builder.add(op, x), op.order.index(axis)
-    if isinstance(op, Reduce) and axis not in op.axes:
+    if isinstance(op, ops.Reduce) and axis not in op.axes:
         return builder.add(op, x), axis if op.keep else axis - sum(each < axis for each in op.axes)
-    if (isinstance(op, Softmax | Pool) and is_last) or (op == Map("sigmoid") and keep_sigmoid):
+    if (isinstance(op, ops.Softmax | ops.Pool) and is_last) or (op == ops.Map("sigmoid") and keep_sigmoid):
         return builder.add(op, x), axis
-    if isinstance(op, Map | Clip | Convert | BatchNorm | Dropout) and node.output.rank == x.rank:
+    if isinstance(op, ops.Map | ops.Clip | ops.Convert | ops.BatchNorm | ops.Dropout) and node.output.rank == x.rank:
         return x, axis
     return None

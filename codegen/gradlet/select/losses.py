@@ -8,6 +8,7 @@ from gradlet.errors import GradletError
 from gradlet.ir import Builder, Model, Node, Tensor
 from gradlet.ops import LOSSES, Convert, Dropout, Loss, LossKind, Reshape, Softmax, Transpose
 from gradlet.ops.compose import reshape, to_float
+from gradlet.ops.movement import inverse
 from gradlet.recipe import LossSpec, Recipe
 from gradlet.recipe.table import suggestion
 
@@ -98,7 +99,7 @@ def add_loss(builder: Builder, term: LossTerm, argument: Tensor, target: Tensor 
     if target.is_real:
         for node in term.path:
             if isinstance(node.op, Transpose):
-                target = builder.add(node.op.inverse, reshape(builder, target, node.output.shape))
+                target = builder.add(Transpose(inverse(node.op.order)), reshape(builder, target, node.output.shape))
     return builder.add(Loss(term.spec.kind, term.spec.delta), z, target)
 
 

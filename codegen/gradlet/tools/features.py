@@ -11,8 +11,7 @@ from gradlet.artifact.manifest import Port, identities
 from gradlet.data import Dataset, make_dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
-from gradlet.tools.library import Library
-from gradlet.tools.statuses import succeed
+from gradlet.tools.library import Library, succeed
 
 _FIELD = "gradlet features "
 """The one field's name ends in the features' identity, so that another model's are refused even from a file."""

@@ -13,8 +13,7 @@ from gradlet.errors import GradletError
 from gradlet.tools.checkpoint_files import read_dump
 from gradlet.tools.checkpoints import call_on_region
 from gradlet.tools.features import class_number, dataset_of, extract, require_setting
-from gradlet.tools.library import Library, Status
-from gradlet.tools.statuses import succeed
+from gradlet.tools.library import Library, Status, succeed
 
 
 class ReplayMemory:

@@ -32,12 +32,8 @@ class Reply:
         return 8 + sum(map(_nbytes, self.ports))
 
 
-def _padded(nbytes: int) -> int:
-    return rounded_up(nbytes, 8)
-
-
 def _nbytes(port: Port) -> int:
-    return _padded(port.size * np.dtype(port.dtype).itemsize)
+    return rounded_up(port.size * np.dtype(port.dtype).itemsize, 8)
 
 
 class Script:
@@ -54,7 +50,7 @@ class Script:
     def add(self, command: str, *arrays: Array) -> Reply:
         """`apply` is flush or apply_gradients. `traces` gives what the last training call traced, and its kinds."""
         parts = (np.array([COMMANDS.index(command)], np.uint32), *arrays)
-        self.requests.append(b"".join(part.tobytes().ljust(_padded(part.nbytes), b"\0") for part in parts))
+        self.requests.append(b"".join(part.tobytes().ljust(rounded_up(part.nbytes, 8), b"\0") for part in parts))
         self.replies.append(Reply(_ports(self.folder, command)[1]))
         return self.replies[-1]
 

@@ -17,7 +17,7 @@ from gradlet.recipe import Recipe
 from gradlet.select.grammar import channel_axis
 from gradlet.select.job import select_job
 from gradlet.select.parameters import Parameter, is_fresh
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 _BIAS_SHARE = 0.75
 """Biases deep in a model bring large gradients with them, so at first they may fill only this much of the limit."""

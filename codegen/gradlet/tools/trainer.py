@@ -19,9 +19,8 @@ from gradlet.ir import Array
 from gradlet.recipe.table import suggestion
 from gradlet.tools import checkpoints
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
-from gradlet.tools.library import Library, Status
+from gradlet.tools.library import Diverged, Library, Status, succeed
 from gradlet.tools.replay import ReplayMemory
-from gradlet.tools.statuses import Diverged, succeed
 
 __all__ = ["Diverged", "Epoch", "Metrics", "Trainer"]
 

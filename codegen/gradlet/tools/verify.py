@@ -20,7 +20,7 @@ from gradlet.select.spares import SILENT
 from gradlet.tools.jobs import job_of
 from gradlet.tools.library import Status
 from gradlet.tools.script import TRACE_KINDS, Player, Reply, Script
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 from gradlet.train.updates import averages_over_batch
 
 TRACING = ("-DGRADLET_TRACING",)

@@ -3,20 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gradlet.ir import (
-    AddOnto,
-    Backward,
-    Builder,
-    Epilogue,
-    Graph,
-    Loop,
-    Node,
-    NoGradient,
-    Phase,
-    Tensor,
-    downstream,
-    placeholder,
-)
+from gradlet.ir import AddOnto, Backward, Builder, Epilogue, Graph, Loop, Node, NoGradient, Phase, Tensor, placeholder
+from gradlet.ir.analyses import downstream
 from gradlet.ops import Convert, Gate, Zeros, sum_to
 from gradlet.passes.quantized import add_masks, finish_backward
 

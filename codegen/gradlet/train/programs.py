@@ -8,11 +8,12 @@ import numpy as np
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Graph, Node, Phase, Tensor, constant, upstream
 from gradlet.ir.check import check
-from gradlet.ops import Check, RandomKey, Reduce, Store
+from gradlet.ops import Check, Gather, RandomKey, Reduce, Store
 from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
-from gradlet.passes.index_checks import with_index_checks
 from gradlet.passes.modes import with_dropout, with_running_averages, without_dropout
+from gradlet.passes.rewrite import rewrite
+from gradlet.recipe import Recipe
 from gradlet.select.grammar import spell_ops
 from gradlet.select.job import Job
 from gradlet.select.losses import add_loss
@@ -48,6 +49,21 @@ class Program:
 
     graph: Graph
     arguments: Arguments
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """What the generated C must compute, before any kernel is chosen. The NumPy reference runs these programs."""
+
+    job: Job
+    state: State
+    programs: Mapping[str, Program]
+    cut: FeatureCut | None
+    """Where cached features are taken, if the recipe has a use for them."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.job.recipe
 
 
 def build_programs(job: Job, network: Graph, state: State) -> tuple[dict[str, Program], FeatureCut | None]:
@@ -96,7 +112,7 @@ def _on_features(cut: FeatureCut, job: Job, full: Arguments, state: State) -> di
         builder = Builder()
         builder.nodes += _finite_checks(cut.features)
         written = add_description(builder, _predicting(cut.suffix), state)
-        programs["describe"] = _program(with_index_checks(builder.nodes), Arguments(cut.features, (), written), state)
+        programs["describe"] = _program(_with_index_checks(builder.nodes), Arguments(cut.features, (), written), state)
     return programs
 
 
@@ -132,7 +148,7 @@ def _predict(network: Graph, arguments: Arguments, state: State, checks: Sequenc
     builder = Builder()
     builder.nodes += checks
     predicting = replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned()
-    builder.nodes += with_index_checks(predicting.nodes)
+    builder.nodes += _with_index_checks(predicting.nodes)
     for destination, value in zip(arguments.outputs, network.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     return _program(builder.nodes, arguments, state)
@@ -159,7 +175,7 @@ def _checked_forward(scored: Graph, nodes: Sequence[Node], job: Job, arguments: 
         builder.add_many(Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", labels), tensor)
         if term.live:
             check_live(builder, tensor, state)
-    builder.nodes += with_index_checks(nodes)
+    builder.nodes += _with_index_checks(nodes)
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     losses = arguments.losses
@@ -234,3 +250,14 @@ def _differentiate(scored: Graph, state: State, known: Sequence[tuple[Tensor, Te
         names = ", ".join(dict.fromkeys(f"{node.source} {node.source.name!r}" for node in blockers if node.source))
         raise GradletError(f"{names} has no gradient, so nothing ahead of it can learn; use --train {possible}")
     return walked
+
+
+def _with_index_checks(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """They refuse a sample that holds an index outside its table."""
+
+    def check_first(builder: Builder, node: Node) -> None:
+        if isinstance(node.op, Gather) and node.inputs[1].data is None:
+            rows = node.inputs[0].shape[node.op.axis]
+            builder.add_many(Check("BAD_ARGUMENT", range(-rows, rows)), node.inputs[1])
+
+    return rewrite(Graph((), (), tuple(nodes)), check_first).nodes

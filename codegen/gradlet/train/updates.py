@@ -6,26 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradlet import ops
 from gradlet.integer.forms import is_bytes
 from gradlet.ir import AddOnto, Builder, Epilogue, Node, Phase, Tensor, constant, placeholder
-from gradlet.ops import (
-    Check,
-    ClipGradient,
-    Coefficients,
-    Count,
-    Layer,
-    NormFactor,
-    Optimizer,
-    RandomKey,
-    Reciprocal,
-    StoreRounded,
-    Trace,
-    Update,
-    WeightGrad,
-    Zeros,
-    is_byte_weight,
-    mix,
-)
 from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 from gradlet.train.autodiff import accumulate
@@ -58,16 +41,16 @@ def learn(
     slopes, absorbed = _fusible_slopes(backward, gradients), set()
     for number, slots in enumerate(state.trained):
         builder, weight = updater.builder_for(slots), slots.variable.tensor
-        gradient = gradients.get(weight) or builder.add(Zeros(weight.shape))
+        gradient = gradients.get(weight) or builder.add(ops.Zeros(weight.shape))
         if slots.accumulator:
-            builder.add_many(Trace(number, "sum"), accumulate(builder, slots.accumulator, gradient))
+            builder.add_many(ops.Trace(number, "sum"), accumulate(builder, slots.accumulator, gradient))
         elif is_fused(slots, recipe) and weight in slopes:
             absorbed.add(slopes[weight])
             updater.descend_rounding(builder, slots, slopes[weight])
         elif is_fused(slots, recipe) and not weight.quant:
-            builder.add_many(Trace(number, "weights"), updater.descend(builder, slots, gradient))
+            builder.add_many(ops.Trace(number, "weights"), updater.descend(builder, slots, gradient))
         else:
-            builder.add_many(Trace(number), gradient)
+            builder.add_many(ops.Trace(number), gradient)
             waiting[slots] = gradient
             if not recipe.clip_norm:
                 builder.nodes += updater.update({slots: waiting.pop(slots)}, constant([1.0]))
@@ -80,7 +63,7 @@ def learn(
         nodes += after[position]
     if state.accumulates:
         counter = Builder(phase=Phase.UPDATE)
-        counter.add_many(Count(samples), state.pending)
+        counter.add_many(ops.Count(samples), state.pending)
         return nodes + counter.nodes
     return nodes + updater.update(waiting, constant([1.0])) + updater.end()
 
@@ -88,9 +71,9 @@ def learn(
 def apply_accumulated(state: State, recipe: Recipe) -> list[Node]:
     updater, builder = _Updater(state, recipe), Builder(phase=Phase.UPDATE)
     builder.nodes += updater.begin()
-    share = builder.add(Reciprocal(), state.pending) if averages_over_batch(recipe) else constant([1.0])
+    share = builder.add(ops.Reciprocal(), state.pending) if averages_over_batch(recipe) else constant([1.0])
     builder.nodes += updater.update({slots: slots.accumulator for slots in state.slots if slots.accumulator}, share)
-    builder.add_many(Count(None), state.pending)
+    builder.add_many(ops.Count(None), state.pending)
     return builder.nodes + updater.end()
 
 
@@ -106,36 +89,36 @@ def _fusible_slopes(backward: Sequence[Node], gradients: Mapping[Tensor, Tensor]
     owners = {gradient: tensor for tensor, gradient in gradients.items() if uses[gradient] == 1}
     slopes = {}
     for node in backward:
-        if isinstance(node.op, WeightGrad) and (weight := owners.get(node.output)):
+        if isinstance(node.op, ops.WeightGrad) and (weight := owners.get(node.output)):
             x, dy = node.inputs
-            if is_bytes(x) and not dy.quant and is_byte_weight(weight, node.op.is_depthwise):
+            if is_bytes(x) and not dy.quant and ops.is_byte_weight(weight, node.op.is_depthwise):
                 slopes[weight] = node
     return slopes
 
 
-def _rounding(variable: Variable, key: Tensor, offset: int = 0) -> StoreRounded:
+def _rounding(variable: Variable, key: Tensor, offset: int = 0) -> ops.StoreRounded:
     tensor, parameter = variable.tensor, variable.parameter
     assert tensor.quant
     low, high = int(np.iinfo(tensor.dtype).min), int(np.iinfo(tensor.dtype).max)
     layer = parameter.uses[0].node
-    if tensor.dtype == "int32" and isinstance(layer.op, Layer):
+    if tensor.dtype == "int32" and isinstance(layer.op, ops.Layer):
         # Room for the layer's products, which are added to the bias in 32 bits.
         high -= min(layer.inputs[1].size // layer.output.shape[-1] * 255 * 255, 1 << 30)
     if low < 0 and not any(tensor.quant.zero_points):
         low = -high
     salt = parameter.op
     for part in (parameter.role == "bias", parameter.ordinal, variable.slice.channels.start if variable.slice else 0):
-        salt = int(mix(salt, part)[0])
-    return StoreRounded(key, tensor.quant, low, high, salt, offset)
+        salt = int(ops.mix(salt, part)[0])
+    return ops.StoreRounded(key, tensor.quant, low, high, salt, offset)
 
 
 class _Updater:
     def __init__(self, state: State, recipe: Recipe) -> None:
         self.state, self.recipe = state, recipe
-        self.coefficients: dict[Optimizer | None, Tensor] = {}
+        self.coefficients: dict[ops.Optimizer | None, Tensor] = {}
         self.updated: dict[Slots, Tensor] = {}
         self.keying = Builder(phase=Phase.UPDATE)
-        self.key = self.keying.add(RandomKey(), state.seed, state.step, constant(np.array([_NO_SAMPLE], np.uint32)))
+        self.key = self.keying.add(ops.RandomKey(), state.seed, state.step, constant(np.array([_NO_SAMPLE], np.uint32)))
 
     def builder_for(self, slots: Slots) -> Builder:
         return Builder(slots.variable.parameter.uses[0].source, Phase.UPDATE)
@@ -145,7 +128,7 @@ class _Updater:
         for optimizer in dict.fromkeys(slots.variable.optimizer for slots in self.state.slots):
             if optimizer:
                 self.coefficients[optimizer] = builder.add(
-                    Coefficients(optimizer), self.state.step, self.state.rate_scale
+                    ops.Coefficients(optimizer), self.state.step, self.state.rate_scale
                 )
         return builder.nodes + self.keying.nodes
 
@@ -167,19 +150,19 @@ class _Updater:
         """Clips these gradients together and applies them."""
         builder, recipe = Builder(phase=Phase.UPDATE), self.recipe
         if recipe.clip_value or recipe.clip_norm:
-            squares, conditioned = builder.add(Zeros((1,))), {}
+            squares, conditioned = builder.add(ops.Zeros((1,))), {}
             for slots, gradient in gradients.items():
                 builder.source = slots.variable.parameter.uses[0].source
                 conditioned[slots], squares = builder.add_many(
-                    ClipGradient(recipe.clip_value), gradient, squares, factor
+                    ops.ClipGradient(recipe.clip_value), gradient, squares, factor
                 )
             gradients = conditioned
-            factor = builder.add(NormFactor(recipe.clip_norm), squares) if recipe.clip_norm else constant([1.0])
+            factor = builder.add(ops.NormFactor(recipe.clip_norm), squares) if recipe.clip_norm else constant([1.0])
         for slots, gradient in gradients.items():
             variable = slots.variable
             assert variable.optimizer
             builder.source = variable.parameter.uses[0].source
-            op = Update(variable.optimizer, clears=slots.accumulator is not None)
+            op = ops.Update(variable.optimizer, clears=slots.accumulator is not None)
             inputs = variable.tensor, *slots.moments, gradient, factor, self.coefficients[variable.optimizer]
             self.updated[slots] = builder.add_many(op, *inputs)[0]
             if variable.tensor.quant:
@@ -193,11 +176,11 @@ class _Updater:
         so the weights are searched only for layers that train no bias. A quantised update checks its own steps.
         """
         builder = Builder(phase=Phase.UPDATE)
-        builder.add_many(Count(1), self.state.step)
+        builder.add_many(ops.Count(1), self.state.step)
         parameters = [slots.variable.parameter for slots in self.updated]
         with_bias = {parameter.layer for parameter in parameters if parameter.role == "bias"}
         for parameter, weight in zip(parameters, self.updated.values(), strict=True):
             if not weight.quant and (parameter.role == "bias" or parameter.layer not in with_bias):
                 builder.source = parameter.uses[0].source
-                builder.add_many(Check("DIVERGED"), weight)
+                builder.add_many(ops.Check("DIVERGED"), weight)
         return builder.nodes

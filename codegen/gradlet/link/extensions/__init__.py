@@ -11,7 +11,7 @@ from gradlet.link.extensions.time_slices import TimeSlices
 from gradlet.link.extensions.weights import Weights
 from gradlet.link.module import Extension
 from gradlet.memory.plan import Overheads
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 EXTENSIONS = (Weights, RunningMetrics, Checkpoints, TimeSlices, Cache, Spares, KeepIfBetter, Replay, SelfTest)
 """Each may use the C of those before it. The self-test comes last, since it sums every constant."""

@@ -1,7 +1,6 @@
 """Calls that run the frozen layers once, and then predict, evaluate and train from the stored features."""
 
 import struct
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,10 +12,9 @@ from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
 from gradlet.select.job import Job
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
-@dataclass(frozen=True)
 class Cache(Extension):
     template = "cache"
     layout: FeatureLayout

@@ -1,7 +1,6 @@
 """Saving the state to flash, and loading it."""
 
 import struct
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,12 +14,11 @@ from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
 from gradlet.select.job import Job
 from gradlet.select.recorded import record
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 LARGEST_PROGRAM_UNIT = 512
 
 
-@dataclass(frozen=True)
 class Checkpoints(Extension):
     template = "checkpoint"
     headers = ("gradlet_records.h", "gradlet_store.h", "gradlet_checkpoint.h")

@@ -1,6 +1,5 @@
 """Judging trained weights on held-back samples, and going back if they are worse."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from gradlet.errors import GradletError
@@ -8,7 +7,7 @@ from gradlet.ir import Tensor
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 _FRAME_BYTES = 192
 
@@ -31,7 +30,6 @@ def _judged(design: Design) -> list[Tensor]:
     return [output for number, output in enumerate(design.programs["evaluate"].arguments.outputs) if number in scored]
 
 
-@dataclass(frozen=True)
 class KeepIfBetter(Extension):
     template = "keep_if_better"
     accuracy_loss: int | None

@@ -10,7 +10,7 @@ from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
 from gradlet.ops import LossKind, Transpose
 from gradlet.select.losses import LossTerm
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,6 @@ class Scored:
     threshold: float
 
 
-@dataclass(frozen=True)
 class RunningMetrics(Extension):
     template = "metrics"
     scored: list[Scored]

@@ -1,6 +1,5 @@
 """A class-balanced memory of samples, an epoch of training from it, and its record in flash."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from gradlet.artifact.folder import SOURCE
@@ -15,13 +14,12 @@ from gradlet.link.module import Core, Extension
 from gradlet.link.replay_seeds import ReplaySeeds, make_seeds
 from gradlet.memory.plan import Overheads
 from gradlet.recipe.settings import SEEDS_FILE
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 _FRAME_BYTES = 160
 _MOST_BYTES = 1 << 30
 
 
-@dataclass(frozen=True)
 class Replay(Extension):
     template = "replay"
     headers = ("gradlet_records.h", "gradlet_store.h", "gradlet_replay.h")

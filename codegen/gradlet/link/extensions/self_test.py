@@ -1,6 +1,5 @@
 """A test that firmware runs on the real board, against what NumPy got for the same steps."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
 from gradlet.reference.self_test import SelfTestPlan, plan_self_test
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 
 def _checksum(values: Array) -> int:
@@ -21,7 +20,6 @@ def _checksum(values: Array) -> int:
     return int((np.where(words == 0x80000000, np.uint32(0), words) * odd).sum(dtype=np.uint32))
 
 
-@dataclass(frozen=True)
 class SelfTest(Extension):
     template = "self_test"
     headers = ("gradlet_self_test.h",)

@@ -1,13 +1,12 @@
 """Adding a class on the device, and removing it."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from gradlet.artifact.manifest import Manifest
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 from gradlet.train.spares import classifier_slots
 
 _FRAME_BYTES = 192
@@ -17,7 +16,6 @@ def _classes(design: Design) -> int:
     return classifier_slots(design.state)[1].variable.tensor.size
 
 
-@dataclass(frozen=True)
 class Spares(Extension):
     template = "spares"
     headers = ("gradlet_classes.h",)

@@ -10,7 +10,7 @@ from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.link.routines import Invocation, Iteration, LinkedRoutine, LinkedStatement
 from gradlet.memory.plan import Overheads
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 
 SLICE_CYCLES = 220
 """Entering and leaving `train_resume`, and finding that the next piece does not fit."""
@@ -88,7 +88,6 @@ def _refusal(limit: int, least: int, piece: Piece) -> GradletError:
     )
 
 
-@dataclass(frozen=True)
 class TimeSlices(Extension):
     template = "time_slices"
     headers = ("gradlet_slices.h",)

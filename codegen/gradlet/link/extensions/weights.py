@@ -1,16 +1,14 @@
 """Weights, and exposed gradients, as one flat vector."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
-from gradlet.train.design import Design
+from gradlet.train.programs import Design
 from gradlet.train.updates import averages_over_batch
 
 
-@dataclass(frozen=True)
 class Weights(Extension):
     template = "weights"
     averages: bool

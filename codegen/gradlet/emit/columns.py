@@ -8,6 +8,8 @@ COLUMNS = 120
 _CONTINUATION = " " * 8
 _BREAKS = ("; ", ", ", " = ", " += ", " ? ", " : ", " || ", " && ", " + ", " - ", " * ", "(", "] ")
 """What a line may end after. At the same depth of brackets, earlier ones are preferred."""
+_TOKENS = re.compile(r'"[^"]*"|".*|[][(){} ]')
+_DEPTH_CHANGES = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 _ENDS_IN_COMMENT = re.compile(r"(\s*)(\S.*?) +(/\*.*\*/)")
 
 
@@ -51,14 +53,12 @@ def _as_block(line: str) -> tuple[str, str] | None:
 
 def _best_break(line: str, start: int, limit: int) -> int | None:
     """The outermost place that leaves a line at least half full, and of those the last."""
-    depth, is_quoted, options = 0, False, []
-    for at in range(start + 1, limit + 2):
-        character = line[at - 1]
-        is_quoted ^= character == '"'
-        if not is_quoted:
-            depth += (character in "([{") - (character in ")]}")
-            ranks = [rank for rank, text in enumerate(_BREAKS) if line.endswith(text, start, at)]
-            fits = len(line[:at].rstrip()) <= limit and line[at:].strip() not in ("", "{")
-            if ranks and fits:
-                options.append((at < (start + limit) // 2, depth, ranks[0], -at))
+    depth, options = 0, []
+    for token in _TOKENS.finditer(line, start, limit + 1):
+        at = token.end()
+        depth += _DEPTH_CHANGES.get(token[0], 0)
+        is_break = token[0] in " (" and line.endswith(_BREAKS, start, at)
+        if is_break and len(line[:at].rstrip()) <= limit and line[at:].strip("{ "):
+            rank = next(rank for rank, text in enumerate(_BREAKS) if line.endswith(text, start, at))
+            options.append((at < (start + limit) // 2, depth, rank, -at))
     return -min(options)[-1] if options else None

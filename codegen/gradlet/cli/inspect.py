@@ -10,10 +10,9 @@ from gradlet.api import read_job
 from gradlet.cli.options import add_model_arguments, options_of
 from gradlet.cli.table import print_table, printable, spell_ram
 from gradlet.errors import GradletError
-from gradlet.ir import Model, Shape
+from gradlet.ir import Shape
 from gradlet.link.manifest import memory_of, ports_of
 from gradlet.link.summary import OpSummary, repeated_macs, summarize
-from gradlet.recipe import Recipe
 from gradlet.select.losses import with_assumed_losses
 from gradlet.select.parameters import find_parameters
 from gradlet.tools.suggest import suggest
@@ -31,7 +30,9 @@ def run(arguments: argparse.Namespace) -> int:
     if recipe.train == "all" and not find_parameters(model.graph):
         recipe = replace(recipe, train="none")
     if arguments.suggest:
-        recipe = replace(recipe, train=_suggest(model, recipe), freeze="none")
+        if recipe.ram is None:
+            raise GradletError("--suggest needs a limit to fit; add --ram, such as --ram 128KiB")
+        recipe = replace(recipe, train=suggest(model, recipe), freeze="none")
     design = pipeline.design(pipeline.select(model, recipe))
     plan = pipeline.place(design)
     ops, (inputs, outputs) = summarize(design, plan), ports_of(design.job.model)
@@ -65,36 +66,20 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _suggest(model: Model, recipe: Recipe) -> str:
-    if recipe.ram is None:
-        raise GradletError("--suggest needs a limit to fit; add --ram, such as --ram 128KiB")
-    return suggest(model, recipe)
-
-
 def _shapes(shapes: list[Shape]) -> str:
     listed = ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes[:3])
     return f"{listed}, ..." if len(shapes) > 3 else listed
 
 
 def _print_ops(ops: list[OpSummary]) -> None:
-    print_table(
-        ["op", "kind", "name", "shapes", "parameters", "MACs", "state B", "saved B", "role", "why"],
-        [
-            [
-                op.index,
-                printable(op.kind, 30),
-                printable(op.name, 32),
-                f"{_shapes(op.inputs)} -> {_shapes(op.outputs)}" if op.outputs else "",
-                sum(parameter.size for parameter in op.parameters) or "",
-                op.forward_macs + op.backward_macs or "",
-                op.state_bytes or "",
-                op.saved_bytes or "",
-                op.role,
-                op.reason,
-            ]
-            for op in ops
-        ],
-    )
+    rows: list[list[str | int]] = []
+    for op in ops:
+        shapes = f"{_shapes(op.inputs)} -> {_shapes(op.outputs)}" if op.outputs else ""
+        parameters = sum(parameter.size for parameter in op.parameters)
+        macs = op.forward_macs + op.backward_macs
+        costs = [count or "" for count in (parameters, macs, op.state_bytes, op.saved_bytes)]
+        rows.append([op.index, printable(op.kind, 30), printable(op.name, 32), shapes, *costs, op.role, op.reason])
+    print_table(["op", "kind", "name", "shapes", "parameters", "MACs", "state B", "saved B", "role", "why"], rows)
     for op in ops:
         for note in op.notes:
             print(f"op {op.index}: {note}")

@@ -27,10 +27,9 @@ class _PrintCMakeModule(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
+    description = "Make a trained network keep learning on Cortex-M."
     # An abbreviation that works today would stop a later release from adding a flag.
-    parser = _Parser(
-        prog="gradlet", description="Make a trained network keep learning on Cortex-M.", allow_abbrev=False
-    )
+    parser = _Parser(prog="gradlet", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"gradlet {__version__}")
     parser.add_argument("--cmake-module", action=_PrintCMakeModule, nargs=0, help="print the path of gradlet.cmake")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -102,18 +102,12 @@ def _print(found: dict[str, Any], folder: Folder, functions: list[str]) -> None:
     phases = [phase for phase in _PHASES if any(row[phase] for row in layers)]
     total = sum(row[phase] for row in layers for phase in phases) or 1
     print(f"\n{keys[found['layer_unit']].capitalize()} by layer:")
-    print_table(
-        ["op", "kind", *phases, "share"],
-        [
-            [
-                "" if row["op"] is None else row["op"],
-                printable(row["kind"], 30),
-                *(row[phase] or "" for phase in phases),
-                f"{sum(row[phase] for phase in phases) / total:5.1%}",
-            ]
-            for row in layers
-        ],
-    )
+    rows = []
+    for layer in layers:
+        op = "" if layer["op"] is None else layer["op"]
+        share = sum(layer[phase] for phase in phases) / total
+        rows.append([op, printable(layer["kind"], 30), *(layer[phase] or "" for phase in phases), f"{share:5.1%}"])
+    print_table(["op", "kind", *phases, "share"], rows)
     sizes = f"{found['code_bytes']:,} B of code and {found['constant_bytes']:,} B of constants"
     print(f"\nflash  {sizes} for {', '.join(functions)}")
     deepest = max(call["stack_bytes"] for call in found["calls"].values())

@@ -34,9 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     trainer = Trainer(folder)
     if checkpoint and checkpoint.exists():
         is_whole = trainer.load(checkpoint)
-        print(
-            f"resumed {checkpoint}" + (f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer")
-        )
+        detail = f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer"
+        print(f"resumed {checkpoint}{detail}")
 
     def finish(epoch: Epoch) -> None:
         validation = f"   validation {_spell(epoch.validation)}" if epoch.validation else ""

@@ -38,10 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Only the plain C twins of the kernels ran; `--on qemu` runs those tuned for {target}.")
     failures = {(finding.what, finding.name): finding for finding in reversed(verdict.failures)}
     for finding in list(failures.values())[::-1][:_SHOWN_FAILURES]:
-        print(
-            f"FAILED {finding.what}: {finding.name if finding.what == 'status' else _describe(finding)}",
-            file=sys.stderr,
-        )
+        detail = finding.name if finding.what == "status" else _describe(finding)
+        print(f"FAILED {finding.what}: {detail}", file=sys.stderr)
     if not failures:
         print(f"{folder.name} agrees with NumPy on {'this PC' if on_host else f'an emulated {BOARDS[target].core}'}")
     return int(bool(failures))

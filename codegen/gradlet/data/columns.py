@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradlet.artifact.manifest import Port
-from gradlet.data.dataset import Dataset, make_dataset, reconstructs, takes_names
+from gradlet.data.dataset import Dataset, Ports, make_dataset, reconstructs, takes_names
 from gradlet.data.headings import may_name_index, names_index, names_label, normalized
 from gradlet.data.labels import listing
 from gradlet.data.numerals import is_number
@@ -18,9 +18,7 @@ from gradlet.ir import Array
 _SMALLEST_IMAGE = 16
 
 
-def table_dataset(
-    table: Table, inputs: Sequence[Port], targets: Sequence[Port], class_names: Sequence[str] | None
-) -> Dataset:
+def table_dataset(table: Table, inputs: Ports, targets: Ports, class_names: Sequence[str] | None) -> Dataset:
     columns, widths = _layout(table, inputs, targets)
     ports = [*inputs, *targets][: len(widths)]
     assigned = _assign(table, columns, ports, widths, len(inputs))
@@ -52,7 +50,7 @@ def _widths(target: Port) -> list[int]:
     return [target.size // target.classes, target.size]
 
 
-def _layout(table: Table, inputs: Sequence[Port], targets: Sequence[Port]) -> tuple[list[int], list[int]]:
+def _layout(table: Table, inputs: Ports, targets: Ports) -> tuple[list[int], list[int]]:
     """The columns to read, and how many of them each port takes. An autoencoder's target may take none."""
     sizes = [port.size for port in inputs]
     layouts = [[*sizes, *widths] for widths in itertools.product(*map(_widths, targets))]

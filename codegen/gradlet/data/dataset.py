@@ -11,6 +11,7 @@ from gradlet.data.values import as_array, conform
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 
+Ports = Sequence[Port]
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 """One array or, for several ports, a sequence in their order or a mapping by name."""
 
@@ -28,11 +29,7 @@ class Dataset:
 
 
 def make_dataset(
-    x: Arrays,
-    y: Arrays | None,
-    inputs: Sequence[Port],
-    targets: Sequence[Port],
-    class_names: Sequence[str] | None = None,
+    x: Arrays, y: Arrays | None, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None
 ) -> Dataset:
     """Fit arrays to a model. Without `y`, an autoencoder's target is its input."""
     fitted_inputs = [conform(values, port) for values, port in zip(_per_port(x, inputs, "x"), inputs, strict=True)]
@@ -62,7 +59,7 @@ def make_dataset(
     return Dataset(tuple(fitted_inputs), tuple(fitted_targets), names)
 
 
-def reconstructs(inputs: Sequence[Port], targets: Sequence[Port]) -> bool:
+def reconstructs(inputs: Ports, targets: Ports) -> bool:
     """Whether the input can serve as the target."""
     if len(inputs) != 1 or len(targets) != 1:
         return False
@@ -79,7 +76,7 @@ def _real(stored: Array, port: Port) -> Array:
     return stored if port.scale is None else (stored.astype("float32") - (port.zero_point or 0)) * port.scale
 
 
-def _per_port(given: Arrays, ports: Sequence[Port], role: str) -> list[Array]:
+def _per_port(given: Arrays, ports: Ports, role: str) -> list[Array]:
     names = [port.name for port in ports]
     if isinstance(given, Mapping):
         if not set(names) <= set(given):

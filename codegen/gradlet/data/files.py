@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gradlet.artifact.manifest import Port
 from gradlet.data.columns import table_dataset
-from gradlet.data.dataset import Dataset, make_dataset
+from gradlet.data.dataset import Dataset, Ports, make_dataset
 from gradlet.data.numpy_files import read_npy_pair, read_npz
 from gradlet.data.table import read_table
 from gradlet.errors import GradletError
@@ -13,9 +12,7 @@ from gradlet.errors import GradletError
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
-def read_dataset(
-    path: Path, inputs: Sequence[Port], targets: Sequence[Port], class_names: Sequence[str] | None = None
-) -> Dataset:
+def read_dataset(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None) -> Dataset:
     """Read an .npz, a pair of .npy files or a table. `class_names` fixes the numbering of text labels."""
     try:
         return _read(Path(path), inputs, targets, class_names)
@@ -28,7 +25,7 @@ def read_dataset(
         raise GradletError(f"{path}: the data does not fit in memory; use fewer samples") from error
 
 
-def _read(path: Path, inputs: Sequence[Port], targets: Sequence[Port], class_names: Sequence[str] | None) -> Dataset:
+def _read(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None) -> Dataset:
     suffix = path.suffix.lower()
     if suffix in _SPREADSHEETS:
         raise GradletError("spreadsheet workbooks are not read; save the sheet as CSV")

@@ -2,14 +2,13 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from gradlet.artifact.manifest import Port
-from gradlet.data.dataset import reconstructs
+from gradlet.data.dataset import Ports, reconstructs
 from gradlet.data.labels import listing
 from gradlet.errors import GradletError
 from gradlet.ir import Array
@@ -22,7 +21,7 @@ _WORD = re.compile(r"([A-Z]?[a-z]+|[A-Z])")
 _JOINED = re.compile(r"(?i)^([xy])(train|test|val|valid)$|^(train|test|val|valid)([xy])$")
 
 
-def read_npz(path: Path, inputs: Sequence[Port], targets: Sequence[Port]) -> Found:
+def read_npz(path: Path, inputs: Ports, targets: Ports) -> Found:
     with path.open("rb") as file, _decoding("an .npz file"), zipfile.ZipFile(file) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
 
@@ -34,13 +33,13 @@ def read_npz(path: Path, inputs: Sequence[Port], targets: Sequence[Port]) -> Fou
         return [load(key) for key in x_keys], [load(key) for key in y_keys] or None
 
 
-def _keys(keys: list[str], inputs: Sequence[Port], targets: Sequence[Port]) -> tuple[list[str], list[str]]:
-    def find(ports: Sequence[Port], short: str, free: list[str]) -> list[str]:
+def _keys(keys: list[str], inputs: Ports, targets: Ports) -> tuple[list[str], list[str]]:
+    def find(ports: Ports, short: str, free: list[str]) -> list[str]:
         if all(port.name in free for port in ports):
             return [port.name for port in ports]
         return [key for key in (short, short.upper()) if key in free and len(ports) == 1][:1]
 
-    def missing(ports: Sequence[Port], short: str) -> GradletError:
+    def missing(ports: Ports, short: str) -> GradletError:
         if len(ports) == 1:
             wanted = " or ".join(listing([name]) for name in dict.fromkeys([short, ports[0].name]))
         else:
@@ -56,7 +55,7 @@ def _keys(keys: list[str], inputs: Sequence[Port], targets: Sequence[Port]) -> t
     return x_keys, y_keys
 
 
-def read_npy_pair(path: Path, inputs: Sequence[Port], targets: Sequence[Port]) -> Found:
+def read_npy_pair(path: Path, inputs: Ports, targets: Ports) -> Found:
     """`path` is one file of a pair, or the inputs' and targets' files joined by commas."""
     paths = [path] if path.exists() else [Path(part.strip()) for part in re.split(r"(?i)(?<=\.npy),", str(path))]
     paths[0].stat()

@@ -112,8 +112,7 @@ def _outside(rows: Array, low: int, high: int) -> Array:
     if rows.dtype.kind in "iu":
         return (rows < low) | (rows > high)
     reals = rows.astype(np.float64)
-    outside: Array = (reals < low) | (reals >= high + 1) | (reals != np.trunc(reals))
-    return outside
+    return np.asarray((reals < low) | (reals >= high + 1) | (reals != np.trunc(reals)))
 
 
 def _class_numbers(rows: Array, port: Port, classes: int) -> Array:
@@ -133,8 +132,7 @@ def _labels(array: Array, port: Port, classes: int, samples: int | None) -> Arra
     _refuse((rows != 0) & (rows != 1), rows, port, f"cannot be part of a one-hot label; {remedy}")
     ones = groups.sum(axis=2).repeat(classes, axis=1)
     _refuse(ones != 1, ones, port, f"classes are set in a one-hot label; {remedy}")
-    labels: Array = groups.argmax(axis=2)
-    return labels
+    return np.asarray(groups.argmax(axis=2))
 
 
 def _distributions(array: Array, port: Port, classes: int, samples: int | None) -> Array:

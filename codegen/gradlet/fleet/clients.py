@@ -54,9 +54,8 @@ def _train(folder: Path, data: Data, epochs: int, content: RecordDict, context: 
         metrics = trainer.fit(*data(context), epochs=epochs)[-1].train
         trainer.save(checkpoint)
         context.state[key] = ConfigRecord({"checkpoint": checkpoint.read_bytes()})
-    return RecordDict(
-        {ARRAYS: get_weights(trainer), METRICS: MetricRecord({SAMPLES: metrics.samples, "loss": metrics.loss})}
-    )
+    scores = MetricRecord({SAMPLES: metrics.samples, "loss": metrics.loss})
+    return RecordDict({ARRAYS: get_weights(trainer), METRICS: scores})
 
 
 @functools.lru_cache(maxsize=8)

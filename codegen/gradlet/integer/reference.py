@@ -74,6 +74,5 @@ def _pooling(node: Node, form: forms.PoolingForm, x: Array) -> Array:
     if form.multiplier:
         return form.result(form.multiplier(summed(x - form.x_zero)))
     total, count = summed(x), summed(np.ones_like(x[..., :1]))
-    return np.asarray(
-        np.clip(np.sign(total) * ((np.abs(total) + count // 2) // count), form.result.low, form.result.high)
-    )
+    average = np.sign(total) * ((np.abs(total) + count // 2) // count)
+    return np.asarray(np.clip(average, form.result.low, form.result.high))

@@ -66,9 +66,8 @@ def _exponential(value: Array) -> Array:
     series = x + rounded_shift(high_product(rounded_shift(fourth, 2) + cube, _q31(1 / 3)) + square, 1)
     result = _q31(math.exp(-1 / 8)) + high_product(_q31(math.exp(-1 / 8)), series)
     for bit in range(7):
-        result = np.where(
-            (within - value) & quarter << bit, high_product(result, _q31(math.exp(-(2**bit) / 4))), result
-        )
+        factor = _q31(math.exp(-(2**bit) / 4))
+        result = np.where((within - value) & quarter << bit, high_product(result, factor), result)
     return np.where(value == 0, _ONE, result)
 
 

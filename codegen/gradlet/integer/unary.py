@@ -28,9 +28,8 @@ def unary(node: Node, x: Tensor, reads: list[Array]) -> Array:
         return result(Multiplier.of(scale(x) / scale(y))(steps))
     if isinstance(op, Clip):
         low, high = stored_bounds(y, op.bounds)
-        return np.asarray(
-            np.clip(replace(result, low=low, high=high)(Multiplier.of(ratio)(steps)), result.low, result.high)
-        )
+        clipped = replace(result, low=low, high=high)(Multiplier.of(ratio)(steps))
+        return np.asarray(np.clip(clipped, result.low, result.high))
     assert isinstance(op, Map)
     if op.function == "abs":
         return result(np.abs(steps) if same_encoding(x, y) else Multiplier.of(ratio)(np.abs(steps)))

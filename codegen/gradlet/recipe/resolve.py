@@ -112,9 +112,8 @@ def _merge_optimizers(layers: list[Table]) -> Table:
     merged: Values = {}
     for position, layer in enumerate(layers):
         own = layer.values.get("optimizer", {})
-        own = dict(
-            Table({"kind": own} if isinstance(own, str) else own, "optimizer", (*SHARED_KEYS, *CLIP_KEYS)).values
-        )
+        own = {"kind": own} if isinstance(own, str) else own
+        own = dict(Table(own, "optimizer", (*SHARED_KEYS, *CLIP_KEYS)).values)
         if "lr" in layer.values:
             own["lr"] = layer.values["lr"]
         if "kind" not in own:

@@ -3,30 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from gradlet import ops
 from gradlet.ir import Builder, Graph, InvalidGraph, Loop, Node, Tensor
-from gradlet.ops import (
-    AveragePool,
-    Clip,
-    Concat,
-    Conv,
-    Convert,
-    ConvTranspose,
-    Dense,
-    Depthwise,
-    Map,
-    MatMul,
-    MaxPool,
-    Pad,
-    Reduce,
-    Reshape,
-    Slice,
-    Softmax,
-    Transpose,
-)
 
-_LAYERS = Dense | Conv | Depthwise | ConvTranspose
-_ARITHMETIC = _LAYERS | MatMul | Map | Clip | AveragePool | Reduce | Softmax
-_COMMUTE_WITH_ROUNDING = Clip | Reshape | Transpose | Slice | MaxPool
+_LAYERS = ops.Dense | ops.Conv | ops.Depthwise | ops.ConvTranspose
+_ARITHMETIC = _LAYERS | ops.MatMul | ops.Map | ops.Clip | ops.AveragePool | ops.Reduce | ops.Softmax
+_COMMUTE_WITH_ROUNDING = ops.Clip | ops.Reshape | ops.Transpose | ops.Slice | ops.MaxPool
 
 
 def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
@@ -42,7 +24,7 @@ def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
     for original in graph.nodes:
         node = original.reading(merged)
         builder.source = node.source
-        if isinstance(node.op, Convert):
+        if isinstance(node.op, ops.Convert):
             (x,), y = node.inputs, node.output
             if x.quant and not y.quant:
                 quantized[y] = x
@@ -77,9 +59,9 @@ def _with_signed_activations(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]
         for tensor in node.inputs:
             if tensor in unconverted:
                 unconverted.remove(tensor)
-                nodes.append(Node(Convert(), (tensor,), (signed[tensor],), node.source))
+                nodes.append(Node(ops.Convert(), (tensor,), (signed[tensor],), node.source))
         nodes.append(replace(node.reading(signed), outputs=tuple(signed.get(t, t) for t in node.outputs)))
-        nodes += (Node(Convert(), (signed[t],), (t,), node.source) for t in node.outputs if t in outputs)
+        nodes += (Node(ops.Convert(), (signed[t],), (t,), node.source) for t in node.outputs if t in outputs)
     return replace(graph, nodes=tuple(nodes)), signed
 
 
@@ -96,7 +78,7 @@ def _quantized_to(graph: Graph) -> dict[Tensor, Tensor | None]:
     quantized_to: dict[Tensor, Tensor | None] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
         wanted = None
-        if isinstance(node.op, Convert) and node.output.quant and not _per_channel(node.output):
+        if isinstance(node.op, ops.Convert) and node.output.quant and not _per_channel(node.output):
             wanted = node.output
         elif isinstance(node.op, _COMMUTE_WITH_ROUNDING):
             wanted = quantized_to.get(node.output)
@@ -109,19 +91,19 @@ def _quantized_to(graph: Graph) -> dict[Tensor, Tensor | None]:
 
 def _on_quantized(builder: Builder, node: Node, inputs: list[Tensor], wanted: Tensor | None) -> Tensor | None:
     op, first = node.op, inputs[0]
-    if isinstance(op, Reshape | Transpose | Slice):
+    if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice):
         with suppress(InvalidGraph):  # Per-channel scales cannot follow every rearrangement.
             return builder.add(op, first)
         return None
     if any(map(_per_channel, inputs[:1] if isinstance(op, _LAYERS) else inputs)):
         return None
-    if isinstance(op, Concat):
+    if isinstance(op, ops.Concat):
         if not wanted and not all(_same_encoding(first, x) for x in inputs):
             return None
         like = wanted or first
-        parts = [x if _same_encoding(x, like) else builder.add(Convert(), x, like=like) for x in inputs]
+        parts = [x if _same_encoding(x, like) else builder.add(ops.Convert(), x, like=like) for x in inputs]
         return builder.add(op, *parts)
     if op.moves_data:
-        rounds_its_value = isinstance(op, Pad) and op.value != 0 and not (wanted and _same_encoding(first, wanted))
+        rounds_its_value = isinstance(op, ops.Pad) and op.value != 0 and not (wanted and _same_encoding(first, wanted))
         return None if rounds_its_value else builder.add(op, *inputs)
     return builder.add(op, *inputs, like=wanted) if wanted and isinstance(op, _ARITHMETIC) else None

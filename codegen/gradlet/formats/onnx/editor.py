@@ -1,5 +1,6 @@
 """Changing the main graph of an ONNX file."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,12 +28,9 @@ class Editor:
             self._taken.update(entry.name for entry in (*graph.input, *graph.initializer))
             self._taken.update(name for node in graph.node for name in node.output)
 
-    def fresh_name(self, name: str) -> str:
-        number = 0
-        stem = name
-        while name in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
+    def fresh_name(self, stem: str) -> str:
+        numbered = (f"{stem}_{number}" for number in itertools.count(1))
+        name = next(each for each in itertools.chain([stem], numbered) if each not in self._taken)
         self._taken.add(name)
         return name
 

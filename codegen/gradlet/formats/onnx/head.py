@@ -8,24 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
+from gradlet import ops
 from gradlet.formats.changes import Head, cannot_write
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.storage import REAL_TYPES
 from gradlet.ir import Node, Tensor
-from gradlet.ops import (
-    NO_PADDING,
-    AveragePool,
-    Conv,
-    Convert,
-    Dense,
-    Map,
-    Pool,
-    Reduce,
-    Reshape,
-    Softmax,
-    Transpose,
-    Window,
-)
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -83,39 +70,39 @@ class _Writer:
     def write(self, node: Node, x: _Value) -> _Value:
         op, shape = node.op, node.output.shape
         match op:
-            case Convert():
+            case ops.Convert():
                 return x  # The file has dequantised it already.
-            case Transpose():
+            case ops.Transpose():
                 return x.transposed(op.order)
-            case Reshape():
+            case ops.Reshape():
                 return self._op("Reshape", x, self._ints([-1, *shape[1:]] if shape else []))
-            case Dense() if len(shape) == 2:
+            case ops.Dense() if len(shape) == 2:
                 return self._op("Gemm", x, self._stored(node.inputs[1]), self._stored(node.inputs[2]), transB=1)
-            case Dense():
+            case ops.Dense():
                 product = self._op("MatMul", x, self._stored(node.inputs[1], (1, 0)))
                 return self._op("Add", product, self._stored(node.inputs[2]))
-            case Conv():
+            case ops.Conv():
                 parameters = self._stored(node.inputs[1], _CHANNELS_FIRST), self._stored(node.inputs[2])
                 return self._windowed("Conv", op.window, x, *parameters)
-            case AveragePool() if op.counted in (NO_PADDING, op.window.padding):
-                return self._windowed("AveragePool", op.window, x, count_include_pad=int(op.counted != NO_PADDING))
-            case Pool() if not isinstance(op, AveragePool):
+            case ops.AveragePool() if op.counted in (ops.NO_PADDING, op.window.padding):
+                return self._windowed("AveragePool", op.window, x, count_include_pad=int(op.counted != ops.NO_PADDING))
+            case ops.Pool() if not isinstance(op, ops.AveragePool):
                 return self._windowed("MaxPool", op.window, x)
-            case Reduce():
+            case ops.Reduce():
                 kind, keep = f"Reduce{op.kind.title()}", int(op.keep)
                 if self.editor.opset >= (13 if op.kind == "sum" else 18):
                     return self._op(kind, x, self._ints(op.axes), keepdims=keep)
                 return self._op(kind, x, axes=op.axes, keepdims=keep)
-            case Softmax():
+            case ops.Softmax():
                 return self._op("LogSoftmax" if op.log else "Softmax", x, axis=len(shape) - 1)
-            case Map(function="sigmoid"):
+            case ops.Map(function="sigmoid"):
                 return self._op("Sigmoid", x)
         raise cannot_write(node)
 
     def _op(self, kind: str, x: _Value, *others: str, **attributes: Any) -> _Value:
         return _Value(self.editor.append(kind, [self.materialized(x), *others], **attributes))
 
-    def _windowed(self, kind: str, window: Window, x: _Value, *others: str, **attributes: Any) -> _Value:
+    def _windowed(self, kind: str, window: ops.Window, x: _Value, *others: str, **attributes: Any) -> _Value:
         (top, bottom), (left, right) = window.padding
         attributes |= {"kernel_shape": window.size, "strides": window.stride, "pads": [top, left, bottom, right]}
         if window.dilation != (1, 1):

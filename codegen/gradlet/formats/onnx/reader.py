@@ -46,9 +46,8 @@ def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -
     named = {name: stand_ins.get(t, t) for name, t in computed.items() if name and isinstance(t, Tensor)}
     named.update(zip(output_names, graph.outputs, strict=True))
     graph, named = _with_names(graph, named)
-    return Model(
-        graph, sources, output_names, named, fingerprint, companions=companions, op_digests=op_digests(model, opset)
-    )
+    digests = op_digests(model, opset)
+    return Model(graph, sources, output_names, named, fingerprint, companions=companions, op_digests=digests)
 
 
 def _name_of(node: NodeProto) -> str:
@@ -109,9 +108,7 @@ def _output(scope: Scope, declared: ValueInfoProto) -> Tensor:
 def _with_names(graph: Graph, named: Mapping[str, Tensor]) -> tuple[Graph, dict[str, Tensor]]:
     """Gives each computed tensor the first of its names, and forgets the names of tensors that are gone."""
     producers = graph.producers()
-    renamed = {
-        tensor: replace(tensor, name=name) for name, tensor in reversed(list(named.items())) if tensor in producers
-    }
+    renamed = {t: replace(t, name=name) for name, t in reversed(list(named.items())) if t in producers}
     graph = graph.reading(renamed)
     nodes = tuple(replace(node, outputs=tuple(renamed.get(t, t) for t in node.outputs)) for node in graph.nodes)
     return replace(graph, nodes=nodes), {name: renamed[tensor] for name, tensor in named.items() if tensor in renamed}

@@ -7,7 +7,7 @@ from functools import partial
 from gradlet.formats.onnx.activations import RECURRENT_ACTIVATIONS
 from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.shapes import expand_dims, select
-from gradlet.ir import Builder, Tensor, constant, require
+from gradlet.ir import Tensor, constant, require
 from gradlet.ops import Broadcast, Clip, Concat
 from gradlet.ops.compose import move_axis, split
 from gradlet.ops.recurrent import Activation, GateWeights, Gru, Lstm, SimpleRnn, recur
@@ -59,11 +59,7 @@ def _clipped(call: Call, activation: Activation) -> Activation:
     if limit is None:
         return activation
     require(limit > 0, "its clip must be positive")
-
-    def clipped(builder: Builder, x: Tensor) -> Tensor:
-        return activation(builder, builder.add(Clip((-limit, limit)), x))
-
-    return clipped
+    return lambda builder, x: activation(builder, builder.add(Clip((-limit, limit)), x))
 
 
 def _lstm(call: Call, direction: int) -> Lstm:

@@ -104,6 +104,7 @@ def _cumulative(function: str, neutral: float, call: Call) -> Tensor:
 
 
 OPERATORS: dict[str, Translator] = {
+    **{f"Reduce{kind.title()}": partial(_reduce, kind) for kind in ("max", "mean", "min", "prod", "sum")},
     "ArgMax": partial(_arg_extreme, False),
     "ArgMin": partial(_arg_extreme, True),
     "CumProd": partial(_cumulative, "mul", 1),
@@ -117,11 +118,6 @@ OPERATORS: dict[str, Translator] = {
     "ReduceL2": partial(_reduce, "sum", before="square", after="sqrt"),
     "ReduceLogSum": partial(_reduce, "sum", after="log"),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": partial(_reduce, "max"),
-    "ReduceMean": partial(_reduce, "mean"),
-    "ReduceMin": partial(_reduce, "min"),
-    "ReduceProd": partial(_reduce, "prod"),
-    "ReduceSum": partial(_reduce, "sum"),
     "ReduceSumSquare": partial(_reduce, "sum", before="square"),
     "Softmax": partial(_along_axis, lambda call, x, axis: softmax(call.builder, x, axis)),
 }

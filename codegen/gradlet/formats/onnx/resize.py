@@ -1,6 +1,7 @@
 """Resize and Upsample, one axis at a time."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,15 +12,6 @@ from gradlet.ir import Array, Tensor, check_size, constant, require
 from gradlet.ops.resize import blend, interpolate, pick
 
 _CROP = "tf_crop_and_resize"
-_TRANSFORMS = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_half_pixel_for_nn",
-    _CROP,
-)
 _MAX_EXTENT = 1 << 20
 
 
@@ -30,6 +22,27 @@ class _Scaling:
     new: int
     scale: float
     region: tuple[float, float]
+
+
+def _symmetric(index: Array, scaling: _Scaling) -> Array:
+    return (scaling.old - scaling.new / scaling.scale) / 2 + (index + 0.5) / scaling.scale - 0.5
+
+
+def _cropped(index: Array, scaling: _Scaling) -> Array:
+    start, end = scaling.region
+    return (scaling.old - 1) * (start + (end - start) * (index / (scaling.new - 1) if scaling.new > 1 else index + 0.5))
+
+
+_TRANSFORMS: dict[str, Callable[[Array, _Scaling], Array]] = {
+    "half_pixel": lambda index, scaling: (index + 0.5) / scaling.scale - 0.5,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda index, scaling: index if scaling.new == 1 else (index + 0.5) / scaling.scale - 0.5,
+    "align_corners": lambda index, scaling: index * (scaling.old - 1) / max(scaling.new - 1, 1),
+    "asymmetric": lambda index, scaling: index / scaling.scale,
+    "tf_half_pixel_for_nn": lambda index, scaling: (index + 0.5) / scaling.scale,
+    _CROP: _cropped,
+}
+"""Where each output index lies on the input's axis. The first is the default."""
 
 
 def _transform(call: Call) -> str:
@@ -54,27 +67,6 @@ def _scalings(call: Call, x: Tensor) -> list[_Scaling]:
             sizes = [math.floor(scales[0] * n + 0.5) for n in old]
     require(all(0 < size <= _MAX_EXTENT for size in sizes), f"it cannot resize {list(x.shape)} to {sizes}")
     return [_Scaling(*fields) for fields in zip(axes, old, map(int, sizes), scales, regions, strict=True)]
-
-
-def _coordinates(transform: str, scaling: _Scaling) -> Array:
-    """Where each output element lies on the input's axis."""
-    old, new, scale = scaling.old, scaling.new, scaling.scale
-    index = np.arange(new, dtype=np.float64)
-    match transform:
-        case "asymmetric":
-            return index / scale
-        case "tf_half_pixel_for_nn":
-            return (index + 0.5) / scale
-        case "align_corners":
-            return index * (old - 1) / max(new - 1, 1)
-        case "tf_crop_and_resize":
-            start, end = scaling.region
-            return (old - 1) * (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5))
-        case "pytorch_half_pixel" if new == 1:
-            return index
-        case "half_pixel_symmetric":
-            return (old - new / scale) / 2 + (index + 0.5) / scale - 0.5
-    return (index + 0.5) / scale - 0.5
 
 
 def _nearest(call: Call, scaling: _Scaling, coordinates: Array) -> Array:
@@ -121,7 +113,7 @@ def _resize(call: Call) -> Tensor:
     for scaling in _scalings(call, x):
         if scaling.scale == 1 and scaling.region == (0, 1):
             continue
-        coordinates = _coordinates(transform, scaling)
+        coordinates = _TRANSFORMS[transform](np.arange(scaling.new, dtype=np.float64), scaling)
         require(np.isfinite(coordinates).all(), "its region is not finite")
         if mode == "nearest":
             x = pick(call.builder, x, scaling.axis, _nearest(call, scaling, coordinates))

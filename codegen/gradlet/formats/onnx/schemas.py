@@ -73,9 +73,8 @@ def defining_function(node: NodeProto, opset: int, inputs: Sequence[Tensor | Non
         body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     function: FunctionProto = FunctionProto.FromString(body)
     require(function.node, "the standard does not define it for these inputs and attributes")
-    function.attribute_proto.extend(
-        each.default_value for each in schema.attributes.values() if each.default_value.name
-    )
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
     return function
 
 

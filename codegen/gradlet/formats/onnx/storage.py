@@ -9,15 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import (
-    AttributeProto,
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    numpy_helper,
-)
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Tensor, check_size, limits, require
@@ -68,8 +60,7 @@ def constant_of(node: NodeProto) -> TensorProto:
     floats, integers = (AttributeProto.FLOAT, AttributeProto.FLOATS), (AttributeProto.INT, AttributeProto.INTS)
     require(attribute.type in floats + integers, f"a Constant with {attribute.name} is not supported")
     dtype = np.float32 if attribute.type in floats else np.int64
-    proto = numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
-    return proto
+    return numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
 
 
 def canonical_bytes(proto: TensorProto) -> bytes:

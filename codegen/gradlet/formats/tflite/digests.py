@@ -28,10 +28,8 @@ def op_digests(document: Document) -> tuple[bytes, ...]:
 
         def value(tensor: int) -> bytes:
             if tensor not in values:
-                table = graph.tensors[tensor]
-                values[tensor] = digest(
-                    "constant", _type(graph, tensor), _shape(graph, tensor), of_buffer(table.buffer)
-                )
+                kind, shape = _type(graph, tensor), _shape(graph, tensor)
+                values[tensor] = digest("constant", kind, shape, of_buffer(graph.tensors[tensor].buffer))
             return values[tensor]
 
         ops = []

@@ -116,9 +116,8 @@ class Editor:
         new_index = {old: new for new, old in enumerate(kept)} | {ABSENT: ABSENT}
         graph.tensors = [graph.tensors[old] for old in kept]
         for holder in (graph, *graph.operators):
-            holder.inputs, holder.outputs = (
-                [new_index[old] for old in ends] for ends in (holder.inputs, holder.outputs)
-            )
+            holder.inputs = [new_index[old] for old in holder.inputs]
+            holder.outputs = [new_index[old] for old in holder.outputs]
         for operator in graph.operators:
             operator.intermediates = [new_index[old] for old in indices(operator.intermediates)] or None
         self.redirect_signatures(number, new_index)

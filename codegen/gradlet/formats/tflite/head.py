@@ -6,24 +6,11 @@ from typing import Any
 import numpy as np
 from circle_schema import circle
 
+from gradlet import ops
 from gradlet.formats.changes import Head, cannot_write
 from gradlet.formats.tflite.editor import Editor, indices
 from gradlet.formats.tflite.file import SAME, VALID, Table, table, text
 from gradlet.ir import Node, Shape, Tensor
-from gradlet.ops import (
-    NO_PADDING,
-    Conv,
-    Convert,
-    Dense,
-    Map,
-    MaxPool,
-    Pool,
-    Reduce,
-    Reshape,
-    Softmax,
-    Transpose,
-    Window,
-)
 
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN", "prod": "REDUCE_PROD"}
 
@@ -39,7 +26,7 @@ def write_head(editor: Editor, head: Head) -> Table:
     layer = None
     for node in head.nodes:
         index_of[node.output] = writer.write(node, index_of[node.inputs[0]])
-        if isinstance(node.op, Dense | Conv):
+        if isinstance(node.op, ops.Dense | ops.Conv):
             layer = graph.operators[-1]
     for position, tensor in head.outputs.items():
         old, new = graph.outputs[position], index_of[tensor]
@@ -60,31 +47,31 @@ class _Writer:
     def write(self, node: Node, x: int) -> int:
         op, shape = node.op, node.output.shape
         match op:
-            case Convert() if node.inputs[0].quant and not node.output.quant:
+            case ops.Convert() if node.inputs[0].quant and not node.output.quant:
                 return self._op("DEQUANTIZE", [x], shape, version=2 if node.inputs[0].dtype == "int8" else 1)
-            case Reshape():
+            case ops.Reshape():
                 return self.reshape(x, shape, node.output)
-            case Transpose():
+            case ops.Transpose():
                 return self._op("TRANSPOSE", [x, self._ints(op.order)], shape)
-            case Dense():
+            case ops.Dense():
                 inputs = [x, *self._parameters(node)]
                 keeps = len(shape) != 2
                 version = 5 if keeps else 1
                 return self._op("FULLY_CONNECTED", inputs, shape, "FullyConnectedOptions", version, keepNumDims=keeps)
-            case Conv():
+            case ops.Conv():
                 return self._conv(node, op.window, x)
-            case Pool() if (fields := _window_fields(op.window, node.inputs[0].shape)) is not None:
+            case ops.Pool() if (fields := _window_fields(op.window, node.inputs[0].shape)) is not None:
                 fields |= dict(zip(("filterHeight", "filterWidth"), op.window.size, strict=True))
-                kind = "MAX_POOL_2D" if isinstance(op, MaxPool) else "AVERAGE_POOL_2D"
+                kind = "MAX_POOL_2D" if isinstance(op, ops.MaxPool) else "AVERAGE_POOL_2D"
                 return self._op(kind, [x], shape, "Pool2DOptions", **fields)
-            case Reduce():
+            case ops.Reduce():
                 inputs = [x, self._ints(op.axes)]
                 return self._op(_REDUCTIONS[op.kind], inputs, shape, "ReducerOptions", keepDims=op.keep)
-            case Softmax(log=True):
+            case ops.Softmax(log=True):
                 return self._op("LOG_SOFTMAX", [x], shape)
-            case Softmax():
+            case ops.Softmax():
                 return self._op("SOFTMAX", [x], shape, "SoftmaxOptions", beta=1.0)
-            case Map(function="sigmoid"):
+            case ops.Map(function="sigmoid"):
                 return self._op("LOGISTIC", [x], shape)
         raise cannot_write(node)
 
@@ -95,7 +82,7 @@ class _Writer:
             tensors[y].type, tensors[y].quantization = tensors[x].type, tensors[x].quantization
         return y
 
-    def _conv(self, node: Node, window: Window, x: int) -> int:
+    def _conv(self, node: Node, window: ops.Window, x: int) -> int:
         image = node.inputs[0].shape
         fields = _window_fields(window, image)
         if fields is None:
@@ -128,9 +115,9 @@ class _Writer:
         return y
 
 
-def _window_fields(window: Window, image: Shape) -> dict[str, Any] | None:
+def _window_fields(window: ops.Window, image: Shape) -> dict[str, Any] | None:
     """None if neither of the format's two paddings is this one."""
-    if window.padding != NO_PADDING and window != window.same((image[1], image[2])):
+    if window.padding != ops.NO_PADDING and window != window.same((image[1], image[2])):
         return None
-    padding = VALID if window.padding == NO_PADDING else SAME
+    padding = VALID if window.padding == ops.NO_PADDING else SAME
     return {"padding": padding, "strideH": window.stride[0], "strideW": window.stride[1]}

@@ -130,10 +130,6 @@ def _gather_nd(call: Call) -> Tensor:
     return call.emit(Gather(0), reshape(call.builder, table, (math.prod(indexed), *rest)), flat)
 
 
-def _embedding_lookup(call: Call) -> Tensor:
-    return call.emit(Gather(0), _table(call, 1), _indices(call, 0))
-
-
 def _one_hot(call: Call) -> Tensor:
     indices, depth = _widened(call, _indices(call, 0)), call.integer(1)
     axis = axis_of(call.options("OneHotOptions").axis, indices.rank + 1)
@@ -178,7 +174,7 @@ def _resize_bilinear(call: Call) -> Tensor:
 
 
 OPERATORS: dict[str, Translator] = {
-    "EMBEDDING_LOOKUP": _embedding_lookup,
+    "EMBEDDING_LOOKUP": lambda call: call.emit(Gather(0), _table(call, 1), _indices(call, 0)),
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,
     "ONE_HOT": _one_hot,

@@ -136,12 +136,9 @@ def _pool(call: Call) -> Tensor:
 
 
 OPERATORS: dict[str, Translator] = {
-    "AVERAGE_POOL_2D": _pool,
+    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), _pool),
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), _convolution),
     "BATCH_MATMUL": _batch_matmul,
-    "CONV_2D": _convolution,
-    "DEPTHWISE_CONV_2D": _convolution,
     "FULLY_CONNECTED": _fully_connected,
-    "L2_POOL_2D": _pool,
-    "MAX_POOL_2D": _pool,
     "TRANSPOSE_CONV": _transpose_conv,
 }

@@ -97,11 +97,8 @@ class _While:
         builder = Builder(self.call.builder.source)
         variables = {**self.fixed, **{position: placeholder(x) for position, x in self.initial.items()}}
         integers = {p: x.data for p, x in self.initial.items() if x.data is not None and not x.is_real}
-        return Counters(
-            self._scope(self.cond, builder, variables),
-            self._scope(self.body, builder, variables),
-            {position: value for position, value in integers.items() if position not in self.writes},
-        )
+        cond, body = (self._scope(graph, builder, variables) for graph in (self.cond, self.body))
+        return Counters(cond, body, {p: value for p, value in integers.items() if p not in self.writes})
 
     def _loop(self) -> dict[int, Tensor]:
         body, builder = self.body, self.call.builder

@@ -33,11 +33,7 @@ def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
         graph=scope.builder.graph(inputs, outputs),
         ops=tuple(map(main.source, main.operators)),
         output_names=tuple(map(main.name, main.outputs)),
-        named={
-            main.name(tensor): value
-            for tensor, value in scope.values.items()
-            if isinstance(value, Tensor) and value.data is None
-        },
+        named={main.name(tensor): x for tensor, x in scope.values.items() if isinstance(x, Tensor) and x.data is None},
         fingerprint=file.fingerprint(),
         defaults=_defaults(main, scope.builder),
         op_digests=op_digests(main.document),

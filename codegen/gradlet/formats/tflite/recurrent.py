@@ -11,7 +11,7 @@ from gradlet.formats.tflite.scope import Call, Stored, Translator
 from gradlet.ir import Builder, Shape, Tensor, constant, require
 from gradlet.ops import Broadcast, Clip, Concat, Dense
 from gradlet.ops.compose import apply, move_axis, narrow, reshape, split, standardize
-from gradlet.ops.recurrent import Activation, GateWeights, Gru, Lstm, SimpleRnn, recur
+from gradlet.ops.recurrent import SIGMOID, Activation, GateWeights, Gru, Lstm, SimpleRnn, recur
 
 _LAYER_NORM_EPSILON = 1e-8
 _TANH = 4
@@ -63,10 +63,6 @@ def _state(call: Call, slot: int, shape: Shape) -> Tensor:
     return reshape(call.builder, call.real(slot), shape)
 
 
-def _activation(code: int) -> Activation:
-    return lambda builder, x: activate(builder, x, code)
-
-
 def _clipper(limit: float) -> Activation:
     require(finite(limit, "clip") >= 0, f"its clip is {limit}")
     return lambda builder, x: builder.add(Clip((-limit, limit)), x) if limit else x
@@ -101,14 +97,8 @@ def _lstm(call: Call, kind: str, x: Tensor, first: int, states: int, reverse: bo
 
     # LiteRT skips the copy along with the activation, so such a file has no meaning to match.
     require(options.fusedActivationFunction, "an LSTM without an activation is not supported")
-    activation = _activation(options.fusedActivationFunction)
-    cell = Lstm(
-        gates,
-        cell_activation=activation,
-        output_activation=activation,
-        limit_cell=_clipper(options.cellClip),
-        project=project if projection else None,
-    )
+    activation = partial(activate, code=options.fusedActivationFunction)
+    cell = Lstm(gates, SIGMOID, activation, activation, _clipper(options.cellClip), project if projection else None)
     initial = [_state(call, states, (x.shape[1], width)), _state(call, states + 1, (x.shape[1], units))]
     return recur(call.builder, cell, x, initial, reverse)[0]
 
@@ -118,7 +108,7 @@ def _rnn(call: Call, kind: str, x: Tensor, first: int, reverse: bool = False) ->
     weight = _weight(call, first, None, x.shape[2])
     units = weight.shape[0]
     weights = GateWeights(weight, _weight(call, first + 1, units, units), _weight(call, first + 2, units))
-    cell = SimpleRnn(weights, _activation(call.options(kind).fusedActivationFunction))
+    cell = SimpleRnn(weights, partial(activate, code=call.options(kind).fusedActivationFunction))
     return recur(call.builder, cell, x, [_state(call, first + 3, (x.shape[1], units))], reverse)[0]
 
 
@@ -142,17 +132,13 @@ def _gru(call: Call) -> Tensor:
     require(options.fusedActivationFunction in (0, _TANH), "an activation other than tanh is not supported")
     x = _sequence(call, time_major=True)
     units = _weight(call, 3, None, None).shape[1]
-    stacked = (
-        _weight(call, 1, 3 * units, x.shape[2]),
-        _weight(call, 3, 3 * units, units),
-        _optional(call, 2, 3 * units),
-        _optional(call, 4, 3 * units),
-    )
-    inputs, recurrents = (split(builder, weight, 0, [units] * 3) for weight in stacked[:2])
+    weights = _weight(call, 1, 3 * units, x.shape[2]), _weight(call, 3, 3 * units, units)
+    biases = _optional(call, 2, 3 * units), _optional(call, 4, 3 * units)
+    inputs, recurrents = (split(builder, weight, 0, [units] * 3) for weight in weights)
 
     def gate(index: int) -> GateWeights:
-        biases = (bias and narrow(builder, bias, 0, index * units, (index + 1) * units) for bias in stacked[2:])
-        return GateWeights(inputs[index], recurrents[index], *biases)
+        own = (bias and narrow(builder, bias, 0, index * units, (index + 1) * units) for bias in biases)
+        return GateWeights(inputs[index], recurrents[index], *own)
 
     cell = Gru(gate(0), gate(1), gate(2), reset_after=True)
     outputs, (last,) = recur(builder, cell, x, [_state(call, 5, (x.shape[1], units))])

@@ -139,10 +139,7 @@ class Subgraph:
             for tensor in operator.inputs:
                 self.readers[tensor].append(operator)
             for tensor in operator.outputs:
-                require(
-                    tensor not in settled,
-                    f"op {operator.index} ({operator.kind}) writes {self.name(tensor)!r}, which is already in use: "
-                    "the graph has a cycle or the file is damaged",
-                )
+                clash = f"op {operator.index} ({operator.kind}) writes {self.name(tensor)!r}, which is already in use"
+                require(tensor not in settled, f"{clash}: the graph has a cycle or the file is damaged")
                 settled.add(tensor)
                 self.producers[tensor] = operator

@@ -42,7 +42,7 @@ def test_a_sound_build_passes_unless_the_fpu_rounds_another_way(tmp_path):
     [
         ("net_constants.h", r"(= \{\n +-?\d\.\d{5})(\d)", lambda m: f"{m[1]}{(int(m[2]) + 5) % 10}", CONSTANTS),
         ("net.c", r"(net_run_predict\((?s:.*?))\bnet_\w+\(.*state->op0_weight.*", r"\1", PREDICTION),
-        ("net.c", r"(net_run_train\((?s:.*?))\bnet_cross_entropy_\d+\(.*", r"\1", LOSS),
+        ("net.c", r"(net_run_train\((?s:.*?))\bnet_f32_cross_entropy_\d+\(.*", r"\1", LOSS),
         ("net.c", r"state->rate_scale = factor", "state->rate_scale = 0.7f * factor", UPDATE),
         ("net.c", r"\? GRADLET_DIVERGED : status", "? 1 : GRADLET_OK", GUARD),
     ],
@@ -64,7 +64,7 @@ def test_leaving_out_any_call_that_learning_needs_is_caught(tmp_path, recipe):
         return f"if (omitted != {len(calls)}) {call[0]}"
 
     head, marker, rest = folder.sources[0].read_text().partition("gradlet_status net_run_train")
-    rest = re.sub(r"(?m)^ +net_(\w+)_\d+\(", optional, rest)
+    rest = re.sub(r"(?m)^ +net_([fiu]\d+_\w+)\(", optional, rest)
     folder.sources[0].write_text(f"extern int omitted;\n{head}{marker}{rest}")
     code = f"""
     #include <sys/wait.h>

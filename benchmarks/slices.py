@@ -48,7 +48,7 @@ def driver(folder: Folder, refusal: bool) -> str:
     template = environment().from_string(Path(__file__).with_suffix(".c.j2").read_text())
     return template.render(
         name=folder.name,
-        train="train_batch" if folder.takes_batches else "train",
+        train=folder.train_function,
         given=given,
         outputs=folder.outputs,
         rows=rows,

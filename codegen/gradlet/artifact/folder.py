@@ -59,6 +59,10 @@ class Folder:
         return bool(self.recipe["batch_norm"] == "batch")
 
     @property
+    def train_function(self) -> str:
+        return "train_batch" if self.takes_batches else "train"
+
+    @property
     def exposes_gradients(self) -> bool:
         return bool(self.recipe["gradients"] == "exposed" and self.trained_count)
 

@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     learning = [layers[name] for name in ("train", "update") if name in layers]
     functions = ["init", "predict"]
     if learning:
-        functions.append("train_batch" if folder.takes_batches else "train")
+        functions.append(folder.train_function)
     code, constants = flash_bytes(folder, functions)
     found = {
         "core": BOARDS[folder.manifest["target"]].core,

@@ -1,12 +1,13 @@
 """The constants in flash, each named after the first op that reads it. Equal ones are stored once."""
 
 import hashlib
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from gradlet.ir import Array, Tensor
+from gradlet.ir import Array, Op, Tensor
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Names:
     def fresh(self, stem: str) -> str:
         self._counts[stem] += 1
         return stem if self._counts[stem] == 1 else f"{stem}{self._separator}{self._counts[stem]}"
+
+
+def snake_name(op: Op) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", type(op).__name__).lower()
 
 
 class Constants:

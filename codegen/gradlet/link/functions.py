@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gradlet.kernels.epilogue import EpilogueParams
 from gradlet.kernels.kernel import Kernel
-from gradlet.link.constants import Names
+from gradlet.link.constants import Names, snake_name
 from gradlet.schedule.calls import Call
 
 
@@ -50,7 +50,6 @@ def _stem(call: Call) -> str:
     """TYPE_OP[_SHAPE]. The type is that of the first quantised tensor, or else of the first of all."""
     tensors = (*call.node.inputs, *call.node.outputs)
     dtype = next((x for x in tensors if x.quant), tensors[0]).dtype
-    op = re.sub(r"(?<=.)(?=[A-Z])", "_", type(call.node.op).__name__).lower()
-    op = re.sub(r"(_input)?_grad$", "_dx", op.replace("_weight_grad", "_dw"))
+    op = re.sub(r"(_input)?_grad$", "_dx", snake_name(call.node.op).replace("_weight_grad", "_dw"))
     short_type = re.sub(r"[a-z]+(?=\d)", dtype[0], dtype)
     return "_".join(filter(None, (short_type, call.kernel.label or op, call.kernel.shape)))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from gradlet.ir import Node, Phase, Tensor
-from gradlet.link.constants import Constants, Names
+from gradlet.link.constants import Constants, Names, snake_name
 from gradlet.link.functions import Functions
 from gradlet.memory.routine import Routine
 from gradlet.ops import LayerGrad, Map, Trace, WeightGrad
@@ -150,9 +149,7 @@ def _owner(node: Node) -> str:
 
 
 def _primitive(node: Node) -> str:
-    if isinstance(node.op, Map):
-        return node.op.function
-    return re.sub(r"(?<=.)(?=[A-Z])", "_", type(node.op).__name__).lower()
+    return node.op.function if isinstance(node.op, Map) else snake_name(node.op)
 
 
 def _result_name(node: Node, tensor: Tensor) -> str:

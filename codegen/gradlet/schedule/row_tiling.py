@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gradlet.ir import Node, Reach, Tensor, limits
 from gradlet.kernels.registry import find_kernel
+from gradlet.kernels.units import ceil_div
 from gradlet.schedule.footprints import CALL_CYCLES, Footprints, aligned, scratch_bytes
 from gradlet.schedule.row_loop import Stage, on_strips, reaches, row_loop, strip_of
 from gradlet.targets.cores import Target
@@ -110,7 +111,7 @@ class RowTiler:
                 return
             stage = Stage(node, axis, range(end - count, end), found)
             stages, extent = (stage, *stages), y.shape[axis]
-            lead = max(lead, -(-stage.rows.start // count))
+            lead = max(lead, ceil_div(stage.rows.start, count))
             copied = 0
             for need in wanted:
                 is_late = need.rows.stop < end and not need.is_windowed
@@ -118,7 +119,7 @@ class RowTiler:
                 held, copied = held + lag, copied + lag
             if self.last_reads[y] >= stop:
                 held, copied = held + aligned(y.nbytes), copied + _bytes(y, axis, count)
-                trips = max(trips, -(-(extent - stage.rows.start) // count))
+                trips = max(trips, ceil_div(extent - stage.rows.start, count))
             busy = scratch if y in self.footprints.views else scratch + _bytes(y, axis, count)
             for x, reach in zip(node.inputs, found, strict=True):
                 if not reach:

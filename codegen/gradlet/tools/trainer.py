@@ -100,7 +100,7 @@ class Trainer:
         data, group = self._trainable(x, y), self._samples_per_call
         if len(data) % group:
             raise GradletError(f'batch_norm = "batch" takes whole batches of {group}, and got {len(data)} samples')
-        return self._score(self._train_function, data, np.arange(len(data)).reshape(-1, group))
+        return self._score(self._folder.train_function, data, np.arange(len(data)).reshape(-1, group))
 
     def flush(self) -> None:
         if self._folder.trained_count:
@@ -128,7 +128,7 @@ class Trainer:
             order = np.random.default_rng([self._folder.recipe["seed"], self.step]).permutation(len(data))
             calls = order[: len(data) // group * group].reshape(-1, group)
             with tqdm(calls, f"epoch {number}/{epochs}", leave=False, disable=None if progress else True) as bar:
-                trained = self._score(self._train_function, data, bar, applies=self._folder.exposes_gradients)
+                trained = self._score(self._folder.train_function, data, bar, applies=self._folder.exposes_gradients)
             self.flush()
             history.append(Epoch(number, trained, None if held_out is None else self.evaluate(held_out)))
             if on_epoch:
@@ -211,10 +211,6 @@ class Trainer:
     @property
     def _samples_per_call(self) -> int:
         return int(self._folder.recipe["batch_size"]) if self._folder.takes_batches else 1
-
-    @property
-    def _train_function(self) -> str:
-        return "train_batch" if self._folder.takes_batches else "train"
 
     @property
     def _class_count(self) -> int:

@@ -69,16 +69,12 @@ def _same_encoding(first: Tensor, second: Tensor) -> bool:
     return (first.dtype, first.quant) == (second.dtype, second.quant)
 
 
-def _per_channel(tensor: Tensor) -> bool:
-    return tensor.quant is not None and tensor.quant.axis is not None
-
-
 def _quantized_to(graph: Graph) -> dict[Tensor, Tensor | None]:
     """For each tensor whose readers all lead to the same quantise, that quantise's output."""
     quantized_to: dict[Tensor, Tensor | None] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
         wanted = None
-        if isinstance(node.op, ops.Convert) and node.output.quant and not _per_channel(node.output):
+        if isinstance(node.op, ops.Convert) and node.output.quant and not node.output.is_per_channel:
             wanted = node.output
         elif isinstance(node.op, _COMMUTE_WITH_ROUNDING):
             wanted = quantized_to.get(node.output)
@@ -95,7 +91,7 @@ def _on_quantized(builder: Builder, node: Node, inputs: list[Tensor], wanted: Te
         with suppress(InvalidGraph):  # Per-channel scales cannot follow every rearrangement.
             return builder.add(op, first)
         return None
-    if any(map(_per_channel, inputs[:1] if isinstance(op, _LAYERS) else inputs)):
+    if any(x.is_per_channel for x in (inputs[:1] if isinstance(op, _LAYERS) else inputs)):
         return None
     if isinstance(op, ops.Concat):
         if not wanted and not all(_same_encoding(first, x) for x in inputs):

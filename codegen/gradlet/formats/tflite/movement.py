@@ -22,7 +22,7 @@ def _shape_input(call: Call, slot: int) -> tuple[int, ...]:
 def _rearranged(call: Call) -> Tensor:
     """A weight keeps its per-channel scales on the way to its layer."""
     x = call.encoded(0)
-    return x if x.size and call.output.quant and call.output.quant.axis is not None else call.input(0)
+    return x if x.size and call.output.is_per_channel else call.input(0)
 
 
 def _reshape(call: Call) -> Tensor:

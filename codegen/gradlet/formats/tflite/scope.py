@@ -156,7 +156,7 @@ class Call:
     def input(self, slot: int, as_float: bool = False) -> Tensor:
         """An input with at most one scale: per-channel scales mean something only to a layer's weights."""
         x = self.encoded(slot, as_float)
-        return to_float(self.builder, x) if x.quant and x.quant.axis is not None else x
+        return to_float(self.builder, x) if x.is_per_channel else x
 
     def encoded(self, slot: int, as_float: bool = False) -> Tensor:
         """An input as the file has it. `as_float` dequantises a constant, which is what dynamic-range weights need."""

@@ -47,7 +47,7 @@ class ElementwiseParams(Params):
 
 def elementwise(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     y, (function, constants) = node.output, _function(op)
-    if any(tensor.quant and tensor.quant.axis is not None for tensor in (*node.reads, y)):
+    if any(tensor.is_per_channel for tensor in (*node.reads, y)):
         return None
     if function not in _INTEGER_FUNCTIONS and not all(x.is_real or x.dtype == "bits" for x in node.inputs):
         return None

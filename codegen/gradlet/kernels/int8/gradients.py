@@ -4,7 +4,7 @@ Gradients are float between kernels. A kernel scales a block of them to fill 16 
 weights or activations where those lie, and scales the sums back. Channels whose gradient is zero cost only a look.
 """
 
-from gradlet.ir import Node, Op, Tensor
+from gradlet.ir import Node, Op, Tensor, rounded_up
 from gradlet.kernels.epilogue import has_gate_of_bits
 from gradlet.kernels.geometry import POINT, Geometry
 from gradlet.kernels.int8 import backward
@@ -41,7 +41,7 @@ class Tiling(Params):
 
 def _tiling(layer: Geometry, rows: int, terms: int, room: int, storing: int) -> tuple[Tiling, int]:
     """With the cycles of a unit's tiles. A block has whole pairs of rows, and fits in about `room` bytes."""
-    padded = _CHUNK * ceil_div(terms, _CHUNK)
+    padded = rounded_up(terms, _CHUNK)
     blocks = Cut.even(rows, min(max(room, _SMALL_SCRATCH) // (4 * padded), _BLOCK_ROWS // 2), 2)
     is_long = padded > _LONGEST_SUM
     tile_cycles = 110 + 9 * padded + 8 * storing + (160 * ceil_div(padded, _LONGEST_SUM) if is_long else 0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.integer.forms import LayerForm
-from gradlet.ir import Node, Op, Tensor, constant
+from gradlet.ir import Node, Op, Tensor, constant, rounded_up
 from gradlet.kernels.geometry import POINT, Geometry
 from gradlet.kernels.int8.tiling import TiledParams, bias_of, channel_blocks, rescaling_of, size_table, tunable_form
 from gradlet.kernels.kernel import Kernel, Params
@@ -118,7 +118,7 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
     else:
         template = "int8/conv"
         starts = {"bias": bias_of(form)}
-        pitch = ceil_div(depth, 4) * 4
+        pitch = rounded_up(depth, 4)
         if pitch > depth and weight.data is not None:
             weight = constant(np.pad(weight.data.reshape(-1, depth), ((0, 0), (0, pitch - depth))), weight.name)
             depth = pitch

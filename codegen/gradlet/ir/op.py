@@ -81,9 +81,8 @@ class Op(Frozen):
         return False
 
     def shape(self, *inputs: Tensor) -> Shape:
-        """The output's shape; by default the attribute `to`. Raises InvalidGraph for inputs that do not fit."""
-        to: Shape = vars(self)["to"]
-        return to
+        """The output's shape. Raises InvalidGraph for inputs that do not fit."""
+        raise NotImplementedError
 
     def dtype(self, *inputs: Tensor) -> str:
         return inputs[0].dtype if self.moves_data else "float32"

@@ -141,6 +141,9 @@ class DepthwiseInputGrad(LayerGrad):
     window: Window
     to: Shape
 
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
     def evaluate(self, *inputs: Array) -> Array:
         dy, weight = inputs
         dx = self.window.padded(np.zeros((*self.to[:3], dy.shape[3]), np.result_type(dy, weight)))

@@ -73,6 +73,9 @@ class Zeros(Op):
 
     to: Shape
 
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
     def evaluate(self, *inputs: Array) -> Array:
         return np.zeros(self.to)
 

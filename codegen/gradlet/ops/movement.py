@@ -207,6 +207,9 @@ class ScatterAdd(Op):
     axis: int
     to: Shape
 
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
     def evaluate(self, *inputs: Array) -> Array:
         values, indices = inputs
         total = np.zeros(self.to, values.dtype)

@@ -52,6 +52,9 @@ class MaxPoolGrad(Op):
     window: Window
     to: Shape
 
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
     def evaluate(self, *inputs: Array) -> Array:
         dy, indices = inputs
         dx = self.window.padded(np.zeros(self.to, dy.dtype))
@@ -91,6 +94,9 @@ class AveragePoolGrad(Op):
     window: Window
     counted: Padding
     to: Shape
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
 
     def evaluate(self, *inputs: Array) -> Array:
         share = inputs[0] / _divisors(self.window, self.counted, self.to)

@@ -40,6 +40,9 @@ class Blank(Op):
     to: Shape
     fill: float
 
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
     def evaluate(self, *inputs: Array) -> Array:
         return np.full(self.to, self.fill)
 

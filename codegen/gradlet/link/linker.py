@@ -1,6 +1,7 @@
 """From a design and its plan to the finished module."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,8 +36,12 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
     members = {tensor: f"&state->{tensor.name}" for tensor in state.counters}
     for slots, stem in zip(state.slots, stems, strict=True):
         members |= {tensor: f"state->{name}" for name, tensor in _members(slots, stem).items()}
-    linker = RoutineLinker(members, functions, constants)
-    routines = {name: linker.link(name, plan.routines[name], each.arguments) for name, each in design.programs.items()}
+    # Time slices run `apply` behind `train` in one C function, so the two share a scope.
+    scopes = defaultdict(Names, dict.fromkeys(("train", "apply"), Names()))
+    routines = {
+        name: RoutineLinker(plan.routines[name], scopes[name], members, functions, constants).link(program.arguments)
+        for name, program in design.programs.items()
+    }
     # After the routines, so that first values which a kernel also reads do not count as unread.
     entries = tuple(_entry(*each, constants) for each in zip(state.slots, parameters, stems, strict=True))
     core = Core(recipe, memory_of(plan), overheads(design).state_words, entries, routines)

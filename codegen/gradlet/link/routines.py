@@ -74,20 +74,18 @@ _HELD_IN = {"bool": "uint8", "bits": "uint32", "int64": "uint32"}
 
 
 class RoutineLinker:
-    def __init__(self, members: Mapping[Tensor, str], functions: Functions, constants: Constants) -> None:
-        """`members` has the address of each tensor of the state."""
+    def __init__(
+        self, routine: Routine, names: Names, members: Mapping[Tensor, str], functions: Functions, constants: Constants
+    ) -> None:
+        """`names` is the C scope of its regions. `members` has the address of each tensor of the state."""
+        self.routine, self.names = routine, names
         self.members, self.functions, self.constants = members, functions, constants
-        self.names = Names()
-
-    def link(self, name: str, routine: Routine, arguments: Arguments) -> LinkedRoutine:
-        # Time slices run `apply` behind `train` in one function, so its names must differ from all that came before.
-        if name != "apply":
-            self.names = Names()
-        self.offsets = routine.offsets
         self.regions: list[Region] = []
         self.current: dict[tuple[Buffer, str], Region] = {}
-        statements = self._statements(routine.steps)
-        written = (view.buffer for call, _ in calls(routine.steps) for view in call.writes.values())
+
+    def link(self, arguments: Arguments) -> LinkedRoutine:
+        statements = self._statements(self.routine.steps)
+        written = (view.buffer for call, _ in calls(self.routine.steps) for view in call.writes.values())
         changes_state = any(buffer.space == "state" for buffer in written)
         return LinkedRoutine(arguments, tuple(self.regions), statements, changes_state)
 
@@ -128,7 +126,7 @@ class RoutineLinker:
         if is_new_value or key not in self.current:
             tensor = view.value if is_new_value and view.value else view.buffer.tensor
             what = pointer if pointer in call.scratch else _result_name(call.node, tensor)
-            offset = self.offsets[view.buffer] // ARENA_MEMBERS[member]
+            offset = self.routine.offsets[view.buffer] // ARENA_MEMBERS[member]
             self.current[key] = Region(self.names.fresh(f"{_owner(call.node)}_{what}"), member, offset, tensor)
             self.regions.append(self.current[key])
         return self.current[key]

@@ -14,6 +14,7 @@ from gradlet.integer import exact
 from gradlet.ir.execute import execute
 from gradlet.passes.modes import without_dropout
 from support.compiled import run
+from support.fleets import vector_of
 
 FIXTURES = Path(__file__).with_name("release_1")
 CASES = ["float", "int8", "slices", "int8_slices", "fresh_head", "spare_classes"]
@@ -31,10 +32,6 @@ def case(request, tmp_path_factory):
     return root, gradlet.load(root / "c"), dict(np.load(root / "results.npz")), name
 
 
-def flat(trainer):
-    return np.concatenate([values.reshape(-1) for values in trainer.weights().values()])
-
-
 def assert_close(found, expected):
     """Another compiler may round floats differently. An int8 step is far above this."""
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
@@ -43,19 +40,19 @@ def assert_close(found, expected):
 def test_it_loads_and_resumes(case):
     root, trainer, results, _ = case
     assert trainer.load(root / "checkpoint.bin") and trainer.step == results["step"]
-    assert np.array_equal(flat(trainer), results["saved"])
+    assert np.array_equal(vector_of(trainer), results["saved"])
     assert_close(trainer.predict(results["x"]), results["outputs"])
     assert_close(trainer.predict(np.load(root / "features.npy")), trainer.predict(trainer.extract(results["x"])))
     trainer.save(root / "again.bin")
     assert (root / "again.bin").read_bytes() == (root / "checkpoint.bin").read_bytes()
 
     trainer.train(results["x"][:4], results["y"][:4])
-    assert_close(flat(trainer), results["resumed"])
+    assert_close(vector_of(trainer), results["resumed"])
     assert not np.array_equal(results["resumed"], results["saved"])
     trainer.replay.load(root / "replay.bin")
     assert trainer.replay.counts() == results["counts"].tolist()
     trainer.replay.train()
-    assert_close(flat(trainer), results["replayed"])
+    assert_close(vector_of(trainer), results["replayed"])
 
 
 def test_it_verifies(case, capsys):

@@ -1,7 +1,5 @@
 """The op of docs/adding-an-op.md, added by its listings alone, trains, fuses and tiles."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -12,13 +10,11 @@ from gradlet.kernels import registry
 from gradlet.schedule.calls import calls
 from support import needs
 from support.compiled import assert_matches_finite_differences, design_of, failures_of, trainer_for
+from support.manual import blocks
 from support.plans import SGD, plan_within, results_of, row_loops, smallest_ram
 from support.tflite_files import Net
 
-
-def listings(language):
-    page = (needs.ROOT / "docs" / "adding-an-op.md").read_text("utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+PAGE = "docs/adding-an-op.md"
 
 
 @pytest.fixture
@@ -26,12 +22,12 @@ def prototype(tmp_path, monkeypatch):
     """The op's class."""
     needs.tool("gcc")
     (tmp_path / "generic").mkdir()
-    (tmp_path / "generic" / "prototype.c.j2").write_text(*listings("jinja"))
+    (tmp_path / "generic" / "prototype.c.j2").write_text(*blocks(PAGE, "jinja"))
     monkeypatch.setattr(registry, "TEMPLATE_FOLDERS", [tmp_path])
     monkeypatch.setattr(registry, "KERNELS", list(registry.KERNELS))
     monkeypatch.setitem(OPERATORS, "CUSTOM 'Prototype'", None)
     names = {"__name__": __name__}
-    exec("\n".join(listings("python")), names)
+    exec("\n".join(blocks(PAGE, "python")), names)
     return names["Prototype"]
 
 

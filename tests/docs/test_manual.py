@@ -19,18 +19,11 @@ from gradlet.ir import limits
 from gradlet.recipe import Recipe
 from support import needs
 from support.compiled import images, run, small_cnn
+from support.manual import blocks, text
 from support.tflite_files import Net
 
 PAGES = [needs.ROOT / "README.md", *sorted(needs.ROOT.glob("docs/*.md")), *sorted(needs.ROOT.glob("examples/*/*.md"))]
 SOURCE_PATH = re.compile(r"\b(?:benchmarks|codegen|docs|examples|runtime_c|templates|tests)/[\w/.-]*\w")
-
-
-def text(page):
-    return (needs.ROOT / page).read_text("utf-8")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text(page), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture

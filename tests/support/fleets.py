@@ -1,10 +1,8 @@
 """Data for a fleet that trains `support.firmware.mlp`, and ways to run one."""
 
-import re
-
 import numpy as np
 
-from support import needs
+from support.manual import blocks
 
 CENTRES = np.random.default_rng(0).normal(size=(5, 23))
 
@@ -45,6 +43,4 @@ def by_node(*nodes):
 
 
 def listings(heading):
-    """The code blocks of one section of the manual's page."""
-    section = (needs.ROOT / "docs" / "fleet.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+    return blocks("docs/fleet.md", heading=heading)

@@ -67,6 +67,10 @@ class Library:
             self._functions[function] = getattr(self._symbols, f"{self.folder.name}_{function}")
         return self._functions[function](*map(self._passed, arguments))
 
+    def new_metrics(self) -> Array:
+        """A zeroed NAME_metrics. Those of older folders are smaller."""
+        return np.zeros(1 + 3 * len(self.folder.manifest["losses"]), np.uint64)
+
     def read_vector(self, function: str, count: int) -> Array:
         """From get_weights or get_gradients."""
         values = np.empty(count, np.float32)

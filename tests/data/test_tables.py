@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -9,6 +10,7 @@ from gradlet.errors import GradletError
 PAIR = Port("in", (1, 2), "float32")
 LABEL = Port("label", (1,), "int32", classes=3)
 VALUE = Port("value", (1, 1), "float32")
+FOUR = Port("x", (1, 4), "float32")
 PLAIN = "a,b,label\n0.5,-1.25,walk\n1200.5,2,café\n"
 
 
@@ -60,6 +62,13 @@ def test_encodings(read, encoding):
         "a,b,label\n0.5,-1.25,1\na,b,label\n1200.5,2,0\n",
         "a,b,label,notes\n0.5,-1.25,1,\n1200.5,2,0,\n",
         "a,b,label,notes\n0.5,-1.25,1,\n1200.5,2,0,loose strap\n",
+        "in1,in2,y\n0.5,-1.25,1\n1200.5,2,0\n",
+        "f2,f1,label\n-1.25,0.5,1\n2,1200.5,0\n",
+        "a,b,label_2,label_0,label_1\n0.5,-1.25,0,0,1\n1200.5,2,0,1,0\n",
+        "#,a,b,label\n1,0.5,-1.25,1\n2,1200.5,2,0\n",
+        "0.5,-1.25,1\n# 7,7,2\n1200.5,2,0\n",
+        "walk,0.5,-1.25\n# run,7,7\nrun,1200.5,2\n",
+        "# 2 3\n0.5 -1.25 1\n# 7 7 2\n1200.5 2 0\n",
         "who,a,b,label\nleft,0.5,-1.25,1\nright,1200.5,2,0\n",
     ],
 )
@@ -87,6 +96,15 @@ def test_every_form_gives_the_same_samples(read, text):
         ("0,0.5,1\n1,0.5,2\n", "either column 1 or column 3"),
         ("0,0.5,1\n1,0.5,3\n", "either column 1 or column 3"),
         ("0,1,2\n0.5,0.5,1\n", "row 1 .*header or a sample"),
+        ("0,1,0\n0.5,0.5,1\n", "row 1 .*header or a sample"),
+        ("400,410,420\n" + "0.5,0.25,1\n" * 8, "row 1 .*header or a sample"),
+        ("label,a,b\n1,0.5,2\n#,0.5,2\n2,1,1\n", r"row 3, column 1 .*mix numbers \(1\) and names \('#'\)"),
+        ("a,b,label\n1,2,0\n#,2,1\n3,4,1\n", "row 3, column 1 .*'#' is not a number"),
+        ("walk,1,2\n# of steps,1,2\n", "row 2 may be a comment or a sample"),
+        ("walk,1,2\n#walk,1,2\n", "row 2, column 1: '#walk' and 'walk' differ only"),
+        (PLAIN + "1,2,walk.\n", "row 4, column 3 .*differ only"),
+        (PLAIN + "#N/A,#N/A,walk\n", "row 4, column 1 .*not a number"),
+        ("# a b label\n1 2 0\n# b a label\n2 1 1\n", "row 3 repeats the header in another order"),
         ("1,234\t5\t1\n7\t5\t0\n", "row 1, column 1: '1,234' may have"),
         ("1.234;5;1\n987;5;0\n", "row 1, column 1: '1.234' may have"),
         ("0,5;0,25;1\n0.5;5;0\n", "row 2, column 1: '0.5' has the decimal mark"),
@@ -97,6 +115,65 @@ def test_every_form_gives_the_same_samples(read, text):
 def test_a_wrong_or_ambiguous_file_is_refused(read, text, message):
     with pytest.raises(GradletError, match=rf"d\.csv: .*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t ")
+@pytest.mark.parametrize("header", ["", "label,a,b\n", "# keypad log\nlabel,a,b\n# 2 users took part\n"])
+@pytest.mark.parametrize("labels", ["*#A#", "#*", "##", "*" + "#" * 50])
+def test_a_hash_can_be_a_label(read, delimiter, header, labels):
+    text = header + "".join(f"{label},{row}.5,7\n" for row, label in enumerate(labels))
+    data = read(text.replace(",", delimiter))
+    assert "".join(data.class_names[label] for label in data.targets[0].ravel()) == labels
+    assert data.inputs[0][:, 0, 0].tolist() == [row + 0.5 for row in range(len(labels))]
+
+
+@pytest.mark.parametrize("target", [LABEL, VALUE])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("0,1,2,3,0", "{x},{y}"),
+        ("0,1,2,3,4", "{x},{y}"),
+        ("0,1,2,3,0.1", "{x},{y}"),
+        ("0,1,2,3,y", "{x},{y}"),
+        ("0,1,2,3,price", "{x},{y}"),
+        ("0,0,1,2,3", "{y},{x}"),
+        (",0,1,2,3,0", "{y},{x},{y}"),
+        (",0,0,1,2,3", "{y},{y},{x}"),
+        ("Unnamed: 0,0,1,2,3,0", "{y},{x},{y}"),
+        ("Exported\n0,1,2,3,0", "{x},{y}"),
+        ("x1,x2,x3,x4,y", "{x},{y}"),
+        ("y,X_0,X_1,X_2,X_3", "{y},{x}"),
+    ],
+)
+def test_numbered_headers(read, target, header, row):
+    lines = [header, row.format(x="0.5,1.5,2.5,0.25", y=0), row.format(x="3.5,0.5,7.5,1.5", y=1)]
+    assert flat(read("\n".join(lines), [FOUR], [target])) == [[0.5, 1.5, 2.5, 0.25, 3.5, 0.5, 7.5, 1.5], [0, 1]]
+
+
+@pytest.mark.parametrize("header", ["0,1,2,3,0", "0,1,2,3,species"])
+def test_a_numbered_header_is_no_class(read, header):
+    data = read(f"{header}\n" + "5,1,4,2,ash\n4,3,1,5,oak\n" * 4, [FOUR])
+    assert (len(data), data.class_names) == (8, ("ash", "oak"))
+
+
+@pytest.mark.parametrize("header", ["0,1,2,3,0", "0,0,1,2,3", "0,1,2,3,4"])
+def test_a_numbered_header_over_whole_numbers_is_refused(read, header):
+    with pytest.raises(GradletError, match="row 1 may be a header or a sample"):
+        read(f"{header}\n5,1,4,2,1\n4,3,1,5,0\n", [FOUR])
+
+
+def test_a_sample_that_counts_is_kept_under_a_header(read):
+    assert flat(read("a,b,c,d,label\n0,1,2,3,0\n.5,.5,.5,.5,1\n", [FOUR]))[1] == [0, 1]
+
+
+@pytest.mark.parametrize("target", [LABEL, VALUE])
+def test_any_header_is_read_or_refused(read, target):
+    for header in itertools.product(["in", "in1", "in2", "y", "label", "value", "time", "", "0"], repeat=3):
+        try:
+            data = read(",".join(header) + "\n0,1,2\n2,0,1\n", targets=[target])
+        except GradletError:
+            continue
+        assert sorted([*data.inputs[0][-1].ravel(), *data.targets[0][-1].ravel()]) == [0, 1, 2]
 
 
 def test_a_validation_file_keeps_the_training_numbers(read):

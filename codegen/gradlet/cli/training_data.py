@@ -1,21 +1,79 @@
-"""Read the files that `gradlet train` is given, and show how they were read."""
+"""Read the files that `gradlet train` is given, and show how they were read.
 
+What was used goes to standard output. What was left out or guessed goes to standard error, where no pipe hides it.
+"""
+
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from gradlet.artifact.folder import Folder
-from gradlet.data import Dataset, read_dataset
+from gradlet.data import Dataset
+from gradlet.data.files import Reading, read_file
+from gradlet.data.labels import shadow_numbers
+from gradlet.data.wording import abridged, listing
 from gradlet.errors import GradletError
+
+_KNOWN_CLASSES_SHOWN = 40
 
 
 def read_training_data(
     folder: Folder, training: Path, validation: Path | None, class_names: Sequence[str] = ()
 ) -> tuple[Dataset, Dataset | None]:
     """`class_names` are those known so far, by number. The training set's are the whole list to keep, or None."""
-    data = read_dataset(training, folder.inputs, folder.targets, class_names or None)
-    held_out = read_dataset(validation, folder.inputs, folder.targets, data.class_names) if validation else None
-    if held_out is not None and held_out.class_names and not data.class_names:
-        raise GradletError(f"{validation} names its classes but {training} numbers them; label both the same way")
-    if data.class_names:
-        print("classes: " + ", ".join(f"{number} = {name}" for number, name in enumerate(data.class_names)))
-    return data, held_out
+    first = read_file(training, folder.inputs, folder.targets, class_names or None, may_add=True)
+    _show(folder, "training", training, first)
+    names, held_out = first.data.class_names, None
+    if validation:
+        second = read_file(validation, folder.inputs, folder.targets, names, like=first.layout)
+        held_out = second.data
+        if held_out.class_names and not names:
+            raise GradletError(f"{validation} names its classes but {training} numbers them; label both the same way")
+        _show(folder, "validation", validation, second)
+    if names:
+        _show_classes(folder, training, names, len(class_names))
+    return first.data, held_out
+
+
+def _note(path: Path, text: str) -> None:
+    sys.stdout.flush()
+    print(f"note: {path}: {text}", file=sys.stderr)
+
+
+def _show(folder: Folder, role: str, path: Path, reading: Reading) -> None:
+    data, layout = reading.data, reading.layout
+    header = "" if not layout else ", under a header" if any(layout.table.header) else ", with no header"
+    print(f"{role}: {len(data)} sample{'s' if len(data) > 1 else ''} from {path}{header}")
+    if layout:
+        table = layout.table
+        for kind, ports, assigned in (
+            ("input", folder.inputs, layout.inputs),
+            ("target", folder.targets, layout.targets),
+        ):
+            for port, columns in zip(ports, assigned, strict=False):
+                print(f"  {kind}{f' {port.name!r}' if len(ports) > 1 else ''}: {table.column_names(columns)}")
+        if folder.targets and not layout.targets:
+            print("  target: the input")
+        if ignored := sorted(set(table.columns) - layout.used):
+            _note(path, f"ignored {table.column_names(ignored)}")
+        for note in (*table.notes, *layout.guesses):
+            _note(path, note)
+    if data.class_names and not reading.has_names:
+        _note(path, "it does not name its classes, so its labels are taken for the class numbers below")
+    elif data.class_names and shadow_numbers(data.class_names):
+        _note(path, "labels that look like numbers are taken for the class names below")
+
+
+def _show_classes(folder: Folder, path: Path, names: Sequence[str], known: int) -> None:
+    numbered = [f"{number} = {name}" for number, name in enumerate(names)]
+    # Numbers that were given out in this run can be learned nowhere else.
+    print(f"classes: {abridged(numbered, len(names) if len(names) > known else _KNOWN_CLASSES_SHOWN)}")
+    classes = min((port.classes for port in folder.targets if port.classes), default=0)
+    if 0 < known < len(names):
+        _note(path, f"new classes take the next free numbers: {listing(names[known:])}, from {known}")
+    elif not known and len(names) < classes:
+        _note(
+            path,
+            f"it names {len(names)} of the model's {classes} classes, which are numbered from 0 in sorted order; "
+            "if the model has learned other numbers for them, label the samples with those",
+        )

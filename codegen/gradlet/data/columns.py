@@ -1,44 +1,74 @@
 """Decide which columns of a table feed which of a model's ports."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradlet.artifact.manifest import Port
-from gradlet.data.dataset import Dataset, Ports, make_dataset, reconstructs, takes_names
+from gradlet.data.dataset import Ports, reconstructs, takes_names
 from gradlet.data.headings import may_name_index, names_index, names_label, normalized
-from gradlet.data.labels import listing
-from gradlet.data.numerals import is_number
+from gradlet.data.numeric_headers import counting_runs
 from gradlet.data.table import Table
-from gradlet.data.values import BadValueError, is_label
+from gradlet.data.values import is_label
+from gradlet.data.wording import listing
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 
 _SMALLEST_IMAGE = 16
 
 
-def table_dataset(table: Table, inputs: Ports, targets: Ports, class_names: Sequence[str] | None) -> Dataset:
-    columns, widths = _layout(table, inputs, targets)
-    ports = [*inputs, *targets][: len(widths)]
-    assigned = _assign(table, columns, ports, widths, len(inputs))
-    names_are_numerals = any(map(is_number, class_names or ()))
-    is_text = [
-        position >= len(inputs) and takes_names(port) and (names_are_numerals or table.is_text(own[0]))
-        for position, (port, own) in enumerate(zip(ports, assigned, strict=True))
-    ]
-    # One call, so that the whole file settles the decimal mark.
-    numeric = sorted(column for own, text in zip(assigned, is_text, strict=True) if not text for column in own)
-    numbers = table.numbers(numeric)
-    arrays = [
-        table.text(own) if text else numbers[:, np.searchsorted(numeric, own)]
-        for own, text in zip(assigned, is_text, strict=True)
-    ]
-    try:
-        return make_dataset(arrays[: len(inputs)], arrays[len(inputs) :] or None, inputs, targets, class_names)
-    except BadValueError as error:
-        column = assigned[ports.index(error.port)][error.element]
-        raise GradletError(f"{table.place(error.sample, column)}: {error.problem}") from error
+@dataclass(frozen=True)
+class Layout:
+    """A table's columns for each input and target, in the order of the port's elements."""
+
+    table: Table
+    inputs: list[list[int]]
+    targets: list[list[int]]
+    """Empty where the input is the target."""
+    guesses: tuple[str, ...] = ()
+
+    @property
+    def used(self) -> set[int]:
+        return {column for own in self.inputs + self.targets for column in own}
+
+    def noting(self, guess: str) -> "Layout":
+        return replace(self, guesses=(*self.guesses, guess))
+
+    def moved(self, table: Table, place: Mapping[int, int]) -> "Layout":
+        """For another table, which has each column at its `place`."""
+        inputs = [[place[column] for column in own] for own in self.inputs]
+        return Layout(table, inputs, [[place[column] for column in own] for own in self.targets])
+
+
+def find_layout(table: Table, inputs: Ports, targets: Ports) -> Layout:
+    columns, widths = _usable_columns(table, inputs, targets)
+    assigned, guesses = _assign(table, columns, [*inputs, *targets][: len(widths)], widths, len(inputs))
+    assigned = [_in_numbered_order(table, own) for own in assigned]
+    fed = [column for own in assigned[: len(inputs)] for column in own]
+    if len(fed) > 1 and any(table.header):
+        guesses.append(f"the model is taken to expect the order {listing((table.header[column] for column in fed), 4)}")
+    if _counts_rows(table, fed[0]):
+        guesses.append(f"{table.column_names(fed[:1])} counts the rows, but is taken for an input")
+    return Layout(table, assigned[: len(inputs)], assigned[len(inputs) :], tuple(guesses))
+
+
+def _in_numbered_order(table: Table, columns: list[int]) -> list[int]:
+    """Columns such as x3, x1, x2 state their order themselves."""
+    names = [table.header[column].casefold() for column in columns]
+    stem = names[0].rstrip("0123456789")
+    for first in (0, 1):
+        ordered = [f"{stem}{first + position}" for position in range(len(names))]
+        if set(ordered) == set(names):
+            by_name = dict(zip(names, columns, strict=True))
+            return [by_name[name] for name in ordered]
+    return columns
+
+
+def _counts_rows(table: Table, column: int) -> bool:
+    cells = [row.cells[column] for row in table.rows]
+    return len(cells) > 4 and (counting_runs(cells) == [len(cells)] or counting_runs(["0", *cells]) == [len(cells) + 1])
 
 
 def _widths(target: Port) -> list[int]:
@@ -50,7 +80,7 @@ def _widths(target: Port) -> list[int]:
     return [target.size // target.classes, target.size]
 
 
-def _layout(table: Table, inputs: Ports, targets: Ports) -> tuple[list[int], list[int]]:
+def _usable_columns(table: Table, inputs: Ports, targets: Ports) -> tuple[list[int], list[int]]:
     """The columns to read, and how many of them each port takes. An autoencoder's target may take none."""
     sizes = [port.size for port in inputs]
     layouts = [[*sizes, *widths] for widths in itertools.product(*map(_widths, targets))]
@@ -77,7 +107,7 @@ def _layout(table: Table, inputs: Ports, targets: Ports) -> tuple[list[int], lis
                 return columns, widths
 
     found = len(table.columns) - len(unused)
-    aside = f" besides {', '.join(map(table.column_name, sorted(unused)))}" if unused else ""
+    aside = f" besides {table.column_names(sorted(unused))}" if unused else ""
     target_widths = " or ".join(str(total) for total in sorted({sum(widths) - sum(sizes) for widths in layouts}))
     if found > sum(layouts[0]):
         remedy = "delete the other columns, or name a time or index column 'timestamp' or 'index' in a header"
@@ -89,24 +119,38 @@ def _layout(table: Table, inputs: Ports, targets: Ports) -> tuple[list[int], lis
     )
 
 
-def _assign(table: Table, columns: list[int], ports: list[Port], widths: list[int], inputs: int) -> list[list[int]]:
-    """Each port's columns: those named after it, and otherwise the next in order."""
+def _assign(
+    table: Table, columns: list[int], ports: list[Port], widths: list[int], inputs: int
+) -> tuple[list[list[int]], list[str]]:
+    """Each port's columns: those named after it, and otherwise the next in order. Also what that guesses."""
     free = list(columns)
+    guesses = []
     claimed: dict[int, list[int]] = {}
 
     def claim(position: int, own: list[int]) -> None:
         if len(own) == widths[position]:
-            claimed[position] = own
-            free[:] = [column for column in free if column not in own]
+            claimed[position] = list(own)
+            free[:] = sorted(set(free) - set(own))
 
     has_one_target = len(ports) == inputs + 1
     for position, port in enumerate(ports):
         if not (has_one_target and normalized(port.name) == "y"):
             claim(position, [column for column in free if _is_named(table.header[column], port.name)])
     if has_one_target and inputs not in claimed:
-        claim(inputs, _target_columns(table, free, ports[inputs], widths[inputs]))
+        own = _marked_target(table, free, ports[inputs], widths[inputs])
+        if not own:
+            own = _likely_target(table, free, ports[inputs], widths[inputs])
+            guesses.append(
+                f"no column is named 'label' or 'target', so the target is taken from {table.column_names(own)}"
+            )
+        claim(inputs, own)
+    elif any(position not in claimed for position in range(inputs, len(ports))):
+        guesses.append(
+            f"the targets are taken to follow the inputs, as {listing(port.name for port in ports[inputs:])}"
+        )
     rest = iter(free)
-    return [claimed.get(position) or list(itertools.islice(rest, width)) for position, width in enumerate(widths)]
+    assigned = [claimed.get(position) or list(itertools.islice(rest, width)) for position, width in enumerate(widths)]
+    return assigned, guesses
 
 
 def _stem(heading: str) -> str:
@@ -117,8 +161,8 @@ def _is_named(heading: str, name: str) -> bool:
     return bool(_stem(heading)) and normalized(name) in (normalized(heading), _stem(heading))
 
 
-def _target_columns(table: Table, columns: list[int], target: Port, width: int) -> list[int]:
-    """The columns of a model's only target."""
+def _marked_target(table: Table, columns: list[int], target: Port, width: int) -> list[int]:
+    """The columns of a model's only target, if names or text show them."""
     if len(columns) == width:
         return columns
     named = [column for column in columns if names_label(_stem(table.header[column]))]
@@ -129,9 +173,17 @@ def _target_columns(table: Table, columns: list[int], target: Port, width: int) 
             f"'{target.name}' takes {width} of the {len(columns)} columns here, but the header marks "
             f"{listing(table.header[column] for column in named)} as targets; check the columns and their names"
         )
-    first, last = columns[:width], columns[-width:]
     if width == 1 and takes_names(target) and (text := [column for column in columns if table.is_text(column)]):
         return text[-1:]
+    return []
+
+
+def _likely_target(table: Table, columns: list[int], target: Port, width: int) -> list[int]:
+    first, last = columns[:width], columns[-width:]
+    # pandas numbers the inputs and the targets apart.
+    runs = counting_runs([table.header[column] for column in columns])
+    if len(runs) == 2 and runs.count(width) == 1:
+        return first if runs[0] == width else last
     stems = [_stem(table.header[column]) for column in columns]
     # Next to a lone x, or a z, y is a coordinate.
     if stems.count("y") == width and "z" not in stems and (stems.count("x") != 1 or len(columns) == 2):
@@ -157,7 +209,7 @@ def _label_is_first(table: Table, columns: list[int], first: Array, last: Array,
         # An image's corner is blank throughout.
         return bool(first.any())
     raise GradletError(
-        f"either {table.column_name(columns[0])} or {table.column_name(columns[-1])} could be the target; "
+        f"either {table.column_names(columns[:1])} or {table.column_names(columns[-1:])} could be the target; "
         "add a header that names the right one 'label'"
     )
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from gradlet.artifact.manifest import Port
-from gradlet.data.labels import listing, number_labels
+from gradlet.data.labels import number_labels
 from gradlet.data.values import as_array, conform
+from gradlet.data.wording import listing
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 
@@ -29,9 +30,17 @@ class Dataset:
 
 
 def make_dataset(
-    x: Arrays, y: Arrays | None, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None
+    x: Arrays,
+    y: Arrays | None,
+    inputs: Ports,
+    targets: Ports,
+    class_names: Sequence[str] | None = None,
+    may_add: bool = False,
 ) -> Dataset:
-    """Fit arrays to a model. Without `y`, an autoencoder's target is its input."""
+    """Fit arrays to a model. Without `y`, an autoencoder's target is its input.
+
+    `class_names` fixes the numbering of text labels. With `may_add`, other labels take the numbers that are free.
+    """
     fitted_inputs = [conform(values, port) for values, port in zip(_per_port(x, inputs, "x"), inputs, strict=True)]
     samples = len(fitted_inputs[0])
     if samples == 0:
@@ -49,7 +58,8 @@ def make_dataset(
     fitted_targets = []
     for values, port in zip(given, targets, strict=True):
         if values.dtype.kind in "US" and takes_names(port):
-            values, names = number_labels(values, port, names)
+            values, names = number_labels(values, port, names, may_add)
+            may_add = False  # There is one list of names, so a second target has no classes of its own.
         fitted_targets.append(conform(values, port, samples))
     for array, port in zip(fitted_inputs + fitted_targets, [*inputs, *targets], strict=True):
         if len(array) != samples:

@@ -1,21 +1,52 @@
 """Read a data file of any supported kind."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from gradlet.data.columns import table_dataset
-from gradlet.data.dataset import Dataset, Ports, make_dataset
+import numpy as np
+
+from gradlet.data.columns import Layout, find_layout
+from gradlet.data.dataset import Dataset, Ports, make_dataset, takes_names
+from gradlet.data.labels import shadow_numbers
+from gradlet.data.matching import match_layout
 from gradlet.data.numpy_files import read_npy_pair, read_npz
 from gradlet.data.table import read_table
+from gradlet.data.values import BadValueError
 from gradlet.errors import GradletError
+from gradlet.ir import Array
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A file's samples, and how they were found."""
+
+    data: Dataset
+    layout: Layout | None
+    """None for NumPy files."""
+    has_names: bool
+    """Whether the file gives its labels as text."""
+
+
 def read_dataset(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None) -> Dataset:
     """Read an .npz, a pair of .npy files or a table. `class_names` fixes the numbering of text labels."""
+    return read_file(path, inputs, targets, class_names).data
+
+
+def read_file(
+    path: Path,
+    inputs: Ports,
+    targets: Ports,
+    class_names: Sequence[str] | None,
+    *,
+    may_add: bool = False,
+    like: Layout | None = None,
+) -> Reading:
+    """With `may_add`, new labels take the free class numbers. A table's columns are matched to those of `like`."""
     try:
-        return _read(Path(path), inputs, targets, class_names)
+        return _read(Path(path), inputs, targets, class_names, may_add, like)
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from error
     except OSError as error:
@@ -25,8 +56,10 @@ def read_dataset(path: Path, inputs: Ports, targets: Ports, class_names: Sequenc
         raise GradletError(f"{path}: the data does not fit in memory; use fewer samples") from error
 
 
-def _read(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None) -> Dataset:
-    suffix = path.suffix.lower()
+def _read(
+    path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None, may_add: bool, like: Layout | None
+) -> Reading:
+    suffix, layout = path.suffix.lower(), None
     if suffix in _SPREADSHEETS:
         raise GradletError("spreadsheet workbooks are not read; save the sheet as CSV")
     if suffix == ".npz":
@@ -34,5 +67,32 @@ def _read(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] 
     elif suffix == ".npy":
         x, y = read_npy_pair(path, inputs, targets)
     else:
-        return table_dataset(read_table(path.read_bytes()), inputs, targets, class_names)
-    return make_dataset(x, y, inputs, targets, class_names)
+        table = read_table(path.read_bytes())
+        layout = match_layout(table, like, inputs, targets) if like else find_layout(table, inputs, targets)
+        x, y = _arrays(layout, targets, class_names or ())
+    try:
+        data = make_dataset(x, y, inputs, targets, class_names, may_add)
+    except BadValueError as error:
+        if not layout:
+            raise
+        columns = (layout.inputs + (layout.targets or layout.inputs))[[*inputs, *targets].index(error.port)]
+        raise GradletError(f"{layout.table.place(error.sample, columns[error.element])}: {error.problem}") from error
+    return Reading(data, layout, any(array.dtype.kind in "US" for array in y or ()))
+
+
+def _arrays(layout: Layout, targets: Ports, class_names: Sequence[str]) -> tuple[list[Array], list[Array] | None]:
+    table = layout.table
+    named = []
+    for own, port in zip(layout.targets, targets, strict=False):
+        is_text = table.has_words(own[0]) if port.classes else table.is_text(own[0])
+        has_column_per_class = port.classes is not None and len(own) % port.classes == 0
+        if takes_names(port) and (is_text or (shadow_numbers(class_names) and not has_column_per_class)):
+            named.append(own)
+    # One call, so that the whole file settles the decimal mark.
+    numeric = sorted(layout.used.difference(*named))
+    numbers = table.numbers(numeric)
+
+    def array(own: list[int]) -> Array:
+        return table.text(own) if own in named else numbers[:, np.searchsorted(numeric, own)]
+
+    return [array(own) for own in layout.inputs], [array(own) for own in layout.targets] or None

@@ -28,3 +28,8 @@ def may_name_index(name: str) -> bool:
 
 def names_label(name: str) -> bool:
     return bool(_LABEL.fullmatch(normalized(name)))
+
+
+def is_known(name: str) -> bool:
+    """Whether this is a name that only a header would hold."""
+    return names_label(name) or names_index(name)

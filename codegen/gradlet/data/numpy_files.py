@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gradlet.data.dataset import Ports, reconstructs
-from gradlet.data.labels import listing
+from gradlet.data.wording import listing
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 

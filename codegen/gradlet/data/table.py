@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from gradlet.data.headings import names_index, names_label
+from gradlet.data.headings import names_label
 from gradlet.data.numerals import decimal_marks, is_missing, is_number, other_mark, to_float
+from gradlet.data.rows import ROWS_SURVEYED, Row, sort_rows, usual_width
+from gradlet.data.wording import listing, spans
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 
@@ -24,13 +25,9 @@ _BYTE_ORDER_MARKS = {
 }
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([^"\n])"?[,;\t ]*\n')
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
-_ROWS_SURVEYED = 200
+_COMMENT = re.compile(r"#(?! *[,;\t|]| +[-+.\d]+ )")
+"""Not a '#' that is a cell of its own."""
 _AMBIGUOUS = "may have a decimal mark or a thousands separator"
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -42,16 +39,22 @@ class Table:
     columns: list[int]
     """The columns that hold anything."""
     delimiter: str
+    notes: list[str]
+    """The rows that were skipped, and what was guessed about the header."""
 
-    def column_name(self, column: int) -> str:
-        return f"column {column + 1}" + (f" ({self.header[column][:40]!r})" if self.header[column] else "")
+    def column_names(self, columns: Sequence[int]) -> str:
+        names = [self.header[column] for column in columns]
+        return spans("column", [column + 1 for column in columns]) + (f" ({listing(names, 8)})" if any(names) else "")
 
     def place(self, sample: int, column: int) -> str:
-        return f"row {self.rows[sample].line}, {self.column_name(column)}"
+        return f"row {self.rows[sample].line}, {self.column_names([column])}"
 
     def is_text(self, column: int) -> bool:
-        cells = [row.cells[column] for row in self.rows[:_ROWS_SURVEYED] if not is_missing(row.cells[column])]
+        cells = [row.cells[column] for row in self.rows[:ROWS_SURVEYED] if not is_missing(row.cells[column])]
         return 2 * sum(map(is_number, cells)) < len(cells)
+
+    def has_words(self, column: int) -> bool:
+        return not all(is_number(cell) or is_missing(cell) for cell in {row.cells[column] for row in self.rows})
 
     def has_numbers(self, column: int) -> bool:
         return any(is_number(row.cells[column]) for row in self.rows)
@@ -115,11 +118,12 @@ def read_table(content: bytes) -> Table:
         delimiter, text = declared[1], text[declared.end() - 1 :]
     else:
         delimiter = _delimiter(text)
-    header, rows = _header_and_data(_split(io.StringIO(text), delimiter))
-    usual_width = _usual_width(rows)
-    width = len(header) or usual_width
+    found = sort_rows(_split(io.StringIO(text), delimiter))
+    header, rows = found.header, found.samples
+    usual = usual_width(rows)
+    width = len(header) or usual
     # The last columns, such as notes after the label, may be mostly empty.
-    ends = {usual_width, *(column + 1 for column, name in enumerate(header) if names_label(name))}
+    ends = {usual, *(column + 1 for column, name in enumerate(header) if names_label(name))}
     for row in rows:
         if len(row.cells) in ends:
             row.cells.extend([""] * (width - len(row.cells)))
@@ -130,7 +134,7 @@ def read_table(content: bytes) -> Table:
             )
     header = header or [""] * width
     columns = [column for column in range(width) if header[column] or any(row.cells[column] for row in rows)]
-    return Table(header, rows, columns, delimiter)
+    return Table(header, rows, columns, delimiter, found.notes)
 
 
 def _decode(content: bytes) -> str:
@@ -153,7 +157,7 @@ def _decode(content: bytes) -> str:
 
 def _delimiter(text: str) -> str:
     """The one that yields the most numbers. The last lines decide, because titles come first."""
-    lines = [line for line in text.rstrip("\n\t ,;").rsplit("\n", 40)[-40:] if not line.startswith("#")]
+    lines = [line for line in text.rstrip("\n\t ,;").rsplit("\n", 40)[-40:] if not _COMMENT.match(line)]
 
     def score(delimiter: str) -> tuple[int, bool, float]:
         cells = [cell.strip().strip('"') for line in lines for cell in line.split(delimiter) if cell.strip()]
@@ -188,103 +192,3 @@ def _split(lines: Iterable[str], delimiter: str) -> list[Row]:
 
 def _holds_samples(cell: str, delimiter: str) -> bool:
     return any(is_number(part.strip()) for part in cell.partition("\n")[2].split(delimiter))
-
-
-def _usual_width(rows: list[Row]) -> int:
-    counts = Counter(len(row.cells) for row in rows[:_ROWS_SURVEYED])
-    return max(counts, key=lambda width: (counts[width] * width, width))
-
-
-def _is_comment(row: Row) -> bool:
-    first = row.cells[0]
-    # '#N/A' and '#3' are cells.
-    return first.startswith("#") and (not first[1:2].strip() or not any(map(is_number, row.cells)))
-
-
-def _header_and_data(rows: list[Row]) -> tuple[list[str], list[Row]]:
-    """Set titles, comments and headers aside. A damaged sample stays, to be reported."""
-    survey = [row for row in rows[:_ROWS_SURVEYED] if not _is_comment(row) and any(map(is_number, row.cells))]
-    if not survey:
-        raise GradletError("it has no rows of numbers; give one sample a row, with commas, semicolons or tabs between")
-    width = _usual_width(survey)
-    full = [row for row in survey if len(row.cells) == width]
-    numeric = [column for column in range(width) if 2 * sum(is_number(row.cells[column]) for row in full) > len(full)]
-    valid = [row for row in full if all(is_number(row.cells[column]) for column in numeric)] or full
-    if len(valid) > 1 and _is_header_with_numbers(valid[0], valid[1:]):
-        valid = valid[1:]
-    start = rows.index(valid[0])
-    labels = {cell for row in valid for cell in row.cells if cell and not is_number(cell)}
-
-    header_row = _header(rows[:start], width, labels)
-    header = _names(header_row) if header_row else []
-    if not header:
-        _refuse_column_numbers(valid)
-    damaged = [
-        row
-        for row in rows[:start]
-        if row.line > (header_row.line if header_row else 0) and not _is_comment(row) and _is_sample(row, width, labels)
-    ]
-    # Logs that were joined repeat their header.
-    return header, damaged + [row for row in rows[start:] if row.cells != header and not _is_comment(row)]
-
-
-def _names(row: Row) -> list[str]:
-    """A header's cells, which numpy.savetxt writes behind '# '."""
-    return [row.cells[0].lstrip("# "), *row.cells[1:]]
-
-
-def _is_known(name: str) -> bool:
-    return names_label(name) or names_index(name)
-
-
-def _is_header_with_numbers(row: Row, below: list[Row]) -> bool:
-    """As in '400,410,420,label' over labels that are text."""
-    return any(
-        _is_known(cell) and all(other.cells[column] != cell for other in below) for column, cell in enumerate(row.cells)
-    )
-
-
-def _header(above: list[Row], width: int, labels: set[str]) -> Row | None:
-    """The row that names the columns, among titles and rows of units."""
-    candidates = []
-    for row in above:
-        if row.cells[0] == "#" and len(row.cells) == width + 1:
-            row = Row(row.line, row.cells[1:])
-        names = _names(row)
-        known = sum(map(_is_known, names))
-        if known and len(names) >= width:
-            candidates.append((len(names) == width, known, row))
-        elif len(names) == width and (
-            (_counts_columns(names[1:]) and not names[0]) or not _is_sample(row, width, labels)
-        ):
-            candidates.append((True, 0, row))
-        elif known and len(names) > 2 and not any(map(is_number, names)):
-            candidates.append((False, known, row))
-    return max(candidates)[2] if candidates else None
-
-
-def _is_sample(row: Row, width: int, labels: set[str]) -> bool:
-    """Whether a row above the first valid sample is a damaged one, and no title such as 'Rate,100'."""
-    cells = [cell for cell in row.cells if cell]
-    numbers = sum(map(is_number, cells))
-    if set(cells) == {"-"}:  # Units that do not apply.
-        return False
-    if all(cell in labels or is_missing(cell) or is_number(cell) for cell in cells):
-        return True
-    if len(row.cells) == width:
-        return numbers > 0 or not labels.isdisjoint(cells)
-    return numbers > 1 or is_number(cells[0])
-
-
-def _counts_columns(cells: list[str]) -> bool:
-    return cells == [str(number) for number in range(len(cells))]
-
-
-def _refuse_column_numbers(rows: list[Row]) -> None:
-    """pandas writes 0,1,2,... above unnamed columns, which looks like a sample."""
-    first = rows[0]
-    has_fractions = any(not cell.lstrip("-").isdecimal() for row in rows for cell in row.cells)
-    if _counts_columns(first.cells) and len(first.cells) >= (2 if has_fractions else 5):
-        raise GradletError(
-            f"row {first.line} counts 0, 1, ... and may be a header or a sample; delete it, or put names above it"
-        )

@@ -70,7 +70,7 @@ KERNELS = [
     Entry([ops.MaxPool, ops.MaxPoolIndex, ops.AveragePool, ops.AveragePoolGrad], pools.plain_pool, USUAL_STEPS),
     Entry([ops.Map, ops.Clip, ops.Gate, ops.Convert, ops.Broadcast], lanewise.lanewise, USUAL_STEPS),
     Entry(
-        [ops.Map, ops.Clip, ops.Gate, ops.Convert, ops.Cast, ops.Broadcast, ops.Zeros],
+        [ops.Map, ops.Clip, ops.Gate, ops.GateOutward, ops.Convert, ops.Cast, ops.Broadcast, ops.Zeros],
         elementwise.elementwise,
         USUAL_STEPS,
         quantized=True,

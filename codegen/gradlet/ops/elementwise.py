@@ -201,6 +201,16 @@ class Gate(Unary):
         return back.emit(self, back.grad, back.inputs[1])
 
 
+class GateOutward(Unary):
+    """(dy, mask, y): dy where the bit is set, or where descent leads y back towards the bounds; else 0."""
+
+    bounds: Bounds
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (dy, mask, y), (low, high) = inputs, self.bounds
+        return np.where(mask | np.where(dy > 0, y > high, y < low), dy, 0)
+
+
 class Convert(Unary):
     """The same real values in the output tensor's encoding: quantise, dequantise, requantise or copy."""
 

@@ -1,6 +1,8 @@
 """Training through quantised ops, as a pass before the backward walk and one after it.
 
 A gradient goes straight through rounding, but not where an output saturated. The forward pass notes that in a mask.
+What a loss reads is the exception: there a gradient that points back into the range passes, or a model that is sure of
+a wrong answer could never unlearn it.
 
 A value that rounds to the very end of the range has not saturated, but is stored like one that has. Behind a ReLU
 there are enough of those to turn a deep network's gradient by 20 degrees, so there the layer writes int16, and the
@@ -15,7 +17,20 @@ import numpy as np
 
 from gradlet import ops
 from gradlet.integer.forms import stored_bounds
-from gradlet.ir import Bounds, Builder, Clamp, Epilogue, Graph, Loop, Node, Phase, SaveMask, Tensor, placeholder
+from gradlet.ir import (
+    Backward,
+    Bounds,
+    Builder,
+    Clamp,
+    Epilogue,
+    Graph,
+    Loop,
+    Node,
+    Phase,
+    SaveMask,
+    Tensor,
+    placeholder,
+)
 from gradlet.ops.compose import narrow
 
 _UNBOUNDED = (-math.inf, math.inf)
@@ -31,21 +46,54 @@ class Masked:
     """For each tensor that only the surrogate has, the real one that a gradient rule must read instead."""
 
 
-def add_masks(nodes: Iterable[Node], active: Container[Tensor]) -> Masked:
-    """The pass before the backward walk."""
+class _ScoreGate(ops.Gate):
+    """The gate of a tensor that a loss reads."""
+
+    inward_to: Bounds
+
+    def gradient(self, back: Backward, index: int) -> Tensor:
+        return back.emit(ops.GateOutward(self.inward_to), back.grad, back.inputs[1], back.output)
+
+
+def read_by_losses(nodes: Sequence[Node], arguments: Iterable[Tensor]) -> set[Tensor]:
+    """The losses' arguments, and the tensors that become those by a change of shape, encoding, range or unit."""
+    found = set(arguments)
+    for node in reversed(nodes):
+        is_scaling = node.op == ops.Map("mul") and any(x.size == 1 and x.data is not None for x in node.inputs)
+        is_moving = node.op.moves_data and not isinstance(node.op, ops.Pool)
+        if not found.isdisjoint(node.outputs) and (
+            is_scaling or is_moving or isinstance(node.op, ops.Convert | ops.Clip)
+        ):
+            found.update(node.inputs)
+    return found
+
+
+def add_masks(nodes: Iterable[Node], active: Container[Tensor], scores: Container[Tensor]) -> Masked:
+    """The pass before the backward walk. `scores` is what `read_by_losses` found."""
     masked = Masked([], [], {})
     for original in nodes:
         y = original.output if len(original.outputs) == 1 and not isinstance(original.op, Loop) else None
         if y and y in active and y.quant and not y.is_per_channel:
+            inward_to = _inward_to(original) if y in scores else None
             for node in _with_clamp_apart(original):
-                _add_with_mask(masked, node)
+                _add_with_mask(masked, node, inward_to)
         else:
             masked.nodes.append(original)
             masked.surrogate.append(original)
     return masked
 
 
-def _add_with_mask(masked: Masked, node: Node) -> None:
+def _inward_to(node: Node) -> Bounds:
+    """Bounds that leave out each end at which the encoding cuts the output short. A ReLU's end is the model's own."""
+    y = node.output
+    low, high = node.op.bounds if isinstance(node.op, ops.Clip) else node.epilogue.clamp or _UNBOUNDED
+    first, last = stored_bounds(y, None)
+    least, most = _real(y, first - 0.5, last + 0.5)
+    bottom, top = _real(y, first + 0.5, last - 0.5)
+    return bottom if low < least else least, top if high > most else most
+
+
+def _add_with_mask(masked: Masked, node: Node, inward_to: Bounds | None) -> None:
     y, witness = node.output, _witness(node)
     smooth = replace(node, op=ops.Convert()) if isinstance(node.op, ops.Clip) else node
     if not witness:
@@ -59,7 +107,8 @@ def _add_with_mask(masked: Masked, node: Node) -> None:
     else:
         masked.nodes.extend([node, Node(ops.Mask(bounds), (tensor,), (mask,), node.source)])
     masked.surrogate.append(replace(smooth, outputs=(ungated,), epilogue=Epilogue()))
-    masked.surrogate.append(Node(ops.Gate(bounds), (ungated, mask), (y,), node.source))
+    gate = _ScoreGate(bounds, inward_to) if inward_to else ops.Gate(bounds)
+    masked.surrogate.append(Node(gate, (ungated, mask), (y,), node.source))
     masked.ungated[ungated] = y
 
 

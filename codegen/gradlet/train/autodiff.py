@@ -1,6 +1,6 @@
 """Reverse-mode differentiation: one walk that asks each op for the gradient of each input that needs one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradlet.ir import AddOnto, Backward, Builder, Epilogue, Graph, Loop, Node, NoGradient, Phase, Tensor, placeholder
@@ -34,12 +34,18 @@ def accumulate(builder: Builder, onto: Tensor, value: Tensor, factor: Tensor | N
 
 
 def differentiate(
-    nodes: Sequence[Node], wanted: Iterable[Tensor], known: Iterable[tuple[Tensor, Tensor]]
+    nodes: Sequence[Node],
+    wanted: Iterable[Tensor],
+    known: Iterable[tuple[Tensor, Tensor]],
+    scores: Container[Tensor] = (),
 ) -> Differentiated:
-    """`known` pairs tensors with their gradients. Only what lies between them and `wanted` gets a gradient."""
+    """`known` pairs tensors with their gradients. Only what lies between them and `wanted` gets a gradient.
+
+    `scores` are the tensors that a loss reads, whose saturation does not stop every gradient.
+    """
     wanted = list(wanted)
-    masked = add_masks(nodes, downstream(nodes, wanted, real_only=True))
-    walk = _Walk(downstream(masked.surrogate, wanted, real_only=True))
+    masked = add_masks(nodes, downstream(nodes, wanted, real_only=True), scores)
+    walk = _Walk(downstream(masked.surrogate, wanted, real_only=True), scores)
     for tensor, gradient in known:
         walk.contribute(tensor, gradient)
     for node in reversed(masked.surrogate):
@@ -50,8 +56,8 @@ def differentiate(
 
 
 class _Walk:
-    def __init__(self, active: set[Tensor]) -> None:
-        self.active = active
+    def __init__(self, active: set[Tensor], scores: Container[Tensor]) -> None:
+        self.active, self.scores = active, scores
         self.builder = Builder(phase=Phase.BACKWARD)
         self.gradients: dict[Tensor, Tensor] = {}
         self.saving_loops: dict[Node, Node] = {}
@@ -92,7 +98,7 @@ class _Walk:
 
         incoming = {p: Tensor("gradient", body.outputs[p].shape) for p in carried + stacked}
         known = [(body.outputs[position], gradient) for position, gradient in incoming.items()]
-        trip = differentiate(body.nodes, [body.inputs[position] for position in carried + active], known)
+        trip = differentiate(body.nodes, [body.inputs[position] for position in carried + active], known, self.scores)
         inner = Builder(node.source, Phase.BACKWARD)
         inner.nodes += [*trip.forward, *trip.backward]
         found = {

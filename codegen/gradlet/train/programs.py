@@ -12,6 +12,7 @@ from gradlet.ops import Check, Gather, RandomKey, Reduce, Store
 from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
 from gradlet.passes.modes import with_dropout, with_running_averages, without_dropout
+from gradlet.passes.quantized import read_by_losses
 from gradlet.passes.rewrite import rewrite
 from gradlet.recipe import Recipe
 from gradlet.select.grammar import spell_ops
@@ -197,6 +198,7 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
     network = with_dropout(network, keying.add(RandomKey(), state.seed, state.step, sample))
     network = Graph((*network.inputs[:-1], *state.counters), network.outputs, (*keying.nodes, *network.nodes))
     scored = _with_losses(_tidy(network if whole_batch else with_running_averages(network)), job, arguments)
+    scores = read_by_losses(scored.nodes, scored.outputs[len(arguments.outputs) : -len(job.terms)])
     statistics: list[Statistic] = []
     if whole_batch:
         scored, arguments, statistics = _batched(scored, arguments, sample, recipe.batch_size)
@@ -207,7 +209,7 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
         is_divided_later = state.accumulates and averages_over_batch(recipe)
         divisor = recipe.batch_size if term.spec.reduction == "mean" and not is_divided_later else 1
         known.append((loss, constant([term.spec.weight * samples / divisor])))
-    walked = _differentiate(scored, state, known)
+    walked = _differentiate(scored, state, known, scores)
 
     builder = Builder(phase=Phase.UPDATE)
     builder.nodes += _checked_forward(scored, walked.forward, job, arguments, state)
@@ -232,13 +234,15 @@ def _batched(scored: Graph, one: Arguments, sample: Tensor, size: int) -> tuple[
     return builder.graph(graph.inputs, (*graph.outputs[:-count], *means)), many, statistics
 
 
-def _differentiate(scored: Graph, state: State, known: Sequence[tuple[Tensor, Tensor]]) -> Differentiated:
+def _differentiate(
+    scored: Graph, state: State, known: Sequence[tuple[Tensor, Tensor]], scores: set[Tensor]
+) -> Differentiated:
     """On meeting an op with no gradient, finds what could still be trained, for the message."""
     trained: Mapping[Tensor, tuple[int, ...]] = {s.variable.tensor: s.variable.parameter.ops for s in state.trained}
     blockers: list[Node] = []
     while True:
         try:
-            walked = differentiate(scored.nodes, trained, known)
+            walked = differentiate(scored.nodes, trained, known, scores)
             break
         except Blocked as blocked:
             blockers.append(blocked.node)

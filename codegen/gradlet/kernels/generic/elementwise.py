@@ -8,7 +8,7 @@ from gradlet.ir import Node, Op
 from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.kernel import Kernel, Params, named
 from gradlet.kernels.nest import Nest, broadcasting
-from gradlet.ops import Cast, Clip, Gate, Map, Zeros
+from gradlet.ops import Cast, Clip, Gate, GateOutward, Map, Zeros
 from gradlet.targets.cores import InstructionSet
 
 _CYCLES = {
@@ -30,7 +30,7 @@ _INTEGER_FUNCTIONS |= {"sign", "equal", "less", "less_equal", "and", "or", "not"
 def _function(op: Op) -> tuple[str, tuple[float, ...]]:
     if isinstance(op, Map):
         return op.function, op.constants
-    if isinstance(op, Clip | Gate):
+    if isinstance(op, Clip | Gate | GateOutward):
         return type(op).__name__.lower(), op.bounds
     return {Zeros: "zero", Cast: "cast"}.get(type(op), "copy"), ()
 

@@ -69,6 +69,7 @@ def test_encodings(read, encoding):
         "0.5,-1.25,1\n# 7,7,2\n1200.5,2,0\n",
         "walk,0.5,-1.25\n# run,7,7\nrun,1200.5,2\n",
         "# 2 3 4 5\n0.5 -1.25 1\n# 7 7 2\n1200.5 2 0\n",
+        "a,b,kind,Remarks\n0.5,-1.25,walk,checked\n1200.5,2,run,checked\n",
         "who,a,b,label\nleft,0.5,-1.25,1\nright,1200.5,2,0\n",
     ],
 )
@@ -105,6 +106,7 @@ def test_every_form_gives_the_same_samples(read, text):
         (PLAIN + "1,2,walk.\n", "row 4, column 3 .*differ only"),
         (PLAIN + "#N/A,#N/A,walk\n", "row 4, column 1 .*not a number"),
         ("# a b label\n1 2 0\n# b a label\n2 1 1\n", "row 3 repeats the header in another order"),
+        ("date,a,b,label\nMay,1,2,0\nJune,3,4,1\nTotal,4,6,1\n", "row 4 is titled 'Total'"),
         ("1,234\t5\t1\n7\t5\t0\n", "row 1, column 1: '1,234' may have"),
         ("1.234;5;1\n987;5;0\n", "row 1, column 1: '1.234' may have"),
         ("0,5;0,25;1\n0.5;5;0\n", "row 2, column 1: '0.5' has the decimal mark"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradlet.artifact.manifest import Port
 from gradlet.data.dataset import Ports, reconstructs, takes_names
-from gradlet.data.headings import may_name_index, names_index, names_label, normalized
+from gradlet.data.headings import may_name_index, names_index, names_label, names_notes, normalized
 from gradlet.data.numeric_headers import counting_runs
 from gradlet.data.table import Table
 from gradlet.data.values import is_label
@@ -96,11 +96,13 @@ def _usable_columns(table: Table, inputs: Ports, targets: Ports) -> tuple[list[i
         # Beside a named label, other text can only be notes.
         unlabelled = [column for column in others if not names_label(_stem(header[column]))]
         unused |= {column for column in unlabelled if not table.has_numbers(column)}
+    notes = {column for column in others if names_notes(header[column]) and not table.has_numbers(column)}
     if reconstructs(inputs, targets):
         layouts.append(sizes)
     if sizes in layouts:
         unused |= labels.intersection(others)
-    for dropped in (unused, unused | doubtful, unused | doubtful & {table.columns[0]}):
+    for extra in (set(), notes, notes | doubtful, notes | doubtful & {table.columns[0]}, doubtful):
+        dropped = unused | extra
         columns = [column for column in table.columns if column not in dropped]
         for widths in layouts:
             if sum(widths) == len(columns):

@@ -1,5 +1,6 @@
 """Read a data file of any supported kind."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from gradlet.errors import GradletError
 from gradlet.ir import Array
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def _read(
     else:
         table = read_table(path.read_bytes())
         layout = match_layout(table, like, inputs, targets) if like else find_layout(table, inputs, targets)
+        _refuse_summary_row(layout)
         x, y = _arrays(layout, targets, class_names or ())
     try:
         data = make_dataset(x, y, inputs, targets, class_names, may_add)
@@ -78,6 +81,15 @@ def _read(
         columns = (layout.inputs + (layout.targets or layout.inputs))[[*inputs, *targets].index(error.port)]
         raise GradletError(f"{layout.table.place(error.sample, columns[error.element])}: {error.problem}") from error
     return Reading(data, layout, any(array.dtype.kind in "US" for array in y or ()))
+
+
+def _refuse_summary_row(layout: Layout) -> None:
+    """Its title stands in a column that is not read, so nothing else would stop it."""
+    *samples, last = layout.table.rows
+    column = layout.table.columns[0]
+    title = last.cells[column]
+    if column not in layout.used and _SUMMARY.fullmatch(title) and all(row.cells[column] != title for row in samples):
+        raise GradletError(f"row {last.line} is titled {title!r}, so it is hardly a sample; delete it")
 
 
 def _arrays(layout: Layout, targets: Ports, class_names: Sequence[str]) -> tuple[list[Array], list[Array] | None]:

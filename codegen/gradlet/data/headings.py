@@ -8,6 +8,7 @@ _INDEX = re.compile(
     rf"{_UNIT}?|index|idx|unnamed0|(row|sample)(id|no|nr|number|index)"
 )
 _MAYBE_INDEX = re.compile(rf"(t|ts)?{_UNIT}?|id|n|no|nr|row|sample|seq|frame|tick|ticks|counter|zeit")
+_NOTES = re.compile(r"(note|remark|comment|description|file|filename|path)s?")
 _LABEL = re.compile(r"(label|labels|class|target|category|activity|gesture)(id|name|index)?")
 
 
@@ -28,6 +29,10 @@ def may_name_index(name: str) -> bool:
 
 def names_label(name: str) -> bool:
     return bool(_LABEL.fullmatch(normalized(name)))
+
+
+def names_notes(name: str) -> bool:
+    return bool(_NOTES.fullmatch(normalized(name)))
 
 
 def is_known(name: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import cffi
 import numpy as np
 
-from gradlet.artifact.folder import write_file
+from gradlet.artifact.files import locked, write_file
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.tools.checkpoint_files import read_checkpoint, require_checkpoints, unusable
@@ -33,7 +33,8 @@ def save(library: Library, path: Path, weights_only: bool = False) -> None:
         raise GradletError(f"training has diverged, so {path} is left as it was; lower the learning rate")
     if status != Status.OK:
         raise GradletError(f"cannot save {path}: the C returned {status.name}; compile the model again")
-    write_file(path, bytes(region[:size]))
+    with locked(path):
+        write_file(path, bytes(region[:size]))
 
 
 def load(library: Library, path: Path) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradlet.artifact.folder import REPORT, Folder, write_file
+from gradlet.artifact.files import write_file
+from gradlet.artifact.folder import REPORT, Folder
 from gradlet.emit.text import render
 from gradlet.errors import GradletError
 from gradlet.tools.trainer import Epoch, Metrics

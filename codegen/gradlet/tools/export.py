@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from gradlet.artifact.checkpoint import OPTIMIZER
-from gradlet.artifact.folder import MANIFEST, Folder, write_file
+from gradlet.artifact.files import write_file
+from gradlet.artifact.folder import MANIFEST, Folder
 from gradlet.errors import GradletError
 from gradlet.formats import write_model
 from gradlet.formats.changes import Head, Rewrite

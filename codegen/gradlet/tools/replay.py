@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.artifact.folder import write_file
+from gradlet.artifact.files import write_file
 from gradlet.artifact.manifest import identities
 from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError

@@ -61,6 +61,7 @@ class Trainer:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._library = Library(folder)
+        folder.require_unchanged()
 
     @property
     def manifest(self) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
-from gradlet.formats.changes import Head, Rewrite, Written
+from gradlet.formats.changes import Head, Labels, Rewrite, Written
 from gradlet.ir import Model, Shape, limits
 
 _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
@@ -22,18 +22,38 @@ def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None) -> M
         raise GradletError(f"{path}: {error}") from None
 
 
+def read_labels(path: Path, output: int) -> list[str]:
+    """The names that a model file has for the classes of an output, if any."""
+    content = _read_content(path)
+    if _is_flatbuffer(content):
+        from gradlet.formats.tflite import file, labels
+
+        found = labels.read_labels(file.parse(content), output)
+    else:
+        from gradlet.formats.onnx import labels as properties
+        from gradlet.formats.onnx import storage
+
+        found = properties.read_labels(storage.parse(content))
+    return [" ".join(label.split()) for label in found]
+
+
 def write_model(
-    source: Model, folder: Path, input_shapes: Mapping[str, Shape], rewrites: Sequence[Rewrite], head: Head | None
+    source: Model,
+    folder: Path,
+    input_shapes: Mapping[str, Shape],
+    rewrites: Sequence[Rewrite],
+    head: Head | None,
+    labels: Labels | None = None,
 ) -> tuple[Written, Model]:
     """The source's file with these changes, and the model that it then holds. `folder` has its companions."""
     if _is_flatbuffer(source.content):
         from gradlet.formats.tflite.writer import write_tflite
 
-        written = write_tflite(source.content, rewrites, head)
+        written = write_tflite(source.content, rewrites, head, labels)
     else:
         from gradlet.formats.onnx.writer import write_onnx
 
-        written = write_onnx(source.content, folder, rewrites, head)
+        written = write_onnx(source.content, folder, rewrites, head, labels)
     return written, _read(written.content, folder, input_shapes)
 
 

@@ -35,6 +35,16 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """A name for each class of an output, in place of any that the file has."""
+
+    output: int
+    names: Sequence[str]
+    is_binary: bool
+    """The output is one value, which chooses between two classes."""
+
+
+@dataclass(frozen=True)
 class Written:
     content: bytes
     notes: tuple[str, ...]

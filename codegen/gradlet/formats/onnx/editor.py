@@ -74,6 +74,8 @@ class Editor:
         _replace(graph.initializer, [proto for proto in graph.initializer if proto.name in needed])
         _replace(graph.input, [entry for entry in graph.input if entry.name not in unread])
         _replace(graph.value_info, [entry for entry in graph.value_info if entry.name in inner])
+        annotations = graph.quantization_annotation
+        _replace(annotations, [entry for entry in annotations if entry.tensor_name in needed])
 
 
 def _replace(field: Any, messages: Sequence[Any]) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from gradlet.errors import GradletError
-from gradlet.formats.changes import Head, Rewrite, Written, cannot_separate
+from gradlet.formats.changes import Head, Labels, Rewrite, Written, cannot_separate
 from gradlet.formats.onnx import storage
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.head import write_head
+from gradlet.formats.onnx.labels import write_labels
 from gradlet.formats.onnx.schedule import captures
 from gradlet.ir import Array
 
@@ -20,7 +21,9 @@ _PASS_THROUGH = ("Identity", "Cast", "CastLike", "DequantizeLinear")
 Holder = TensorProto | NodeProto
 
 
-def write_onnx(content: bytes, folder: Path, rewrites: Sequence[Rewrite], head: Head | None) -> Written:
+def write_onnx(
+    content: bytes, folder: Path, rewrites: Sequence[Rewrite], head: Head | None, labels: Labels | None
+) -> Written:
     model = storage.parse(content)
     notes = ["its external data is now inside the file"] if storage.load_external_data(model, folder) else []
     editor = Editor(model)
@@ -35,6 +38,7 @@ def write_onnx(content: bytes, folder: Path, rewrites: Sequence[Rewrite], head: 
         notes.append(f"{writer.widened} trained tensors that were stored narrower are float32, so no learning is lost")
     if writer.rounded:
         notes.append(f"{writer.rounded} trained tensors are rounded to the 16 bits that this model computes in")
+    notes += write_labels(model, labels, head)
     editor.finish()
     return Written(model.SerializeToString(), tuple(notes), bool(writer.rounded))
 
@@ -149,7 +153,11 @@ def _proto_of(holder: Holder) -> TensorProto:
 
 def _store(holder: Holder, values: Array) -> None:
     if isinstance(holder, TensorProto):
-        holder.CopyFrom(numpy_helper.from_array(values, holder.name))
+        stored = numpy_helper.from_array(values, holder.name)
+        stored.metadata_props.extend(holder.metadata_props)
+        if holder.doc_string:
+            stored.doc_string = holder.doc_string
+        holder.CopyFrom(stored)
     else:
         holder.attribute[0].CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))
 

@@ -12,7 +12,8 @@ from gradlet.formats.tflite.subgraph import ABSENT
 from gradlet.ir import Array
 
 _BUFFER_ALIGNMENT = 16
-_OFFLINE_PLAN = b"OfflineMemoryAllocation"
+_BY_NUMBER = (b"OfflineMemoryAllocation", b"model_control_dependencies")
+"""Metadata that go by the numbers of tensors or ops: TFLite Micro's ready-made memory plan, and an order of ops."""
 
 
 def type_code(dtype: str) -> int:
@@ -78,19 +79,22 @@ class Editor:
         codes.append(table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code, version=version))
         return len(codes) - 1
 
-    def prune(self) -> None:
-        """Drops the ops and tensors that nothing reads any more."""
+    def prune(self) -> list[str]:
+        """Drops the ops and tensors that nothing reads any more. Returns notes."""
         for number, graph in enumerate(self.tree.subgraphs):
             needed = {*graph.inputs, *graph.outputs}
             kept = []
             for operator in reversed(graph.operators):
-                if needed.intersection(operator.outputs):
+                # An op without outputs, such as another signature's ASSIGN_VARIABLE, is there for its effect.
+                if not operator.outputs or needed.intersection(operator.outputs):
                     needed.update(operator.inputs, operator.outputs, indices(operator.intermediates))
                     kept.append(operator)
             graph.operators = kept[::-1]
             self._keep_tensors(number, sorted(needed - {ABSENT}))
-        # TFLite Micro's ready-made memory plan goes by tensor numbers and sizes.
-        self.tree.metadata = [entry for entry in self.tree.metadata or [] if entry.name != _OFFLINE_PLAN] or None
+        entries = self.tree.metadata or []
+        self.tree.metadata = [entry for entry in entries if entry.name not in _BY_NUMBER] or None
+        stale = (text(entry.name) for entry in entries if entry.name in _BY_NUMBER)
+        return [f"its {name} metadata are dropped, since tensors and ops have other numbers" for name in stale]
 
     def redirect_signatures(self, subgraph: int, new_index: Mapping[int, int]) -> None:
         for signature in self.tree.signatureDefs or []:

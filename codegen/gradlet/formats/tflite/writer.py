@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradlet.formats.changes import Head, Rewrite, Written, cannot_separate
+from gradlet.formats.changes import Head, Labels, Rewrite, Written, cannot_separate
 from gradlet.formats.tflite import metadata
 from gradlet.formats.tflite.editor import Editor, type_code
 from gradlet.formats.tflite.file import Table, parse, text
 from gradlet.formats.tflite.head import write_head
+from gradlet.formats.tflite.labels import with_files_zipped, write_labels
 from gradlet.formats.tflite.subgraph import ABSENT, Document
 from gradlet.ir import Site
 
 
-def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None) -> Written:
+def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None, labels: Labels | None) -> Written:
     source, editor = Document(parse(content)), Editor(parse(content))
     main = editor.tree.subgraphs[0]
     operators = list(main.operators)
@@ -41,16 +42,24 @@ def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None)
                 _widen_neighbours(editor, source, site)
     if head:
         operators[head.replaces.index] = write_head(editor, head)
+    files, notes = write_labels(editor, source.file, labels, head)
     if editor.is_restructured:
-        editor.prune()
+        notes += editor.prune()
         remaining = {id(operator): index for index, operator in enumerate(main.operators)}
         new_index = {old: remaining.get(id(operator)) for old, operator in enumerate(operators)}
         for entry in editor.tree.metadata or []:
             if entry.name == metadata.NAME.encode():
                 before = bytes(source.file.buffer(entry.buffer))
                 entry.buffer = editor.add_buffer(metadata.with_trained_ops_moved(before, new_index))
-    notes = [f"{widened} trained tensors that were float16 or dynamic-range are float32, so no learning is lost"]
-    return Written(editor.packed(), tuple(notes if widened else ()))
+    if widened:
+        notes.append(
+            f"{widened} trained tensors that were float16 or dynamic-range are float32, so no learning is lost"
+        )
+    if others := [repr(text(each.signatureKey)) for each in editor.tree.signatureDefs or [] if each.subgraphIndex]:
+        notes.append(
+            f"only the first subgraph was trained, so these signatures keep the old weights: {', '.join(others)}"
+        )
+    return Written(with_files_zipped(editor.packed(), files), tuple(notes))
 
 
 def _feeds_only(source: Document, number: int, tensor: int, sites: frozenset[Site], passed: int | None = None) -> bool:

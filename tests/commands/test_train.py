@@ -7,6 +7,8 @@ import gradlet
 from support.compiled import run
 from support.tflite_files import Net
 
+LINEAR = {"loss": "mse", "optimizer": "sgd", "lr": 0.01}
+
 
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
@@ -56,3 +58,40 @@ def test_a_table_with_named_classes(work, tmp_path, capsys):
     (tmp_path / "log.csv").write_text("a;b;c;d;label\n1,5;0;0;0;wave\n0;1,5;0;0;clap\n", "utf-8-sig")
     status, printed, _ = run(capsys, "train", work / "out", "--data", tmp_path / "log.csv", "--epochs", 1)
     assert status == 0 and "0 = clap, 1 = wave" in printed
+
+
+@pytest.mark.parametrize(
+    ("scale", "epochs", "status", "complaint"),
+    [(1e3, 9, 1, "lower the learning rate"), (30, 1, 1, "diverged, from a loss of"), (15, 1, 0, "loss rose from")],
+)
+def test_a_loss_that_explodes_spares_the_checkpoint_even_if_it_stays_finite(
+    tmp_path, capsys, scale, epochs, status, complaint
+):
+    """With all inputs equal, a step multiplies the error by 1 - 2 * lr * (scale² + 1)."""
+    net = Net()
+    gradlet.compile(net.save(tmp_path / "m.tflite", net.dense(net.input((1, 1)), 1)), tmp_path, **LINEAR)
+    np.savez(tmp_path / "d.npz", x=np.full((8, 1), scale), y=np.zeros(8))
+    gradlet.load(tmp_path).save(checkpoint := tmp_path / "ck")
+    before = checkpoint.read_bytes()
+    found = run(capsys, "train", tmp_path, "--data", tmp_path / "d.npz", "--epochs", epochs, "--checkpoint", checkpoint)
+    assert found[0] == status and complaint in found[2] and (checkpoint.read_bytes() == before) == bool(status)
+
+
+@pytest.mark.parametrize(("lr", "x"), [(0, 1.0), (1e-30, 1.0), (0.1, 0.0)], ids=["rate", "rounding", "gradient"])
+def test_a_run_in_which_nothing_moves_says_so(tmp_path, capsys, lr, x):
+    net = Net()
+    model = net.save(tmp_path / "m.tflite", net.dense(net.input((1, 2)), 1, bias=False))
+    gradlet.compile(model, tmp_path, **LINEAR | {"lr": lr})
+    data = {"x": np.full((8, 2), x), "y": np.ones(8)}
+    np.savez(tmp_path / "d.npz", **data)
+    status, _, error = run(capsys, "train", tmp_path, "--data", tmp_path / "d.npz")
+    assert status == 0 and "warning: training changed no weight" in error
+    with pytest.warns(UserWarning, match="changed no weight"):
+        gradlet.load(tmp_path).fit(**data)
+
+
+def test_a_report_that_cannot_take_the_curves_is_refused_before_training(work, tmp_path, capsys):
+    gradlet.compile(work / "m.tflite", tmp_path)
+    (tmp_path / "report.html").write_text("edited")
+    status, printed, error = run(capsys, "train", tmp_path, "--data", work / "train.npz", "--report")
+    assert (status, printed) == (2, "") and "has been edited" in error

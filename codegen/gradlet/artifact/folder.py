@@ -72,7 +72,7 @@ class Folder:
         return bool(self.recipe["gradients"] == "exposed" and self.trained_count)
 
     def require_unchanged(self) -> None:
-        """For after its C has been built, which must be the C that this manifest describes."""
+        """Another compile's C would overrun the buffers that this manifest gives the sizes of."""
         if _stamp(self.path) != self.stamp:
             raise GradletError(f"{self.path} was compiled again while it was being read; try again")
 

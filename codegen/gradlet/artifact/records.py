@@ -23,6 +23,8 @@ class Record:
     identity: bytes
     body: bytes | None
     """The sections. None where the header is sound and the rest is damaged or missing."""
+    behind: bytes | memoryview = b""
+    """What follows it in the file or dump."""
 
     def sections(self) -> Mapping[bytes, bytes]:
         found, position, body = {}, 0, self.body or b""
@@ -59,4 +61,4 @@ def find_records(dump: bytes) -> Iterator[Record]:
             content = dump[offset : offset + head] + dump[offset - back : offset - back + length - head]
         sections, padding = content[body : body + size], content[HEADER_BYTES:body] + content[body + size :]
         is_whole = bool(content) and len(content) == length and zlib.crc32(sections) == crc and not any(padding)
-        yield Record(version, sequence, identity, sections if is_whole else None)
+        yield Record(version, sequence, identity, sections if is_whole else None, memoryview(dump)[offset + head :])

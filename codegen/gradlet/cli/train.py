@@ -2,15 +2,30 @@
 
 import argparse
 import sys
+import warnings
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
+from gradlet.artifact.files import locked, restored_on_failure
 from gradlet.artifact.folder import Folder, open_folder
+from gradlet.cli.confusion import print_confusion
 from gradlet.cli.options import add_folder_argument
-from gradlet.data import Dataset, read_dataset
+from gradlet.cli.table import printable
+from gradlet.cli.training_data import read_training_data
+from gradlet.data import Dataset
 from gradlet.errors import GradletError
-from gradlet.tools.curves import add_curves
+from gradlet.tools.checkpoint_files import read_checkpoint, stored_names
+from gradlet.tools.class_names import named_output, names_in_model
+from gradlet.tools.confusion import confusions
+from gradlet.tools.curves import add_curves, read_report
+from gradlet.tools.jobs import job_of
 from gradlet.tools.library import Diverged
 from gradlet.tools.trainer import Epoch, Metrics, Trainer
+
+# As multiples of `_ordinary_loss`. Between the last two a run may yet recover, so it goes on, but is not saved.
+_WORSE, _RUINED, _HOPELESS = 2, 100, 1e4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,44 +43,101 @@ def run(arguments: argparse.Namespace) -> int:
         raise GradletError(f"{folder.path} trains nothing; compile it with another --train")
     if arguments.epochs < 1:
         raise GradletError(f"--epochs must be 1 or more, not {arguments.epochs}")
-    if checkpoint and not checkpoint.parent.is_dir():
-        raise GradletError(f"cannot write {checkpoint}: its folder does not exist")
-    data, held_out = _read_data(folder, arguments.data, arguments.validate)
-    trainer = Trainer(folder)
-    if checkpoint and checkpoint.exists():
-        is_whole = trainer.load(checkpoint)
-        detail = f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer"
-        print(f"resumed {checkpoint}{detail}")
-
-    def finish(epoch: Epoch) -> None:
-        validation = f"   validation {_spell(epoch.validation)}" if epoch.validation else ""
-        print(f"epoch {epoch.number:2}   {_spell(epoch.train)}{validation}", flush=True)
-        if checkpoint:
-            trainer.save(checkpoint)
-
-    scored, where = (data, "training") if held_out is None else (held_out, "validation")
-    try:
-        before = trainer.evaluate(scored)
-        validate = None if held_out is None else (held_out, None)
-        history = trainer.fit(data, epochs=arguments.epochs, validate=validate, progress=True, on_epoch=finish)
-        after = history[-1].validation or trainer.evaluate(data)
-    except Diverged as error:
-        print(f"gradlet: {arguments.data}: {error}", file=sys.stderr)
-        return 1
-    print(f"before   {where} {_spell(before)}\nafter    {where} {_spell(after)}")
     if arguments.report:
-        print(f"added the curves to {add_curves(folder, history)}")
+        read_report(folder)  # A failure at the end would cost the whole run.
+    try:
+        with ExitStack() as guards:
+            if checkpoint:
+                guards.enter_context(locked(checkpoint))
+                guards.enter_context(restored_on_failure(checkpoint))
+            _train(folder, arguments)
+    except Diverged as error:
+        kept = f"; {checkpoint} is left as it was" if checkpoint and checkpoint.exists() else ""
+        print(f"gradlet: {arguments.data}: {error}{kept}", file=sys.stderr)
+        return 1
     return 0
 
 
-def _read_data(folder: Folder, training: Path, validation: Path | None) -> tuple[Dataset, Dataset | None]:
-    data = read_dataset(training, folder.inputs, folder.targets)
-    held_out = read_dataset(validation, folder.inputs, folder.targets, data.class_names) if validation else None
-    if held_out is not None and held_out.class_names and not data.class_names:
-        raise GradletError(f"{validation} names its classes but {training} numbers them; label both the same way")
-    if data.class_names:
-        print("classes: " + ", ".join(f"{number} = {name}" for number, name in enumerate(data.class_names)))
-    return data, held_out
+def _train(folder: Folder, arguments: argparse.Namespace) -> None:
+    checkpoint = arguments.checkpoint
+    resumes = checkpoint and checkpoint.exists()
+    saved_names = stored_names(read_checkpoint(checkpoint, folder)[0], checkpoint) if resumes else ()
+    known = saved_names or names_in_model(folder)
+    data, held_out = read_training_data(folder, arguments.data, arguments.validate, known)
+    trainer = Trainer(folder)
+    if resumes:
+        is_whole = trainer.load(checkpoint)
+        detail = f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer"
+        print(f"resumed {checkpoint}{detail}")
+        if data.class_names and not known:
+            _warn(f"{checkpoint} holds no class names; check that it learned these classes by the same numbers")
+
+    first = trainer.evaluate(data)
+    before = first if held_out is None else trainer.evaluate(held_out)
+    ordinary = _ordinary_loss(folder, data, first)
+
+    def finish(epoch: Epoch) -> None:
+        validation = f"   validation {_spell(epoch.validation)}" if epoch.validation else ""
+        print(f"epoch {epoch.number:2}   {_spell(epoch.train)}{validation}")
+        _require_below(_HOPELESS * ordinary, first, epoch.train)
+        if checkpoint and epoch.train.loss <= _RUINED * ordinary:
+            trainer.save(checkpoint)
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        validate = None if held_out is None else (held_out, None)
+        history = trainer.fit(data, epochs=arguments.epochs, validate=validate, progress=True, on_epoch=finish)
+    last = trainer.evaluate(data)
+    _require_below(_RUINED * ordinary, first, last)
+    if checkpoint:
+        trainer.save(checkpoint)
+
+    scored, where = (data, "training") if held_out is None else (held_out, "validation")
+    if last.accuracy is not None:
+        _print_confusions(folder, trainer, scored, data.class_names or known, where)
+    print(f"before   {where} {_spell(before)}\nafter    {where} {_spell(history[-1].validation or last)}")
+    for warning in caught:
+        _warn(str(warning.message))
+    if last.loss > _WORSE * ordinary:
+        _warn(f"the training loss rose from {first.loss:.4g} to {last.loss:.4g}; lower the learning rate")
+    if arguments.report:
+        print(f"added the curves to {add_curves(folder, history)}")
+
+
+def _ordinary_loss(folder: Folder, data: Dataset, first: Metrics) -> float:
+    """The first loss, or about that of a model which knows nothing if that is more: a good fit may well loosen."""
+    targets, ignorant = iter(data.targets), 0.0
+    for loss in folder.recipe["loss"]:
+        kind, size = loss["kind"], 1.0
+        target = None if kind == "model" else next(targets)
+        if target is not None and not kind.endswith("entropy"):
+            size = float(np.mean(np.abs(target, dtype=float) ** (2 if kind == "mse" else 1))) or 1.0
+        ignorant += loss["weight"] * size
+    return max(abs(first.loss), ignorant)
+
+
+def _require_below(limit: float, first: Metrics, now: Metrics) -> None:
+    if now.loss > limit:
+        raise Diverged(
+            f"training has diverged, from a loss of {first.loss:.4g} to {now.loss:.4g}; "
+            "scale the data as the model expects, lower the learning rate or set optimizer.clip_norm"
+        )
+
+
+def _print_confusions(folder: Folder, trainer: Trainer, data: Dataset, names: tuple[str, ...], where: str) -> None:
+    try:
+        job = job_of(folder)
+    except GradletError as error:
+        _warn(f"there is no confusion matrix: {error}")
+        return
+    named = named_output(folder)
+    for confusion in confusions(job, trainer, data):
+        which = f" for {printable(folder.outputs[confusion.output].name)}" if len(folder.outputs) > 1 else ""
+        is_named = named and named.position == confusion.output
+        print_confusion(confusion, names if is_named else (), f"the {where} data{which}")
+
+
+def _warn(message: str) -> None:
+    print(f"gradlet: warning: {message}", file=sys.stderr)
 
 
 def _spell(metrics: Metrics) -> str:

@@ -21,12 +21,18 @@ class Chart:
     series: dict[str, list[float]]
 
 
-def add_curves(folder: Folder, history: Sequence[Epoch]) -> Path:
-    """They take the place of any earlier run's."""
+def read_report(folder: Folder) -> str:
+    """The page, which must have its place for the curves."""
     path = folder.path / REPORT
     page = path.read_text("utf-8") if path.is_file() else ""
     if not _CURVES.search(page):
         raise GradletError(f"{path} is missing or has been edited; compile the model again")
+    return page
+
+
+def add_curves(folder: Folder, history: Sequence[Epoch]) -> Path:
+    """They take the place of any earlier run's."""
+    path, page = folder.path / REPORT, read_report(folder)
     runs: dict[str, list[Metrics | None]] = {
         "training": [epoch.train for epoch in history],
         "validation": [epoch.validation for epoch in history],

@@ -12,7 +12,7 @@ from gradlet.artifact.files import write_file
 from gradlet.artifact.folder import MANIFEST, Folder
 from gradlet.errors import GradletError
 from gradlet.formats import write_model
-from gradlet.formats.changes import Head, Rewrite
+from gradlet.formats.changes import Head, Labels, Rewrite
 from gradlet.ir import Array, Graph, Shape, Tensor
 from gradlet.ir.execute import execute
 from gradlet.passes.modes import with_running_averages, without_dropout
@@ -20,7 +20,8 @@ from gradlet.select.job import Job
 from gradlet.select.parameters import Parameter, is_fresh
 from gradlet.select.spares import with_spares_silenced
 from gradlet.select.variables import Variable
-from gradlet.tools.checkpoint_files import read_checkpoint, stored_weights
+from gradlet.tools.checkpoint_files import read_checkpoint, stored_names, stored_weights
+from gradlet.tools.class_names import filled, named_output, names_in_model
 from gradlet.tools.jobs import job_of
 
 _FORMATS = {".tflite": "TFLite", ".circle": "Circle", ".onnx": "ONNX"}
@@ -55,14 +56,17 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     trained = job.model.graph.reading(
         {use.constant: replace(use.constant, data=values) for each, values in wholes.items() for use in each.uses}
     )
+    names = stored_names(record, checkpoint)
     try:
-        changes = _rewrites(wholes, job), _head(job, trained)
+        changes = _rewrites(wholes, job), _head(job, trained), _labels(folder, job, names)
         written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, *changes)
         _check_agreement(trained, model.graph, written.is_rounded)
     except GradletError as error:
         raise GradletError(f"cannot export {folder.path}: {error}") from None
     write_file(out, written.content)
     notes = list(written.notes)
+    if names and not named_output(folder):
+        notes.append("the class names are left out, since no one output is known to be theirs")
     if damaged:
         notes.append(f"{checkpoint} also holds {damaged} newer but damaged checkpoints")
     counters = record.sections().get(OPTIMIZER, b"")[8:12]
@@ -120,6 +124,15 @@ def _head(job: Job, trained: Graph) -> Head | None:
     names = [features.name, *(name for name, tensor in job.model.named.items() if tensor is features)]
     outputs = {position: tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
     return Head(source, features, earlier.source if earlier else None, names, nodes, outputs)
+
+
+def _labels(folder: Folder, job: Job, learned: tuple[str, ...]) -> Labels | None:
+    """None if there are no names, or the file has them already."""
+    output, in_model = named_output(folder), names_in_model(folder)
+    names = learned or in_model
+    if not output or not names or (names == in_model and not job.classifier):
+        return None
+    return Labels(output.position, filled(names, output.classes), output.target.classes is None)
 
 
 def _check_agreement(trained: Graph, written: Graph, is_rounded: bool) -> None:

@@ -34,16 +34,19 @@ def _dtypes(folder: Folder) -> list[np.dtype[np.void]]:
     return [np.dtype([(_FIELD + each, np.uint32, (entry["bytes"] // 4,))], align=True) for each in identities(entry)]
 
 
-def dataset_of(folder: Folder, x: Any, y: Any, targets: Sequence[Port]) -> Dataset:
+def dataset_of(
+    folder: Folder, x: Any, y: Any, targets: Sequence[Port], class_names: Sequence[str] = (), may_add: bool = False
+) -> Dataset:
     """From inputs, or from features, which are then its one input."""
     if isinstance(x, Dataset):
         return x
     if not are_features(x):
-        return make_dataset(x, y, folder.inputs, targets)
+        return make_dataset(x, y, folder.inputs, targets, class_names, may_add)
     if x.dtype not in _dtypes(folder):
         raise GradletError(f"these features come from another model or selection than {folder.path}; extract again")
     features = np.require(np.reshape(x, -1), requirements=["C", "A"]).view(_dtypes(folder)[0])
-    stand_in = make_dataset(np.zeros(len(features), np.int8), y, [Port("features", (1,), "int8")], targets)
+    ports = [Port("features", (1,), "int8")]
+    stand_in = make_dataset(np.zeros(len(features), np.int8), y, ports, targets, class_names, may_add)
     return Dataset((features,), stand_in.targets, stand_in.class_names)
 
 

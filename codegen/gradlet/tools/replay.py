@@ -12,6 +12,7 @@ from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError
 from gradlet.tools.checkpoint_files import read_dump
 from gradlet.tools.checkpoints import call_on_region
+from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Library, Status, succeed
 
@@ -19,9 +20,10 @@ from gradlet.tools.library import Library, Status, succeed
 class ReplayMemory:
     """What `Trainer.replay` gives. Resetting or loading the trainer leaves it as it is."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library, names: ClassNames) -> None:
         require_setting(library.folder, "replay" in library.folder.manifest, "a [replay] table")
         self._library, self._entry = library, library.folder.manifest["replay"]
+        self._names = names
         self._memory = np.zeros(self._entry["bytes"] // 4, np.uint32)
         self.reset()
 
@@ -31,7 +33,7 @@ class ReplayMemory:
     def add(self, x: Any, y: Any) -> None:
         """Offers inputs or features, in order. Nothing changes unless all are right."""
         library = self._library
-        data = dataset_of(library.folder, x, y, library.folder.targets)
+        data = dataset_of(library.folder, x, y, library.folder.targets, self._names.known, may_add=True)
         labels = data.targets[0].reshape(-1)
         if not np.isin(labels, range(self._entry["classes"])).all():
             raise GradletError("a replay memory takes class labels; give targets of 0 and 1 only")
@@ -39,6 +41,7 @@ class ReplayMemory:
         for index, label in enumerate(labels):
             succeed(library.call("replay_add", memory, features[index : index + 1], int(label)), index)
         self._memory = memory
+        self._names.adopt(data.class_names)
 
     def forget(self, label: int) -> None:
         succeed(self._library.call("replay_forget", self._memory, class_number(label, self._entry["classes"])))

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +19,18 @@ from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.recipe.table import suggestion
 from gradlet.tools import checkpoints
+from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Diverged, Library, Status, succeed
 from gradlet.tools.replay import ReplayMemory
 
 __all__ = ["Diverged", "Epoch", "Metrics", "Trainer"]
+
+_NOTHING_MOVED = (
+    "training changed no weight. Likely causes: a learning rate of 0 (see lr, its schedule and scale_rate); "
+    "gradients of 0 (dead ReLUs, saturated layers, inputs that are all 0, or a fit that is exact already); "
+    "or updates that are lost in rounding (raise the rate)"
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class Snapshot:
 
     _library: Library
     _state: Array
+    _class_names: tuple[str, ...]
 
 
 class Trainer:
@@ -60,8 +69,9 @@ class Trainer:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._library = Library(folder)
         folder.require_unchanged()
+        self._library = Library(folder)
+        self._names = ClassNames(folder)
 
     @property
     def manifest(self) -> Mapping[str, Any]:
@@ -74,6 +84,7 @@ class Trainer:
 
     def reset(self) -> None:
         self._library.call("init", self._library.state, returns="void")
+        self._names.learned = ()
 
     def scale_rate(self, factor: float) -> None:
         if not 0 <= factor < 1e38:
@@ -101,6 +112,7 @@ class Trainer:
         data, group = self._trainable(x, y), self._samples_per_call
         if len(data) % group:
             raise GradletError(f'batch_norm = "batch" takes whole batches of {group}, and got {len(data)} samples')
+        self._names.adopt(data.class_names)
         return self._score(self._folder.train_function, data, np.arange(len(data)).reshape(-1, group))
 
     def flush(self) -> None:
@@ -117,14 +129,18 @@ class Trainer:
         progress: bool = False,
         on_epoch: Callable[[Epoch], None] | None = None,
     ) -> list[Epoch]:
-        """Shuffles by the seed and the step count, so a run resumed between epochs goes on as it would have."""
+        """Shuffles by the seed and the step count, so a run resumed between epochs goes on as it would have.
+
+        It warns if no weight has changed by the end.
+        """
         if not isinstance(epochs, int) or epochs < 1:
             raise GradletError(f"epochs must be a whole number of 1 or more, not {epochs!r}")
         data, group = self._trainable(x, y), self._samples_per_call
-        held_out = self._dataset(*validate) if validate else None
+        held_out = self._dataset(*validate, class_names=data.class_names) if validate else None
         if len(data) < group:
             raise GradletError(f'batch_norm = "batch" needs at least one batch of {group} samples; lower batch_size')
-        history = []
+        self._names.adopt(data.class_names)
+        history, before = [], self._trained_weights()
         for number in range(1, epochs + 1):
             order = np.random.default_rng([self._folder.recipe["seed"], self.step]).permutation(len(data))
             calls = order[: len(data) // group * group].reshape(-1, group)
@@ -134,6 +150,8 @@ class Trainer:
             history.append(Epoch(number, trained, None if held_out is None else self.evaluate(held_out)))
             if on_epoch:
                 on_epoch(history[-1])
+        if np.array_equal(self._trained_weights(), before):
+            warnings.warn(_NOTHING_MOVED, stacklevel=2)
         return history
 
     def extract(self, x: Any) -> Array:
@@ -142,7 +160,7 @@ class Trainer:
 
     @functools.cached_property
     def replay(self) -> ReplayMemory:
-        return ReplayMemory(self._library)
+        return ReplayMemory(self._library, self._names)
 
     @property
     def live_classes(self) -> list[int]:
@@ -167,10 +185,11 @@ class Trainer:
     def remove_class(self, label: int) -> None:
         if self._library.call("remove_class", self._library.state, class_number(label, self._class_count)):
             raise GradletError(f"class {label} is not one that add_class added, so it cannot be removed")
+        self._names.forget(label)
 
     def snapshot(self) -> Snapshot:
         require_setting(self._folder, self._folder.recipe.get("keep_if_better"), 'keep_if_better = "loss"')
-        return Snapshot(self._library, self._library.state.copy())
+        return Snapshot(self._library, self._library.state.copy(), self._names.learned)
 
     def keep_if_better(self, before: Snapshot, x: Any, y: Any = None) -> bool:
         """Goes back to `before` if that does better on these held-back samples. True if the training was kept."""
@@ -181,6 +200,8 @@ class Trainer:
         samples = extract(library, data), *data.targets
         status = library.call("keep_if_better", library.state, library.arena, before._state, len(data), *samples, kept)
         succeed(status, "a held-back sample")
+        if not kept[0]:
+            self._names.learned = before._class_names
         return bool(kept[0])
 
     def weights(self) -> dict[str, Array]:
@@ -202,12 +223,16 @@ class Trainer:
         succeed(self._library.call("apply_gradients", self._library.state, self._library.arena))
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
-        """Writes a checkpoint in the device's own format, atomically. Pending samples are not part of it."""
-        checkpoints.save(self._library, Path(path), weights_only)
+        """Writes a checkpoint in the device's own format, and the class names, atomically. Pending samples stay out."""
+        checkpoints.save(self._library, Path(path), self._names.learned, weights_only)
 
     def load(self, path: str | os.PathLike[str]) -> bool:
         """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh."""
-        return checkpoints.load(self._library, Path(path))
+        is_whole, self._names.learned = checkpoints.load(self._library, Path(path))
+        return is_whole
+
+    def _trained_weights(self) -> Array:
+        return self._library.read_vector("get_weights", self._folder.trained_count)
 
     @property
     def _samples_per_call(self) -> int:
@@ -233,21 +258,21 @@ class Trainer:
         if not self._folder.exposes_gradients:
             raise GradletError(f'{self._folder.path} hides its gradients; compile it with gradients = "exposed"')
 
-    def _dataset(self, x: Any, y: Any) -> Dataset:
+    def _dataset(self, x: Any, y: Any, class_names: Sequence[str] | None = None, may_add: bool = False) -> Dataset:
         if not self.manifest["losses"]:
             raise GradletError(f"{self._folder.path} has no loss; compile it with --loss")
-        return dataset_of(self._folder, x, y, self._folder.targets)
+        return dataset_of(self._folder, x, y, self._folder.targets, class_names or self._names.known, may_add)
 
     def _trainable(self, x: Any, y: Any) -> Dataset:
         if not self._folder.trained_count:
             raise GradletError(f"{self._folder.path} trains nothing; compile it with another --train")
-        return self._dataset(x, y)
+        return self._dataset(x, y, may_add=True)
 
     def _score(self, function: str, data: Dataset, calls: Iterable[Array], applies: bool = False) -> Metrics:
         """The metrics come from the generated C too."""
         folder, library = self._folder, self._library
         losses = np.zeros(len(self.manifest["losses"]), np.float32)
-        function, totals, samples = _on(function, data), np.zeros(1 + 3 * len(losses), np.uint32), 0
+        function, totals, samples = _on(function, data), library.new_metrics(), 0
         for indices in calls:
             inputs, targets = ([array[indices] for array in arrays] for arrays in (data.inputs, data.targets))
             outputs = [np.empty((len(indices), *port.shape), port.dtype) for port in folder.outputs]

@@ -43,11 +43,11 @@ class RunningMetrics(Extension):
             if term.target and term.output is not None:
                 output, target = arguments.outputs[term.output], targets[term.target.name]
                 classes, threshold = term.target.classes or 1, 0.5 if term.is_squashed else 0.0
-                scored.append(Scored(number, term.kind, output, target, classes, _spacing(term), threshold))
+                scored.append(Scored(number, term.kind, output, target, classes, class_spacing(term), threshold))
         return cls(scored)
 
 
-def _spacing(term: LossTerm) -> int:
+def class_spacing(term: LossTerm) -> int:
     """How far apart an output holds the classes of one row: more than 1 where its softmax is not on the last axis."""
     spacing = 1
     for node in term.path:

@@ -1,0 +1,82 @@
+"""The names of a model's classes: which output they belong to, and where they come from."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradlet.artifact.folder import Folder
+from gradlet.artifact.manifest import Port
+from gradlet.data.labels import shadow_numbers
+from gradlet.formats import read_labels
+
+
+@dataclass(frozen=True)
+class NamedOutput:
+    position: int
+    target: Port
+
+    @property
+    def classes(self) -> int:
+        return self.target.classes or 2
+
+
+def named_output(folder: Folder) -> NamedOutput | None:
+    """None if there is no such output, or if names could belong to several."""
+    losses = [loss for loss in folder.recipe.get("loss", ()) if loss["kind"] != "model"]
+    pairs = [(loss, port) for loss, port in zip(losses, folder.targets, strict=False) if port.classes or port.size == 1]
+    pairs = [(loss, port) for loss, port in pairs if loss["kind"].endswith("entropy")] or pairs
+    if len(pairs) != 1:
+        return None
+    ((loss, target),) = pairs
+    positions = (number for number, port in enumerate(folder.outputs) if loss["output"] in (number, port.name))
+    return next((NamedOutput(position, target) for position in positions), None)
+
+
+def names_in_model(folder: Folder) -> tuple[str, ...]:
+    """The source file's labels, if they can number the classes of this folder."""
+    output = named_output(folder)
+    if not output or folder.recipe.get("classes"):
+        return ()
+    labels = read_labels(folder.model, output.position)
+    # Under labels such as "1", "2" and "3", a table of class numbers would be read as names.
+    if len(labels) != output.classes - folder.recipe.get("spare_classes", 0) or shadow_numbers(labels):
+        return ()
+    return _trimmed([unnamed(number) if label in ("", str(number)) else label for number, label in enumerate(labels)])
+
+
+def unnamed(number: int) -> str:
+    """Holds a class's place in a list of names."""
+    return f"class {number}"
+
+
+def filled(names: Sequence[str], classes: int) -> tuple[str, ...]:
+    return (*names, *map(unnamed, range(len(names), classes)))
+
+
+def _trimmed(names: list[str]) -> tuple[str, ...]:
+    """The places at the end are free for new names."""
+    while names and names[-1] == unnamed(len(names) - 1):
+        names.pop()
+    return tuple(names)
+
+
+class ClassNames:
+    """A trainer's: those that it was trained with or has loaded, or else the source file's."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self.learned: tuple[str, ...] = ()
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        return self.learned or self._in_model
+
+    def adopt(self, names: Sequence[str] | None) -> None:
+        self.learned = tuple(names or self.learned)
+
+    def forget(self, label: int) -> None:
+        self.learned = _trimmed([unnamed(label) if at == label else name for at, name in enumerate(self.learned)])
+
+    @functools.cached_property
+    def _in_model(self) -> tuple[str, ...]:
+        return names_in_model(self._folder)

@@ -36,7 +36,8 @@ GRADLET_INLINE float gradlet_from_bits(uint32_t bits) {
     return pun.real;
 }
 
-#define GRADLET_INFINITY gradlet_from_bits(0x7F800000u)
+#define GRADLET_INFINITY_BITS 0x7F800000u
+#define GRADLET_INFINITY gradlet_from_bits(GRADLET_INFINITY_BITS)
 #define GRADLET_NAN gradlet_from_bits(0x7FC00000u)
 
 GRADLET_INLINE float gradlet_abs(float x) {
@@ -47,8 +48,38 @@ GRADLET_INLINE float gradlet_abs(float x) {
 #endif
 }
 
+/* The bits of the largest magnitude. They order as the values do, with NaN last, even under -ffast-math. */
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
+GRADLET_HELPER uint32_t gradlet_largest_bits(const float *values, uint32_t count) {
+    uint32_t doubled = 0;
+    __asm__ volatile("wlstp.32 lr, %2, 2f\n"
+                     "1:\tvldrw.u32 q0, [%1], #16\n\tvshl.i32 q0, q0, #1\n\tvmaxv.u32 %0, q0\n\tletp lr, 1b\n"
+                     "2:"
+                     : "+r"(doubled), "+r"(values) : "r"(count) : "lr", "s0", "s1", "s2", "s3", "memory");
+    return doubled >> 1;
+}
+#else
+GRADLET_INLINE uint32_t gradlet_raised(uint32_t doubled, uint32_t bits) {
+    return bits << 1 > doubled ? bits << 1 : doubled;
+}
+
+#ifdef __GNUC__
+__attribute__((noinline))
+#endif
+GRADLET_HELPER uint32_t gradlet_largest_bits(const float *values, uint32_t count) {
+    const volatile gradlet_word *words = (const volatile gradlet_word *)(const void *)values;
+    uint32_t doubled = 0;
+    for (; count % 4; count--) doubled = gradlet_raised(doubled, *words++);
+    for (; count; count -= 4, words += 4) {
+        const uint32_t a = words[0], b = words[1], c = words[2], d = words[3];
+        doubled = gradlet_raised(gradlet_raised(gradlet_raised(gradlet_raised(doubled, a), b), c), d);
+    }
+    return doubled >> 1;
+}
+#endif
+
 /* Cortex-M compares floats slowly, or in software. Against a constant bound that is not negative, their bits compare
- * as integers to the same effect. A NaN that such a core makes is positive, and so counts as above every bound. */
+ * as integers to the same effect. A NaN counts as its sign says, so train/checks.py keeps those away from here. */
 #if defined(__GNUC__) && defined(__arm__)
 #define GRADLET_BY_BITS(bound) ((int32_t)gradlet_bits(bound) >= 0)
 #else

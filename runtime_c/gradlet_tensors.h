@@ -54,7 +54,8 @@ GRADLET_HELPER int gradlet_tensors_finite(const gradlet_tensor *tensor, const vo
         const uint32_t members[3] = {tensor->type == GRADLET_FLOAT32 ? tensor->values : 0, tensor->moments[0],
                                      tensor->moments[1]};
         for (int i = 0; i < 3; i++) {
-            if (members[i] && !gradlet_all_finite(gradlet_const_member(state, members[i]), tensor->count)) return 0;
+            const float *values = gradlet_const_member(state, members[i]);
+            if (members[i] && gradlet_largest_bits(values, tensor->count) >= GRADLET_INFINITY_BITS) return 0;
         }
     }
     return 1;

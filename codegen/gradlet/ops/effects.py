@@ -19,11 +19,24 @@ class Observer(Op):
         return ()
 
 
-class Check(Observer):
-    """Ends the call with `status` unless every float is finite, or every integer is in `allowed`."""
+class Guard(Observer):
+    """Ends the call with `status` if it refuses what it reads."""
 
     status: str
+
+    def refuses(self, *inputs: Array) -> bool:
+        raise NotImplementedError
+
+
+class Check(Guard):
+    """Every integer must be in `allowed`, and every float a number no further from zero than `limit`."""
+
     allowed: range | None = None
+    limit: float = float(np.finfo(np.float32).max)
+
+    def refuses(self, *inputs: Array) -> bool:
+        (x,), allowed = inputs, self.allowed
+        return not np.all((x >= allowed.start) & (x < allowed.stop) if allowed else np.abs(x) <= self.limit)
 
 
 class Trace(Observer):
@@ -82,4 +95,4 @@ class Zeros(Op):
 
 def can_refuse(node: Node) -> bool:
     """Whether the call may end at this node, or inside it."""
-    return any(isinstance(inner.op, Check) for inner in node.walk())
+    return any(isinstance(inner.op, Guard) for inner in node.walk())

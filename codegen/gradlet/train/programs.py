@@ -8,18 +8,18 @@ import numpy as np
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Graph, Node, Phase, Tensor, constant, upstream
 from gradlet.ir.check import check
-from gradlet.ops import Check, Gather, RandomKey, Reduce, Store
+from gradlet.ops import Check, RandomKey, Reduce, Store
 from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
 from gradlet.passes.modes import with_dropout, with_running_averages, without_dropout
 from gradlet.passes.quantized import read_by_losses
-from gradlet.passes.rewrite import rewrite
 from gradlet.recipe import Recipe
 from gradlet.select.grammar import spell_ops
 from gradlet.select.job import Job
 from gradlet.select.losses import add_loss
 from gradlet.train.autodiff import Blocked, Differentiated, differentiate
 from gradlet.train.batching import Statistic, over_batch
+from gradlet.train.checks import finite_checks, with_index_checks, with_nan_checks
 from gradlet.train.features import FeatureCut, cut_at_features
 from gradlet.train.spares import add_description, check_live
 from gradlet.train.state import State
@@ -108,25 +108,19 @@ def _on_features(cut: FeatureCut, job: Job, full: Arguments, state: State) -> di
     suffix = _on_samples(cut.suffix, job, replace(full, inputs=cut.features), state)
     programs = {f"{name}_features": program for name, program in suffix.items()}
     extracting = Arguments(full.inputs, (), cut.features)
-    programs["extract"] = _predict(_predicting(cut.prefix), extracting, state, _finite_checks(full.inputs))
+    programs["extract"] = _predict(_predicting(cut.prefix), extracting, state, is_checked=True)
     if job.recipe.spare_classes:
         builder = Builder()
-        builder.nodes += _finite_checks(cut.features)
+        builder.nodes += finite_checks(cut.features)
         written = add_description(builder, _predicting(cut.suffix), state)
-        programs["describe"] = _program(_with_index_checks(builder.nodes), Arguments(cut.features, (), written), state)
+        programs["describe"] = _program(
+            with_nan_checks(with_index_checks(builder.nodes)), Arguments(cut.features, (), written), state
+        )
     return programs
 
 
 def _predicting(network: Graph) -> Graph:
     return _tidy(with_running_averages(without_dropout(network)))
-
-
-def _finite_checks(inputs: Sequence[Tensor]) -> list[Node]:
-    builder = Builder()
-    for tensor in inputs:
-        if tensor.dtype == "float32":
-            builder.add_many(Check("NOT_FINITE"), tensor)
-    return builder.nodes
 
 
 def _arguments(stem: str, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -145,11 +139,13 @@ def _program(nodes: Sequence[Node], arguments: Arguments, state: State) -> Progr
     return Program(check(fold_constants(graph)), arguments)
 
 
-def _predict(network: Graph, arguments: Arguments, state: State, checks: Sequence[Node] = ()) -> Program:
+def _predict(network: Graph, arguments: Arguments, state: State, is_checked: bool = False) -> Program:
     builder = Builder()
-    builder.nodes += checks
     predicting = replace(network, outputs=network.outputs[: len(arguments.outputs)]).pruned()
-    builder.nodes += _with_index_checks(predicting.nodes)
+    nodes = with_index_checks(predicting.nodes)
+    if is_checked:
+        nodes = (*finite_checks(arguments.inputs), *with_nan_checks(nodes, predicting.outputs))
+    builder.nodes += nodes
     for destination, value in zip(arguments.outputs, network.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     return _program(builder.nodes, arguments, state)
@@ -169,14 +165,14 @@ def _with_losses(network: Graph, job: Job, arguments: Arguments) -> Graph:
 def _checked_forward(scored: Graph, nodes: Sequence[Node], job: Job, arguments: Arguments, state: State) -> list[Node]:
     """The forward pass between the checks that let a refused sample leave the state as it was."""
     builder, count = Builder(), len(job.terms)
-    builder.nodes += _finite_checks(arguments.inputs)
+    builder.nodes += finite_checks(arguments.inputs)
     for tensor, term in zip(arguments.targets, (term for term in job.terms if term.target), strict=True):
         assert term.target
         labels = range(term.target.classes or 0)
         builder.add_many(Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", labels), tensor)
         if term.live:
             check_live(builder, tensor, state)
-    builder.nodes += _with_index_checks(nodes)
+    builder.nodes += with_nan_checks(with_index_checks(nodes))
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     losses = arguments.losses
@@ -254,14 +250,3 @@ def _differentiate(
         names = ", ".join(dict.fromkeys(f"{node.source} {node.source.name!r}" for node in blockers if node.source))
         raise GradletError(f"{names} has no gradient, so nothing ahead of it can learn; use --train {possible}")
     return walked
-
-
-def _with_index_checks(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """They refuse a sample that holds an index outside its table."""
-
-    def check_first(builder: Builder, node: Node) -> None:
-        if isinstance(node.op, Gather) and node.inputs[1].data is None:
-            rows = node.inputs[0].shape[node.op.axis]
-            builder.add_many(Check("BAD_ARGUMENT", range(-rows, rows)), node.inputs[1])
-
-    return rewrite(Graph((), (), tuple(nodes)), check_first).nodes

@@ -1,5 +1,7 @@
 """Losses, dropout, checks and counters."""
 
+import numpy as np
+
 from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.ops import LOSSES, Check, Count, Loss, LossGrad, RandomDrop, RandomKey, Trace
@@ -38,14 +40,16 @@ def dropout(node: Node, op: RandomDrop, isa: InstructionSet) -> Kernel:
 
 class CheckParams(Params):
     allowed: range | None
+    limit_bits: int
 
 
 def check(node: Node, op: Check, isa: InstructionSet) -> Kernel:
     (x,), allowed = node.inputs, op.allowed
     if allowed and x.dtype.startswith("u"):
         allowed = range(allowed.stop)
-    label = "outside" if allowed else "not_finite"
-    return Kernel("generic/check", {"x": x}, {}, CheckParams(allowed), x.size, 20, status=op.status, label=label)
+    label = "outside" if allowed else "not_finite" if op.limit == Check.limit else "beyond"
+    params = CheckParams(allowed, int(np.float32(op.limit).view(np.uint32)))
+    return Kernel("generic/check", {"x": x}, {}, params, x.size, 20, status=op.status, label=label)
 
 
 def count(node: Node, op: Count, isa: InstructionSet) -> Kernel:

@@ -87,6 +87,8 @@ CASES = {
     "random-key": case(random.RandomKey(), word(1), word(2), word(3)),
     "dropout": case(random.RandomDrop(0.4, 3), floats(30), word(99)),
     "count": case(effects.Count(2), word(5)),
+    "count-step": case(effects.CountStep(), word(5), word(9)),
+    "count-last-step": case(effects.CountStep(), word(2**32 - 1), word(9)),
     "reset": case(effects.Count(None), word(5)),
     "constant-rate": coefficients("adam", "constant", 0.1, warmup=10),
     "cyclic-rate": coefficients("sgd", "polynomial", 0.1, 0.01, 5, power=2.0, cycle=True),

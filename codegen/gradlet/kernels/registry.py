@@ -92,6 +92,7 @@ KERNELS = [
     Entry([ops.RandomDrop], learning.dropout),
     Entry([ops.Check], learning.check),
     Entry([ops.Count], learning.count),
+    Entry([ops.CountStep], learning.count_step),
     Entry([ops.Trace], learning.trace, quantized=True),
     Entry([ops.Coefficients], optimizers.coefficients),
     Entry([ops.Reciprocal], optimizers.reciprocal),

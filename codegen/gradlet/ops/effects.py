@@ -81,6 +81,17 @@ class Count(InPlace):
         return np.zeros_like(inputs[0]) if self.amount is None else inputs[0] + self.amount
 
 
+class CountStep(InPlace):
+    """(step, seed): the count stops at its largest value. The seed then moves instead, so random keys stay fresh."""
+
+    overwrites = (0, 1)
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        step, seed = inputs
+        is_last = step == np.iinfo(step.dtype).max
+        return step + ~is_last, seed + is_last
+
+
 class Zeros(Op):
     """Unlike a constant, it takes no flash."""
 

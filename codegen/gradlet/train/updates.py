@@ -176,7 +176,7 @@ class _Updater:
         so the weights are searched only for layers that train no bias. A quantised update checks its own steps.
         """
         builder = Builder(phase=Phase.UPDATE)
-        builder.add_many(ops.Count(1), self.state.step)
+        builder.add_many(ops.CountStep(), self.state.step, self.state.seed)
         parameters = [slots.variable.parameter for slots in self.updated]
         with_bias = {parameter.layer for parameter in parameters if parameter.role == "bias"}
         for parameter, weight in zip(parameters, self.updated.values(), strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 
 from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, Params, dims, named
-from gradlet.ops import LOSSES, Check, Count, Loss, LossGrad, RandomDrop, RandomKey, Trace
+from gradlet.ops import LOSSES, Check, Count, CountStep, Loss, LossGrad, RandomDrop, RandomKey, Trace
 from gradlet.targets.cores import InstructionSet
 
 
@@ -54,6 +54,10 @@ def check(node: Node, op: Check, isa: InstructionSet) -> Kernel:
 
 def count(node: Node, op: Count, isa: InstructionSet) -> Kernel:
     return Kernel("generic/count", {}, {"counter": node.output}, op)
+
+
+def count_step(node: Node, op: CountStep, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/count_step", {}, named("step seed", node.outputs), label="count_step")
 
 
 def trace(node: Node, op: Trace, isa: InstructionSet) -> Kernel:

@@ -202,13 +202,14 @@ class Gate(Unary):
 
 
 class GateOutward(Unary):
-    """(dy, mask, y): dy where the bit is set, or where descent leads y back towards the bounds; else 0."""
+    """(dy, gate, y): as Gate, but dy also passes where descent leads y back towards `inward_to`."""
 
     bounds: Bounds
+    inward_to: Bounds
 
     def evaluate(self, *inputs: Array) -> Array:
-        (dy, mask, y), (low, high) = inputs, self.bounds
-        return np.where(mask | np.where(dy > 0, y > high, y < low), dy, 0)
+        (dy, gate, y), (low, high) = inputs, self.inward_to
+        return np.where(inside(gate, self.bounds) | np.where(dy > 0, y > high, y < low), dy, 0)
 
 
 class Convert(Unary):

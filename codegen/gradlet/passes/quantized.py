@@ -52,7 +52,7 @@ class _ScoreGate(ops.Gate):
     inward_to: Bounds
 
     def gradient(self, back: Backward, index: int) -> Tensor:
-        return back.emit(ops.GateOutward(self.inward_to), back.grad, back.inputs[1], back.output)
+        return back.emit(ops.GateOutward(self.bounds, self.inward_to), back.grad, back.inputs[-1], back.output)
 
 
 def read_by_losses(nodes: Sequence[Node], arguments: Iterable[Tensor]) -> set[Tensor]:
@@ -102,13 +102,18 @@ def _add_with_mask(masked: Masked, node: Node, inward_to: Bounds | None) -> None
         return
     tensor, bounds = witness
     mask, ungated = Tensor("mask", y.shape, "bits"), placeholder(y)
-    if node.op == ops.Convert() and node.epilogue:
+    gated: tuple[Tensor, ...] = (ungated, mask)
+    if inward_to and tensor is y:
+        # This gate reads the output anyway, so a mask would save nothing.
+        gated = (ungated,)
+        masked.nodes.append(node)
+    elif node.op == ops.Convert() and node.epilogue:
         masked.nodes.append(replace(node, outputs=(y, mask), epilogue=Epilogue([SaveMask(bounds), *node.epilogue])))
     else:
         masked.nodes.extend([node, Node(ops.Mask(bounds), (tensor,), (mask,), node.source)])
     masked.surrogate.append(replace(smooth, outputs=(ungated,), epilogue=Epilogue()))
     gate = _ScoreGate(bounds, inward_to) if inward_to else ops.Gate(bounds)
-    masked.surrogate.append(Node(gate, (ungated, mask), (y,), node.source))
+    masked.surrogate.append(Node(gate, gated, (y,), node.source))
     masked.ungated[ungated] = y
 
 

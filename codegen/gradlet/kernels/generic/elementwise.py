@@ -30,7 +30,9 @@ _INTEGER_FUNCTIONS |= {"sign", "equal", "less", "less_equal", "and", "or", "not"
 def _function(op: Op) -> tuple[str, tuple[float, ...]]:
     if isinstance(op, Map):
         return op.function, op.constants
-    if isinstance(op, Clip | Gate | GateOutward):
+    if isinstance(op, GateOutward):
+        return "gate_outward", (*op.bounds, *op.inward_to)
+    if isinstance(op, Clip | Gate):
         return type(op).__name__.lower(), op.bounds
     return {Zeros: "zero", Cast: "cast"}.get(type(op), "copy"), ()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gradlet.ops import Schedule
+from support.firmware import compiled, run_on_pc
 from support.learning import quick_trainer
 from support.tflite_files import Net
 
@@ -54,3 +55,31 @@ def test_dropout_keeps_changing_and_resumes_exactly(tmp_path):
     trainer.reset()
     trainer.load(tmp_path / "checkpoint")
     assert np.array_equal(descent(trainer), expected)
+
+
+LONG_RUN = """
+static net_metrics metrics;
+static void add(int samples, float loss, int32_t label) {
+    const float scores[2] = {1.0f, 0.0f}, value = 0.0f, losses[2] = {loss, loss};
+    for (int i = 0; i < samples; i++) net_metrics_add(&metrics, &label, &loss, scores, &value, losses);
+    printf("%.8f %.8f %.8f\\n", net_metrics_loss(&metrics, 0), net_metrics_mae(&metrics, 1),
+           net_metrics_accuracy(&metrics, 0));
+}
+int main(void) {
+    add(10000000, 1.0f, 0);
+    add(10000000, 1.5f, 1);
+    metrics.samples = 4290000000u, metrics.correct[0] = 4290000000u;
+    add(10000000, 2.25f, 0);
+}
+"""
+
+
+@pytest.mark.parametrize("flag", ["-O2", "-Ofast"])
+def test_the_metrics_neither_stall_nor_wrap(tmp_path, flag):
+    def two_heads(net):
+        x = net.input((1, 3))
+        return net.softmax(net.dense(x, 2)), net.dense(x, 1)
+
+    folder = compiled(tmp_path, two_heads, loss=[{"kind": "cross_entropy"}, {"kind": "mae"}], train="none")
+    found = np.loadtxt(run_on_pc([folder], LONG_RUN, tmp_path, [flag]).splitlines())
+    np.testing.assert_allclose(found, [[1, 1, 1], [1.25, 1.25, 0.5], [1.25 + 1 / 430, 1.25 + 1 / 430, 1]], rtol=1e-6)

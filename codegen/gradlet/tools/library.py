@@ -44,6 +44,7 @@ def build(folder: Folder, extra: Sequence[str | Path] = ()) -> tuple[cffi.FFI, A
         flags = [flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-"))]
         sources = [source.absolute() for source in folder.sources]
         run_tool([*compiler, *flags, "-shared", "-fPIC", "-iquote", folder.path, *extra, *sources, "-o", library])
+        folder.require_unchanged()
         ffi = cffi.FFI()
         return ffi, ffi.dlopen(str(library))
 

@@ -10,6 +10,7 @@ from gradlet.memory.plan import Overheads
 from gradlet.train.programs import Design
 
 _FRAME_BYTES = 192
+_METRICS_BYTES_PER_LOSS = 24
 
 
 def _accuracy_loss(design: Design) -> int | None:
@@ -40,7 +41,9 @@ class KeepIfBetter(Extension):
         if not design.recipe.keep_if_better:
             return None
         buffers = len(design.programs["evaluate"].arguments.all)
-        return Overheads(stack_bytes=_FRAME_BYTES + 16 * buffers + sum(tensor.nbytes for tensor in _judged(design)))
+        judged = sum(tensor.nbytes for tensor in _judged(design))
+        metrics = _METRICS_BYTES_PER_LOSS * len(design.job.terms) if judged else 0
+        return Overheads(stack_bytes=_FRAME_BYTES + 16 * buffers + judged + metrics)
 
     @classmethod
     def link(cls, design: Design, core: Core, constants: Constants) -> Self:

@@ -88,11 +88,11 @@ def test_it_shows_how_a_table_was_read(read, capsys):
     printed, notes = capsys.readouterr()
     assert printed.splitlines() == [
         "training: 2 samples from t.csv, under a header",
-        "  input: columns 2, 4 ('a', 'b')",
-        "  target: column 3 ('kind')",
+        "  input: 'a', 'b'",
+        "  target: 'kind'",
         "validation: 1 sample from v.csv, under a header",
-        "  input: columns 2, 1 ('a', 'b')",
-        "  target: column 3 ('kind')",
+        "  input: 'a', 'b'",
+        "  target: 'kind'",
         "classes: 0 = run, 1 = sit",
     ]
     assert "t.csv: ignored column 1 ('time')" in notes
@@ -102,12 +102,17 @@ def test_it_shows_how_a_table_was_read(read, capsys):
     ) in notes
 
 
+def test_without_names_it_shows_the_columns_numbers(read, capsys):
+    read("2,0.5,7\n")
+    assert "with no header\n  input: columns 2-3\n  target: column 1\n" in capsys.readouterr().out
+
+
 def test_a_wide_table_takes_as_few_lines(read, capsys):
     header = "label," + ",".join(f"pixel{number}" for number in range(784))
     read(header + ("\n# next\n1" + ",0" * 784) * 20, port=Port("image", (1, 28, 28), "float32"))
     lines = "".join(capsys.readouterr()).splitlines()
     assert len(lines) <= 5 and max(map(len, lines)) <= 120
-    assert "columns 2-785 ('pixel0', " in lines[1] and "..., 'pixel783')" in lines[1] and "20 in all" in lines[3]
+    assert "input: 'pixel0', " in lines[1] and "..., 'pixel783' (784 columns)" in lines[1] and "20 in all" in lines[3]
 
 
 @pytest.mark.parametrize(

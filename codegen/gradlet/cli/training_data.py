@@ -11,6 +11,7 @@ from gradlet.artifact.folder import Folder
 from gradlet.data import Dataset
 from gradlet.data.files import Reading, read_file
 from gradlet.data.labels import shadow_numbers
+from gradlet.data.table import Table
 from gradlet.data.wording import abridged, listing
 from gradlet.errors import GradletError
 
@@ -51,7 +52,7 @@ def _show(folder: Folder, role: str, path: Path, reading: Reading) -> None:
             ("target", folder.targets, layout.targets),
         ):
             for port, columns in zip(ports, assigned, strict=False):
-                print(f"  {kind}{f' {port.name!r}' if len(ports) > 1 else ''}: {table.column_names(columns)}")
+                print(f"  {kind}{f' {port.name!r}' if len(ports) > 1 else ''}: {_columns(table, columns)}")
         if folder.targets and not layout.targets:
             print("  target: the input")
         if ignored := sorted(set(table.columns) - layout.used):
@@ -62,6 +63,14 @@ def _show(folder: Folder, role: str, path: Path, reading: Reading) -> None:
         _note(path, "it does not name its classes, so its labels are taken for the class numbers below")
     elif data.class_names and shadow_numbers(data.class_names):
         _note(path, "labels that look like numbers are taken for the class names below")
+
+
+def _columns(table: Table, columns: list[int]) -> str:
+    """By name alone where that tells them apart, so that two tables that match look alike."""
+    names = [table.header[column] for column in columns]
+    if not all(names) or len(set(table.header)) < len(table.header):
+        return table.column_names(columns)
+    return listing(names, 8) + (f" ({len(names)} columns)" if len(names) > 8 else "")
 
 
 def _show_classes(folder: Folder, path: Path, names: Sequence[str], known: int) -> None:

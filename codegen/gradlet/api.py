@@ -1,6 +1,7 @@
 """The Python API's two entry points."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,10 @@ def compile(model: PathLike, out: PathLike, recipe: RecipeLike = None, **options
     """Writes the output folder and returns its manifest.
 
     `recipe` is a TOML file or a mapping of the same keys. `options` are those keys too, and `lr`; they beat the recipe.
+    What the command prints as a note is a warning here.
     """
-    compile_module(model, out, recipe, options)
+    for note in compile_module(model, out, recipe, options).report.notes:
+        warnings.warn(note, stacklevel=2)
     return dict(open_folder(Path(out)).manifest)
 
 

@@ -29,4 +29,6 @@ def run(arguments: argparse.Namespace) -> int:
     if sizes := [f"{module.name}_{key} {entry['bytes']:,} B" for key, entry in yours.items() if entry]:
         print(f"       and, for each that you declare: {', '.join(sizes)}")
     print(f"flash  {module.constant_bytes:,} B of constants, plus code (see `gradlet profile`)")
+    for note in module.report.notes:
+        print(f"note   {note}")
     return 0

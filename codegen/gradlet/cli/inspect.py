@@ -14,6 +14,7 @@ from gradlet.ir import Shape
 from gradlet.link.manifest import memory_of, ports_of
 from gradlet.link.summary import OpSummary, repeated_macs, summarize
 from gradlet.select.losses import with_assumed_losses
+from gradlet.select.notes import notes_on
 from gradlet.select.parameters import find_parameters
 from gradlet.tools.suggest import suggest
 
@@ -47,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             "repeated": repeated_macs(design, plan),
         },
         "memory": memory_of(plan),
+        "notes": notes_on(design.job),
     }
     if arguments.suggest:
         found["suggested"] = recipe.train
@@ -61,6 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"trains  {found['trained_parameters']:,} of {total:,} parameters")
     print("MACs    " + (", ".join(f"{count:,} {what}" for what, count in found["macs"].items() if count) or "0"))
     print(f"RAM     {spell_ram(found['memory'])} ({recipe.optimizer.kind}, batch {recipe.batch_size})")
+    for note in found["notes"]:
+        print(f"note    {note}")
     if arguments.suggest:
         print(f"\nPin this selection, so that later releases train the same parameters:\n  --train '{recipe.train}'")
     return 0

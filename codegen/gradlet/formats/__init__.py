@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
-from gradlet.formats.changes import Head, Labels, Rewrite, Written
+from gradlet.formats.changes import Head, Labels, NewBias, Rewrite, Written
 from gradlet.ir import Model, Shape, limits
 
 _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
@@ -42,6 +42,7 @@ def write_model(
     folder: Path,
     input_shapes: Mapping[str, Shape],
     rewrites: Sequence[Rewrite],
+    biases: Sequence[NewBias],
     head: Head | None,
     labels: Labels | None = None,
 ) -> tuple[Written, Model]:
@@ -49,11 +50,11 @@ def write_model(
     if _is_flatbuffer(source.content):
         from gradlet.formats.tflite.writer import write_tflite
 
-        written = write_tflite(source.content, rewrites, head, labels)
+        written = write_tflite(source.content, rewrites, biases, head, labels)
     else:
         from gradlet.formats.onnx.writer import write_onnx
 
-        written = write_onnx(source.content, folder, rewrites, head, labels)
+        written = write_onnx(source.content, folder, rewrites, biases, head, labels)
     return written, _read(written.content, folder, input_shapes)
 
 

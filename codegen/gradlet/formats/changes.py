@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
-from gradlet.ir import Array, Node, Site, Source, Tensor
+from gradlet.ir import Array, Node, Quantization, Site, Source, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +16,16 @@ class Rewrite:
     sites: frozenset[Site]
     values: Array
     """In the file's layout, and in its integer encoding or else float32."""
+
+
+@dataclass(frozen=True, eq=False)
+class NewBias:
+    """A bias for a layer that has none in the file."""
+
+    name: str
+    layer: Source
+    values: Array
+    quant: Quantization | None
 
 
 @dataclass(frozen=True, eq=False)

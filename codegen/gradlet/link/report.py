@@ -10,6 +10,7 @@ from gradlet.memory.lifetimes import lifetimes
 from gradlet.memory.plan import Plan
 from gradlet.memory.routine import Routine
 from gradlet.schedule.calls import Buffer, Call, calls
+from gradlet.select.notes import notes_on
 from gradlet.train.programs import Design
 
 
@@ -35,6 +36,8 @@ class Report:
     blocks: Sequence[Block]
     call_count: int
     forward_calls: int | None
+    notes: Sequence[str]
+    """Why the job may learn less than its user expects."""
 
 
 def report_of(design: Design, plan: Plan) -> Report:
@@ -42,9 +45,8 @@ def report_of(design: Design, plan: Plan) -> Report:
     nodes = [call.node for call, _ in calls(plan.routines[shown].steps)]
     turn = next((position for position, node in enumerate(nodes) if not node.is_forward), None)
     edges, blocks = _edges(design.job.model.graph), _blocks(plan.routines[shown])
-    return Report(
-        summarize(design, plan), edges, shown, plan.routines[shown].lower_bound_bytes, blocks, len(nodes), turn
-    )
+    lower_bound = plan.routines[shown].lower_bound_bytes
+    return Report(summarize(design, plan), edges, shown, lower_bound, blocks, len(nodes), turn, notes_on(design.job))
 
 
 def _edges(graph: Graph) -> list[tuple[int, int]]:

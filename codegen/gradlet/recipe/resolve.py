@@ -61,6 +61,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         freeze=top.text("freeze", "none"),
         tie=top.text("tie", "none"),
         untie=top.text("untie", "none"),
+        add_bias=top.text("add_bias") if "add_bias" in top.values else None,
         classes=top.optional_integer("classes", most=1 << 16),
         spare_classes=top.optional_integer("spare_classes", most=1 << 12),
         batch_size=top.integer("batch_size", 8, most=1 << 24),

@@ -51,6 +51,7 @@ class Recipe:
     freeze: str
     tie: str
     untie: str
+    add_bias: str | None
     classes: int | None
     spare_classes: int | None
     batch_size: int

@@ -92,7 +92,8 @@ class Selector:
                     selection[parameter] = Channels(side, frozenset(range(start, stop)))
         if not selection:
             what = "dense or convolution weight" if side else parts["role"] or "parameter"
-            _refuse(key, term, f"selects no {what}; `gradlet inspect` lists each op's parameters")
+            cure = ", and the recipe key add_bias gives layers one" if what == "bias" and key == "train" else ""
+            _refuse(key, term, f"selects no {what}; `gradlet inspect` lists each op's parameters{cure}")
         return selection
 
     def _base(self, base: str, key: str) -> list[Parameter]:

@@ -1,7 +1,9 @@
 """`--classes`: a fresh float layer in place of the last one."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from gradlet import ops
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Tensor
 from gradlet.ops.compose import reshape, to_float
+from gradlet.recipe import LossSpec
 from gradlet.select.parameters import find_parameters
 
 WEIGHT_KEY, BIAS_KEY, LIVE_KEY = "classifier/weight", "classifier/bias", "classifier/live"
@@ -24,6 +27,22 @@ class Classifier:
     """With spare classes: which classes take part from the start."""
 
 
+@dataclass(frozen=True)
+class Ending:
+    """What becomes of the activations behind the old layer."""
+
+    keeps_sigmoid: bool = False
+    softmax: Literal["stays", "goes", "becomes a sigmoid"] = "stays"
+
+
+def ending_for(classes: int, losses: Sequence[LossSpec]) -> Ending:
+    """A softmax would make a constant of one score, and tie together answers that are each yes or no."""
+    is_binary = [loss.kind == "binary_cross_entropy" for loss in losses]
+    if is_binary and all(is_binary):
+        return Ending(True, "becomes a sigmoid")
+    return Ending(classes == 1 or any(is_binary), "goes" if classes == 1 else "stays")
+
+
 def last_layer(graph: Graph, key: str, op: int | None = None) -> Node:
     """`op` is where a manifest says that it is."""
     if op is None:
@@ -37,20 +56,18 @@ def last_layer(graph: Graph, key: str, op: int | None = None) -> Node:
     return node
 
 
-def replace_classifier(
-    model: Model, old: Node, classes: int, seed: int, keep_sigmoid: bool
-) -> tuple[Model, Classifier]:
-    """The old layer's bias add, normalisation and activation go with it. Softmax, pooling and reshapes stay."""
+def replace_classifier(model: Model, old: Node, classes: int, seed: int, ending: Ending) -> tuple[Model, Classifier]:
+    """The old layer's bias add, normalisation and activation go with it. Pooling and reshapes stay."""
     assert old.source
     shape = (classes, *old.inputs[1].shape[1:])
     # Glorot's range, drawn from our own hash so that no NumPy release changes the weights.
     uniform = ops.mix(ops.mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
     weight = uniform.reshape(shape) * math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1])))
-    return with_classifier(model, old, weight, np.zeros(classes), keep_sigmoid, "--classes")
+    return with_classifier(model, old, weight, np.zeros(classes), ending, "--classes")
 
 
 def with_classifier(
-    model: Model, old: Node, weight: Array, bias: Array, keep_sigmoid: bool, key: str
+    model: Model, old: Node, weight: Array, bias: Array, ending: Ending, key: str
 ) -> tuple[Model, Classifier]:
     assert old.source
     builder = Builder(old.source)
@@ -65,7 +82,7 @@ def with_classifier(
         if changed:
             builder.source = node.source
             x, axis = renewed[changed[0]], class_axes[changed[0]]
-            followed = len(changed) == len(node.outputs) == 1 and _follow(builder, node, x, axis, keep_sigmoid)
+            followed = len(changed) == len(node.outputs) == 1 and _follow(builder, node, x, axis, ending)
             if not followed:
                 raise GradletError(
                     f"{key} cannot carry a new class count through {node.source}; "
@@ -85,7 +102,7 @@ def fresh_constant(key: str, values: Array, op: int, slot: int) -> Tensor:
     return Tensor(key, values.shape, data=values.astype(np.float32), origin=Origin(key, (0, op, slot), is_fresh=True))
 
 
-def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bool) -> tuple[Tensor, int] | None:
+def _follow(builder: Builder, node: Node, x: Tensor, axis: int, ending: Ending) -> tuple[Tensor, int] | None:
     """Repeats a node that came after the old layer, on `x`, whose classes lie along `axis`."""
     op, is_last = node.op, axis == x.rank - 1
     if isinstance(op, ops.Reshape):
@@ -100,7 +117,9 @@ def _follow(builder: Builder, node: Node, x: Tensor, axis: int, keep_sigmoid: bo
         return builder.add(op, x), op.order.index(axis)
     if isinstance(op, ops.Reduce) and axis not in op.axes:
         return builder.add(op, x), axis if op.keep else axis - sum(each < axis for each in op.axes)
-    if (isinstance(op, ops.Softmax | ops.Pool) and is_last) or (op == ops.Map("sigmoid") and keep_sigmoid):
+    if isinstance(op, ops.Softmax) and is_last and ending.softmax != "stays":
+        return x if ending.softmax == "goes" else builder.add(ops.Map("sigmoid"), x), axis
+    if (isinstance(op, ops.Softmax | ops.Pool) and is_last) or (op == ops.Map("sigmoid") and ending.keeps_sigmoid):
         return builder.add(op, x), axis
     if isinstance(op, ops.Map | ops.Clip | ops.Convert | ops.BatchNorm | ops.Dropout) and node.output.rank == x.rank:
         return x, axis

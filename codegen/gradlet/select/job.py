@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 from gradlet.artifact.manifest import ParameterEntry
 from gradlet.errors import GradletError
-from gradlet.ir import Graph, Loop, Model, Node, Tensor, upstream
-from gradlet.ops import LOSSES, BatchNorm, Map
+from gradlet.ir import Graph, Loop, Model, Node, Tensor, downstream, upstream
+from gradlet.ops import BatchNorm, Softmax
 from gradlet.recipe import Recipe
+from gradlet.select.biases import is_added, ops_to_give_biases, with_biases
 from gradlet.select.channel_slices import Pieces, cut_weight, run_in_pieces
 from gradlet.select.dropout import rates_by_op, with_dropout_rates
 from gradlet.select.grammar import Selection, Selector, without
-from gradlet.select.head import Classifier, last_layer, replace_classifier
-from gradlet.select.losses import LossTerm, resolve_losses
+from gradlet.select.head import Classifier, ending_for, last_layer, replace_classifier
+from gradlet.select.losses import LossTerm, resolve_losses, softmax_of_one, with_logarithms
 from gradlet.select.parameters import Parameter, find_parameters, is_fresh, running_averages
 from gradlet.select.recorded import Mismatch, recorded_selection
 from gradlet.select.spares import reserve_classes, with_spares_masked
@@ -34,29 +35,40 @@ class Job:
     """The recipe's rates, by op."""
     graph: Graph
     """Its outputs are the model's, then the argument of each loss."""
+    idle: tuple[Parameter, ...] = ()
+    """Those that were selected, but lead to no loss."""
 
 
-def select_job(model: Model, recipe: Recipe) -> Job:
-    """Finds the file's parameters, and picks among them as the recipe says."""
-    model, classifier = _with_head(model, recipe)
+def select_job(model: Model, recipe: Recipe, as_first_released: bool = False) -> Job:
+    """Finds the file's parameters, and picks among them as the recipe says.
+
+    `as_first_released` gives the head and the losses that the C of that release has, even where they are wrong.
+    """
+    model, classifier = _with_head(model, recipe, as_first_released=as_first_released)
+    if recipe.add_bias:
+        model = with_biases(model, ops_to_give_biases(model, recipe.add_bias))
     selector = Selector(model.ops, _parameters(model, recipe))
     wanted = selector.select(recipe.train, "train")
     selection = without(wanted, selector.select(recipe.freeze, "freeze"))
     selection |= {parameter: None for parameter in selector.parameters if is_fresh(parameter.tensor)}
     if wanted and not selection:
         raise GradletError(f'freeze {recipe.freeze!r} leaves nothing of train {recipe.train!r}; use train = "none"')
-    terms = _losses(model, recipe, classifier, bool(selection))
-    selection = _reaching_a_loss(model.graph, selection, terms)
+    terms = _losses(model, recipe, classifier, bool(selection), as_first_released)
+    if selection and not as_first_released:
+        _refuse_constant_subjects(model.graph, terms)
+    selected, selection = selection, _reaching_a_loss(model.graph, selection, terms)
     graph, variables = _bind(model.graph, {p: selection[p] for p in selector.parameters if p in selection}, terms)
     groups = _groups(variables, recipe, selector)
     dropout = rates_by_op(recipe.dropout, selector)
-    job = Job(model, recipe, classifier, tuple(selector.parameters), terms, tuple(variables), dropout, graph)
+    idle = tuple(parameter for parameter in selected if parameter not in selection)
+    job = Job(model, recipe, classifier, tuple(selector.parameters), terms, tuple(variables), dropout, graph, idle)
     return _completed(job, groups)
 
 
 def recorded_job(model: Model, recipe: Recipe, entries: Sequence[ParameterEntry], dropout: Mapping[int, float]) -> Job:
     """The job that a folder was compiled for, by its manifest. A later release's guesses cannot change it."""
     model, classifier = _with_head(model, recipe, next((entry["op"] for entry in entries if entry["fresh"]), None))
+    model = with_biases(model, {entry["op"] for entry in entries if is_added(entry)})
     selection = recorded_selection(model.graph, entries)
     terms = _losses(model, recipe, classifier, bool(selection))
     graph, variables = _bind(model.graph, selection, terms)
@@ -68,24 +80,28 @@ def recorded_job(model: Model, recipe: Recipe, entries: Sequence[ParameterEntry]
     return replace(job, variables=tuple(named))
 
 
-def _with_head(model: Model, recipe: Recipe, op: int | None = None) -> tuple[Model, Classifier | None]:
+def _with_head(
+    model: Model, recipe: Recipe, op: int | None = None, as_first_released: bool = False
+) -> tuple[Model, Classifier | None]:
     model, classifier = replace(model, graph=model.graph.pruned()), None
     if recipe.classes:
-        is_binary = any(LOSSES[loss.kind].activation == Map("sigmoid") for loss in recipe.loss if loss.kind)
+        ending = ending_for(recipe.classes, recipe.loss)
+        if as_first_released:
+            ending = replace(ending, softmax="stays")
         old = last_layer(model.graph, "--classes", op)
-        model, classifier = replace_classifier(
-            model, old, recipe.classes, recipe.seed, is_binary or recipe.classes == 1
-        )
+        model, classifier = replace_classifier(model, old, recipe.classes, recipe.seed, ending)
     if recipe.spare_classes:
         model, classifier = reserve_classes(model, last_layer(model.graph, "spare_classes", op), recipe.spare_classes)
     return model, classifier
 
 
-def _losses(model: Model, recipe: Recipe, classifier: Classifier | None, is_training: bool) -> tuple[LossTerm, ...]:
+def _losses(
+    model: Model, recipe: Recipe, classifier: Classifier | None, is_training: bool, as_first_released: bool = False
+) -> tuple[LossTerm, ...]:
     """A model that only predicts may do without."""
     fresh = [node.output for node in (classifier.layer, *classifier.tail)] if classifier else []
     try:
-        return resolve_losses(model, recipe, fresh)
+        return resolve_losses(model, recipe, fresh, as_first_released)
     except GradletError:
         if is_training or recipe.loss:
             raise
@@ -105,6 +121,7 @@ def _completed(job: Job, groups: Sequence[int | None]) -> Job:
     if job.classifier and recipe.spare_classes:
         graph, terms, flags = with_spares_masked(graph, terms, job.classifier)
         variables.append(flags)
+    graph, terms = with_logarithms(graph, terms)
     recipe = replace(recipe, loss=tuple(term.spec for term in terms))
     return replace(job, recipe=recipe, terms=terms, variables=_uniquely_named(variables), graph=graph)
 
@@ -124,6 +141,15 @@ def _parameters(model: Model, recipe: Recipe) -> list[Parameter]:
         return bool(constants & tied) if constants & (tied | untied) else None
 
     return find_parameters(model.graph, keep_tied) if tied or untied else guessed
+
+
+def _refuse_constant_subjects(graph: Graph, terms: Sequence[LossTerm]) -> None:
+    stuck = [node for node in graph.nodes if isinstance(node.op, Softmax) and node.output.shape[-1] == 1]
+    varying = downstream((node for node in graph.nodes if node not in stuck), graph.inputs)
+    for term in terms:
+        ahead = upstream(graph.nodes, [term.subject])
+        if term.subject not in varying and (causes := [node for node in stuck if node.output in ahead]):
+            raise softmax_of_one(term.name, causes[-1])
 
 
 def _reaching_a_loss(graph: Graph, selection: Selection, terms: Sequence[LossTerm]) -> Selection:

@@ -1,16 +1,21 @@
 """The losses: which tensors they read, what the caller must supply for them, and their nodes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gradlet.artifact.manifest import Port
 from gradlet.errors import GradletError
-from gradlet.ir import Builder, Model, Node, Tensor
-from gradlet.ops import LOSSES, Convert, Dropout, Loss, LossKind, Reshape, Softmax, Transpose
-from gradlet.ops.compose import reshape, to_float
+from gradlet.ir import Array, Builder, Graph, Model, Node, Source, Tensor
+from gradlet.ops import LOSSES, Convert, Dropout, Loss, LossKind, Reduce, Reshape, Softmax, Transpose
+from gradlet.ops.compose import apply, move_axis, reshape, to_float
 from gradlet.ops.movement import inverse
 from gradlet.recipe import LossSpec, Recipe
 from gradlet.recipe.table import suggestion
+from gradlet.select.logarithms import Logarithms, reduced_log
+from gradlet.select.probabilities import Scale, Tail
 
 
 class LossNeeded(GradletError):
@@ -26,51 +31,119 @@ class LossTerm:
     subject: Tensor
     """The tensor that the user named."""
     argument: Tensor
-    """What the loss reads: for an entropy, the logits ahead of a final softmax or sigmoid."""
-    path: tuple[Node, ...]
+    """What the loss starts from: for an entropy, the logits ahead of a final softmax or sigmoid. Else the subject."""
+    path: tuple[Node, ...] = ()
     """The rearrangements between that final op and the subject, last first."""
-    target: Port | None
-    output: int | None
+    scale: Scale = "logits"
+    """What an entropy takes its argument for."""
+    class_axis: int = -1
+    """Of the argument."""
+    target: Port | None = None
+    output: int | None = None
     """Which output the subject is, if it is one."""
     live: int | None = None
     """Behind spare classes: the labels below this are live from the start."""
+    flat_at: tuple[Source, ...] = ()
+    """The ops on the way to its probabilities that pass no gradient once they saturate."""
 
     @property
     def kind(self) -> LossKind:
         return LOSSES[str(self.spec.kind)]
 
     @property
-    def is_squashed(self) -> bool:
-        return self.argument is not self.subject
+    def threshold(self) -> float:
+        """The subject's value for a probability of one half."""
+        if self.argument is not self.subject:
+            return 0.5
+        return {"logits": 0.0, "probabilities": 0.5, "log-probabilities": math.log(0.5)}[self.scale]
+
+    @property
+    def class_spacing(self) -> int:
+        """How far apart the subject holds the classes of one row."""
+        positions: Array = np.arange(self.subject.size)
+        for node in self.path:
+            if isinstance(node.op, Transpose):
+                positions = positions.reshape(node.output.shape).transpose(inverse(node.op.order))
+        return int(np.take(positions.reshape(self.argument.shape), 1, self.class_axis).flat[0])
 
 
-def resolve_losses(model: Model, recipe: Recipe, fresh: Sequence[Tensor] = ()) -> tuple[LossTerm, ...]:
-    """`fresh` holds the tensors behind a new classifier, whose loss is cross-entropy unless the user says otherwise."""
-    outputs, producers = model.graph.outputs, model.graph.producers()
-    specs = _specs(model, recipe)
+def resolve_losses(
+    model: Model, recipe: Recipe, fresh: Sequence[Tensor] = (), as_first_released: bool = False
+) -> tuple[LossTerm, ...]:
+    """`fresh` holds the tensors behind a new classifier, whose loss is cross-entropy unless the user says otherwise.
+
+    The first release took for logits all that did not come straight from a softmax or sigmoid.
+    """
+    outputs, specs = model.graph.outputs, _specs(model, recipe)
     if not specs:
         raise LossNeeded("no output holds real values; name a tensor that does as `output` in a [[loss]] table")
     terms = []
     for number, spec in enumerate(specs):
         name, subject = _subject(model, spec)
-        path, last = _last_op(subject, producers)
-        activation = Softmax() if last and isinstance(last.op, Softmax) else last and last.op
-        fitting = next((key for key, kind in LOSSES.items() if activation and kind.activation == activation), None)
-        if spec.kind is None:
-            if not fitting and subject not in fresh:
+        term = LossTerm(spec, name, subject, subject, output=outputs.index(subject) if subject in outputs else None)
+        if spec.kind is None or term.kind.activation:
+            direct = _on_final_op(term, model.graph)
+            term = direct or (term if as_first_released else _on_tail(term, model.graph))
+        if term.spec.kind is None:
+            if subject not in fresh:
                 raise LossNeeded(
                     f"output {name!r} ends in neither softmax nor sigmoid, so its loss is not evident; "
                     "add --loss cross_entropy for class scores or --loss mse for values"
                 )
-            spec = replace(spec, kind=fitting or "cross_entropy")
-        undone = LOSSES[str(spec.kind)].activation
-        if fitting and undone and undone != activation:
-            raise GradletError(f"loss {spec.kind} would squash the probabilities of {name!r} again; use {fitting}")
-        argument = last.inputs[0] if last and fitting and undone else subject
-        target = _target(spec, name, subject, argument, f"_{number}" if len(specs) > 1 else "")
-        output = outputs.index(subject) if subject in outputs else None
-        terms.append(LossTerm(spec, name, subject, argument, () if argument is subject else path, target, output))
+            term = replace(term, spec=replace(spec, kind="cross_entropy"))
+        terms.append(replace(term, target=_target(term, f"_{number}" if len(specs) > 1 else "")))
     return tuple(terms)
+
+
+def _on_final_op(term: LossTerm, graph: Graph) -> LossTerm | None:
+    """An entropy on the input of the softmax or sigmoid that the subject comes straight from, if it does."""
+    path, last = _last_op(term.subject, graph.producers())
+    activation = Softmax() if last and isinstance(last.op, Softmax) else last and last.op
+    fitting = next((key for key, kind in LOSSES.items() if activation and kind.activation == activation), None)
+    if not (last and fitting):
+        return None
+    spec = replace(term.spec, kind=term.spec.kind or fitting)
+    if LOSSES[str(spec.kind)].activation != activation:
+        if isinstance(last.op, Softmax) and last.output.shape[-1] == 1:
+            raise softmax_of_one(term.name, last)
+        raise GradletError(f"loss {spec.kind} would squash the probabilities of {term.name!r} again; use {fitting}")
+    return replace(term, spec=spec, argument=last.inputs[0], path=path)
+
+
+def _on_tail(term: LossTerm, graph: Graph) -> LossTerm:
+    """An entropy on a subject that may be a probability by way of other ops."""
+    tail = Tail(graph, term.subject)
+    if tail.scale == "logits":
+        return term
+    axis = tail.class_axis()
+    kind = term.spec.kind or ("binary_cross_entropy" if axis is None else "cross_entropy")
+    if LOSSES[kind].has_classes and axis is None and not tail.has_softmax():
+        raise GradletError(
+            f"loss {kind} needs classes that compete, but {term.name!r} holds {tail.scale} that do not sum to 1; "
+            "use binary_cross_entropy"
+        )
+    return replace(term, spec=replace(term.spec, kind=kind), scale=tail.scale, class_axis=-1 if axis is None else axis)
+
+
+def softmax_of_one(name: str, node: Node) -> GradletError:
+    return GradletError(
+        f"{name!r} can never change, since {node.source} is a softmax over one element; end the model in a sigmoid or "
+        "in no activation, or use --classes 1 with --loss binary_cross_entropy or mse"
+    )
+
+
+def with_logarithms(graph: Graph, terms: Sequence[LossTerm]) -> tuple[Graph, tuple[LossTerm, ...]]:
+    """The graph's last outputs are the terms' arguments. Probabilities there give way to what `add_loss` needs."""
+    completed = []
+    for position, term in enumerate(terms, len(graph.outputs) - len(terms)):
+        flat_at: tuple[Source, ...] = ()
+        if term.scale != "logits":
+            logarithms, outputs = Logarithms(graph, graph.outputs[position]), list(graph.outputs)
+            outputs[position] = logarithms.log() if term.kind.has_classes else logarithms.logit()
+            graph = replace(logarithms.graph(), outputs=tuple(outputs)).pruned()
+            flat_at = tuple(dict.fromkeys(filter(None, logarithms.flat_at)))
+        completed.append(replace(term, flat_at=flat_at))
+    return graph, tuple(completed)
 
 
 def with_assumed_losses(model: Model, recipe: Recipe) -> Recipe:
@@ -96,11 +169,24 @@ def add_loss(builder: Builder, term: LossTerm, argument: Tensor, target: Tensor 
     if target is None:
         return reshape(builder, z, (1,))
     assert term.spec.kind
+    if term.scale != "logits" and term.kind.has_classes:
+        return _on_log_probabilities(builder, Loss(term.spec.kind), z, target, term.class_axis)
     if target.is_real:
         for node in term.path:
             if isinstance(node.op, Transpose):
                 target = builder.add(Transpose(inverse(node.op.order)), reshape(builder, target, node.output.shape))
     return builder.add(Loss(term.spec.kind, term.spec.delta), z, target)
+
+
+def _on_log_probabilities(builder: Builder, loss: Loss, log: Tensor, target: Tensor, axis: int) -> Tensor:
+    """The loss's own softmax divides each row by its sum. That is undone, for probabilities that do not sum to 1."""
+    log, over_classes = move_axis(builder, log, axis, -1), Reduce("sum", (log.rank - 1,))
+    log_sums = reduced_log(builder, over_classes, log)
+    if target.is_real:
+        target = move_axis(builder, target, axis, -1)
+        log_sums = apply(builder, "mul", log_sums, builder.add(over_classes, target))
+    mean = builder.add(Reduce("mean", (0,), keep=True), reshape(builder, log_sums, (-1,)))
+    return apply(builder, "sub", builder.add(loss, log, target), mean)
 
 
 def _subject(model: Model, spec: LossSpec) -> tuple[str, Tensor]:
@@ -132,21 +218,21 @@ def _last_op(tensor: Tensor, producers: Mapping[Tensor, Node]) -> tuple[tuple[No
     return tuple(path), node
 
 
-def _target(spec: LossSpec, name: str, subject: Tensor, argument: Tensor, suffix: str) -> Port | None:
-    kind = LOSSES[str(spec.kind)]
+def _target(term: LossTerm, suffix: str) -> Port | None:
+    kind, name, subject, argument = term.kind, term.name, term.subject, term.argument
     if not kind.target:
         if subject.size != 1:
             raise GradletError(f"loss model needs a scalar, but {name!r} has shape {list(subject.shape)}")
         return None
     if not kind.has_classes:
         return Port(f"target{suffix}", subject.shape, "float32")
-    classes = argument.shape[-1] if argument.rank else 1
+    classes = argument.shape[term.class_axis] if argument.rank else 1
     if classes < 2:
         raise GradletError(
-            f"loss {spec.kind} needs two or more classes on the last axis, but {name!r} has shape "
-            f"{list(argument.shape)}; use binary_cross_entropy or mse, or end the model in a softmax"
+            f"loss {term.spec.kind} needs two or more classes on the last axis, but {name!r} has shape "
+            f"{list(argument.shape)}; use binary_cross_entropy for yes or no, or mse for a value"
         )
     if kind.target == "distribution":
         return Port(f"target{suffix}", subject.shape, "float32", classes=classes)
-    rows = argument.shape[:-1] if argument.size > classes else (1,)
+    rows = Reduce("sum", (term.class_axis % argument.rank,)).shape(argument) if argument.size > classes else (1,)
     return Port(f"label{suffix}", rows, "int32", classes=classes)

@@ -18,6 +18,7 @@ from gradlet.select.head import (
     LIVE_KEY,
     WEIGHT_KEY,
     Classifier,
+    Ending,
     fresh_constant,
     with_classifier,
 )
@@ -37,7 +38,7 @@ def reserve_classes(model: Model, old: Node, spare: int) -> tuple[Model, Classif
     weight, bias = _learned_rows(model.graph, old)
     live = np.pad(bias > SILENT / 2, (0, spare))
     weight = np.pad(weight, [(0, spare)] + [(0, 0)] * (weight.ndim - 1))
-    model, classifier = with_classifier(model, old, weight, np.pad(bias, (0, spare)) * live, False, "spare_classes")
+    model, classifier = with_classifier(model, old, weight, np.pad(bias, (0, spare)) * live, Ending(), "spare_classes")
     if live.argmin() < 2:
         raise GradletError("spare_classes needs a classifier of two or more classes; set `classes` too")
     return model, replace(classifier, live=live)
@@ -104,7 +105,7 @@ def with_spares_masked(
     assert layer.source and live is not None
     behind = {node.output for node in (layer, *classifier.tail)}
     ours = [term for term in terms if term.argument in behind]
-    if not ours or any(term.kind.target != "label" or term.argument.shape[-1] != live.size for term in ours):
+    if not ours or not all(_takes_label_of(term, live.size) for term in ours):
         raise GradletError(f"spare_classes needs the loss cross_entropy over the classes of {layer.source}; set it")
     flags = fresh_constant(LIVE_KEY, live, layer.source.index, 3)
     builder = Builder(layer.source)
@@ -116,6 +117,10 @@ def with_spares_masked(
     parameter = Parameter(LIVE_KEY, "bias", (Use(flags, "bias", layer, False),), ordinal=1)
     marked = tuple(replace(term, live=int(live.argmin())) if term in ours else term for term in terms)
     return graph, marked, whole_variable(parameter)
+
+
+def _takes_label_of(term: LossTerm, classes: int) -> bool:
+    return term.kind.target == "label" and term.argument.shape[term.class_axis] == classes
 
 
 def with_spares_silenced(values: Mapping[Parameter, Array]) -> dict[Parameter, Array]:

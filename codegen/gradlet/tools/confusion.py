@@ -8,7 +8,6 @@ import numpy as np
 
 from gradlet.data import Dataset
 from gradlet.ir import Array
-from gradlet.link.extensions.metrics import class_spacing
 from gradlet.select.job import Job
 from gradlet.select.losses import LossTerm
 from gradlet.tools.trainer import Trainer
@@ -40,13 +39,13 @@ def confusions(job: Job, trainer: Trainer, data: Dataset) -> Iterator[Confusion]
 
 
 def _likeliest(scores: Array, term: LossTerm, classes: int) -> Array:
-    return np.asarray(scores.reshape(-1, classes, class_spacing(term)).argmax(1))
+    return np.asarray(scores.reshape(-1, classes, term.class_spacing).argmax(1))
 
 
 def _binary(term: LossTerm, target: Array, scores: Array) -> list[Counts]:
     """A vector has a label in each element. The elements of a mask are counted together."""
     labels = term.subject.size if term.subject.size in term.subject.shape else 1
-    true, predicted = target > 0.5, scores > (0.5 if term.is_squashed else 0)
+    true, predicted = target > 0.5, scores > term.threshold
     return list(map(_counted, true.reshape(-1, labels).T, predicted.reshape(-1, labels).T))
 
 

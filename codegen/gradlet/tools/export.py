@@ -12,10 +12,11 @@ from gradlet.artifact.files import write_file
 from gradlet.artifact.folder import MANIFEST, Folder
 from gradlet.errors import GradletError
 from gradlet.formats import write_model
-from gradlet.formats.changes import Head, Labels, Rewrite
+from gradlet.formats.changes import Head, Labels, NewBias, Rewrite
 from gradlet.ir import Array, Graph, Shape, Tensor
 from gradlet.ir.execute import execute
 from gradlet.passes.modes import with_running_averages, without_dropout
+from gradlet.select.biases import is_added_bias
 from gradlet.select.job import Job
 from gradlet.select.parameters import Parameter, is_fresh
 from gradlet.select.spares import with_spares_silenced
@@ -58,7 +59,7 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     )
     names = stored_names(record, checkpoint)
     try:
-        changes = _rewrites(wholes, job), _head(job, trained), _labels(folder, job, names)
+        changes = _rewrites(wholes, job), _new_biases(wholes), _head(job, trained), _labels(folder, job, names)
         written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, *changes)
         _check_agreement(trained, model.graph, written.is_rounded)
     except GradletError as error:
@@ -105,10 +106,15 @@ def _rewrites(wholes: Mapping[Parameter, Array], job: Job) -> list[Rewrite]:
     rewrites = []
     for parameter, values in wholes.items():
         origins = [use.constant.origin for use in parameter.uses if use.constant.origin]
-        if not is_fresh(parameter.tensor):
+        if not (is_fresh(parameter.tensor) or is_added_bias(parameter.tensor)):
             sites = frozenset(origin.site for origin in origins)
             rewrites.append(Rewrite(names.get(parameter, parameter.name), origins[0].key, sites, values))
     return rewrites
+
+
+def _new_biases(wholes: Mapping[Parameter, Array]) -> list[NewBias]:
+    added = (parameter for parameter in wholes if is_added_bias(parameter.tensor))
+    return [NewBias(bias.name, bias.uses[0].source, wholes[bias], bias.tensor.quant) for bias in added]
 
 
 def _head(job: Job, trained: Graph) -> Head | None:

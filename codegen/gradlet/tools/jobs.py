@@ -4,20 +4,20 @@ from gradlet import pipeline
 from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
 from gradlet.link.extensions.checkpoint import layout_of
-from gradlet.select.job import Job, recorded_job
+from gradlet.select.job import Job, recorded_job, select_job
 from gradlet.select.recorded import Mismatch
 
 
 def job_of(folder: Folder) -> Job:
     """By what the manifest records. For a folder of the first release, which recorded less, by that release's rules.
 
-    Those rules are still the compiler's own. tests/compatibility fails if they change without being kept for this.
+    Its rules for parameters are still the compiler's own. tests/compatibility fails if they change without being kept.
     """
     manifest = folder.manifest
     model, recipe = pipeline.read(folder.model, folder.recipe, {})
     try:
         if folder.parameters is None:
-            job = pipeline.select(model, recipe)
+            job = select_job(model, recipe, as_first_released=True)
         else:
             dropout = {int(op): rate for op, rate in manifest["dropout"].items()}
             job = recorded_job(model, recipe, folder.parameters, dropout)

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from gradlet.errors import GradletError
-from gradlet.formats.changes import Head, Labels, Rewrite, Written, cannot_separate
+from gradlet.formats.changes import Head, Labels, NewBias, Rewrite, Written, cannot_separate
 from gradlet.formats.onnx import storage
+from gradlet.formats.onnx.bias import write_bias
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.head import write_head
 from gradlet.formats.onnx.labels import write_labels
@@ -22,7 +24,12 @@ Holder = TensorProto | NodeProto
 
 
 def write_onnx(
-    content: bytes, folder: Path, rewrites: Sequence[Rewrite], head: Head | None, labels: Labels | None
+    content: bytes,
+    folder: Path,
+    rewrites: Sequence[Rewrite],
+    biases: Sequence[NewBias],
+    head: Head | None,
+    labels: Labels | None,
 ) -> Written:
     model = storage.parse(content)
     notes = ["its external data is now inside the file"] if storage.load_external_data(model, folder) else []
@@ -30,6 +37,8 @@ def write_onnx(
     writer = _Writer(editor)
     for rewrite in rewrites:
         writer.write(rewrite)
+    for bias in biases:
+        writer.add(bias)
     if head:
         write_head(editor, head)
     if _leave_training_mode(editor):
@@ -84,6 +93,10 @@ class _Writer:
             for inner in storage.nodes_within(nodes[index]):
                 inner.input[:] = [made[name] if read == name else read for read in inner.input]
 
+    def add(self, bias: NewBias) -> None:
+        kind = self._type(self.graph.node[bias.layer.index].input[1])
+        write_bias(self.editor, replace(bias, values=self._in_type(bias, kind)))
+
     def _reads(self, name: str, sites: set[tuple[int, int | None]]) -> Iterator[tuple[str, int, int | None]]:
         """Where a constant's values are used, and under which name. The graph's outputs count as node -1."""
         if name in self.outputs:
@@ -107,7 +120,7 @@ class _Writer:
             return int(kind)
         return self._type(node.input[0 if node.op_type == "Identity" else 1])
 
-    def _in_type(self, rewrite: Rewrite, kind: int) -> Array:
+    def _in_type(self, rewrite: Rewrite | NewBias, kind: int) -> Array:
         if rewrite.values.dtype != np.float32:
             return rewrite.values
         with np.errstate(over="ignore"):

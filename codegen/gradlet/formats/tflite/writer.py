@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradlet.formats.changes import Head, Labels, Rewrite, Written, cannot_separate
+from gradlet.formats.changes import Head, Labels, NewBias, Rewrite, Written, cannot_separate
 from gradlet.formats.tflite import metadata
+from gradlet.formats.tflite.bias import write_bias
 from gradlet.formats.tflite.editor import Editor, type_code
 from gradlet.formats.tflite.file import Table, parse, text
 from gradlet.formats.tflite.head import write_head
@@ -15,7 +16,9 @@ from gradlet.formats.tflite.subgraph import ABSENT, Document
 from gradlet.ir import Site
 
 
-def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None, labels: Labels | None) -> Written:
+def write_tflite(
+    content: bytes, rewrites: Sequence[Rewrite], biases: Sequence[NewBias], head: Head | None, labels: Labels | None
+) -> Written:
     source, editor = Document(parse(content)), Editor(parse(content))
     main = editor.tree.subgraphs[0]
     operators = list(main.operators)
@@ -42,6 +45,8 @@ def write_tflite(content: bytes, rewrites: Sequence[Rewrite], head: Head | None,
                 _widen_neighbours(editor, source, site)
     if head:
         operators[head.replaces.index] = write_head(editor, head)
+    for bias in biases:
+        write_bias(editor, operators[bias.layer.index], bias)
     files, notes = write_labels(editor, source.file, labels, head)
     if editor.is_restructured:
         notes += editor.prune()

@@ -1,6 +1,5 @@
 """Mean loss, accuracy and mean absolute error, accumulated in a struct that the caller owns."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,8 +7,7 @@ from gradlet.ir import Tensor
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
-from gradlet.ops import LossKind, Transpose
-from gradlet.select.losses import LossTerm
+from gradlet.ops import LossKind
 from gradlet.train.programs import Design
 
 
@@ -42,16 +40,6 @@ class RunningMetrics(Extension):
         for number, term in enumerate(design.job.terms):
             if term.target and term.output is not None:
                 output, target = arguments.outputs[term.output], targets[term.target.name]
-                classes, threshold = term.target.classes or 1, 0.5 if term.is_squashed else 0.0
-                scored.append(Scored(number, term.kind, output, target, classes, class_spacing(term), threshold))
+                classes, spacing = (term.target.classes, term.class_spacing) if term.target.classes else (1, 1)
+                scored.append(Scored(number, term.kind, output, target, classes, spacing, term.threshold))
         return cls(scored)
-
-
-def class_spacing(term: LossTerm) -> int:
-    """How far apart an output holds the classes of one row: more than 1 where its softmax is not on the last axis."""
-    spacing = 1
-    for node in term.path:
-        if isinstance(node.op, Transpose):
-            later = node.output.shape[node.op.order.index(len(node.op.order) - 1) + 1 :]
-            spacing = math.prod(later)
-    return spacing

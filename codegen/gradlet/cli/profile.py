@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     script, names = _script(folder, sample)
     calls, layers = (dict(zip(names, measure(script, by_layer), strict=True)) for by_layer in (False, True))
     has_cycles = bool(calls["predict"].cycles.total())
+    if problem := calls["predict"].plugin_problem:
+        print(f"gradlet: no cycles and only rough counts, as the plugin did not load: {problem}", file=sys.stderr)
     learning = [layers[name] for name in ("train", "update") if name in layers]
     functions = ["init", "predict"]
     if learning:
@@ -99,6 +102,8 @@ def _print(found: dict[str, Any], folder: Folder, functions: list[str]) -> None:
     print_table(["call", *keys.values()], [[name, *map(call.get, keys)] for name, call in found["calls"].items()])
     if "update" in found["calls"]:
         print(f"train is one sample; update comes once in {folder.recipe['batch_size']}.")
+    if found["core"] != "cortex-m4":
+        print("Cycles are modelled only for --target cortex-m4.")
     phases = [phase for phase in _PHASES if any(row[phase] for row in layers)]
     total = sum(row[phase] for row in layers for phase in phases) or 1
     print(f"\n{keys[found['layer_unit']].capitalize()} by layer:")

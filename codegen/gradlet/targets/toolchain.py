@@ -1,5 +1,8 @@
 """Running compilers and emulators."""
 
+import os
+import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -16,6 +19,28 @@ class ToolFailed(GradletError):
 def require_tool(name: str, remedy: str) -> None:
     if not shutil.which(name):
         raise GradletError(f"{name} is not on PATH; {remedy}")
+
+
+def host_compiler() -> list[str]:
+    """The command in $CC, or gcc. Its path may hold spaces without quotes, and Windows' backslashes."""
+    text = os.environ.get("CC", "").strip() or "gcc"
+    words = [text] if shutil.which(text) else _words(text)
+    before_flags = next((index for index, word in enumerate(words) if word.startswith("-")), len(words))
+    length = next((n for n in range(1, before_flags) if shutil.which(" ".join(words[:n]))), before_flags)
+    program = " ".join(words[:length])
+    require_tool(program, "install a C compiler, or name yours in the CC environment variable")
+    return [program, *words[length:]]
+
+
+def _words(command: str) -> list[str]:
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if re.search(r"\\[\w.]", command):  # no shell user escapes a letter
+        lexer.escape = ""
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise GradletError(f"cannot read CC={command}: {str(error).lower()}; put the path in double quotes") from None
 
 
 def run_tool(command: Sequence[str | Path], cwd: Path | None = None, timeout: float = 3600, typed: str = "") -> str:

@@ -1,19 +1,22 @@
 """What a folder's C costs on an emulated core: instructions, modelled Cortex-M4 cycles, stack and flash."""
 
-import shutil
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gradlet.artifact.folder import Folder
-from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR
-from gradlet.targets.toolchain import ToolFailed, run_tool, runtime_file
+from gradlet.errors import GradletError
+from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR, REMEDY
+from gradlet.targets.toolchain import ToolFailed, host_compiler, require_tool, run_tool, runtime_file
 from gradlet.tools.emulator import build_player, play_on
 from gradlet.tools.script import Script, player_source
 
 PLUGIN_OPTIONS = ("-plugin", "./plugin.so,out=counts")
+_PLUGIN_APIS = (1, 3, 2)
+"""QEMU 9.0 refuses 1 and 3. Later ones accept 2 but call it as 3, so 2 comes last."""
 OpPhase = tuple[int, str]
 """A source op, or -1 for checks, losses and the optimizer's shared work; and a phase."""
 
@@ -25,6 +28,8 @@ class Cost:
     instructions: Counter[OpPhase] = field(default_factory=Counter)
     cycles: Counter[OpPhase] = field(default_factory=Counter)
     stack_bytes: int = 0
+    plugin_problem: str | None = None
+    """Why there are no cycles, and why the instructions are only as exact as a timer's ticks."""
 
 
 def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> list[Cost]:
@@ -33,12 +38,14 @@ def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> 
         scratch = source.parent
         for name in ("probe.c", "probe.h"):
             (scratch / name).write_bytes(runtime_file(f"harness/{name}"))
-        has_plugin = use_plugin and _loads_plugin(scratch)
+        problem = _plugin_problem(scratch) if use_plugin else "the plugin was not asked for"
+        has_plugin = not problem
         defines = [flag for flag, is_set in (("-DPROBE_LAYERS", by_layer), ("-DPROBE_TICKS", not has_plugin)) if is_set]
         image = build_player(script.folder, source, [*defines, "-include", scratch / "probe.h", scratch / "probe.c"])
         printed = play_on(image, script, PLUGIN_OPTIONS if has_plugin else ["-icount", "shift=0"])
         counts = (scratch / "counts").read_text() if has_plugin else None
-    return _costs(printed, counts, BOARDS[script.folder.manifest["target"]].core == "cortex-m4")
+    costs = _costs(printed, counts, BOARDS[script.folder.manifest["target"]].core == "cortex-m4")
+    return [replace(cost, plugin_problem=problem) for cost in costs]
 
 
 def flash_bytes(folder: Folder, functions: Sequence[str]) -> tuple[int, int]:
@@ -56,21 +63,30 @@ def flash_bytes(folder: Folder, functions: Sequence[str]) -> tuple[int, int]:
 
 def build_plugin(scratch: Path) -> None:
     """QEMU then takes PLUGIN_OPTIONS in that folder, and leaves the file `counts` there."""
-    (scratch / "plugin.c").write_bytes(runtime_file("harness/cycle_plugin.c"))
-    run_tool(["gcc", "-O2", "-shared", "-fPIC", "plugin.c", "-o", "plugin.so"], scratch)
-
-
-def _loads_plugin(scratch: Path) -> bool:
-    if not shutil.which("gcc") or not shutil.which(EMULATOR):
-        return False
-    try:
-        build_plugin(scratch)
+    source, plugin = scratch / "plugin.c", scratch / "plugin.so"
+    source.write_bytes(runtime_file("harness/cycle_plugin.c"))
+    # The plugin calls functions of QEMU's, which Apple's linker must be told not to look for.
+    linking = ["-shared", "-fPIC", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
+    compiler, refusals = host_compiler(), []
+    require_tool(EMULATOR, REMEDY)
+    for api in _PLUGIN_APIS:
+        run_tool([*compiler, "-O2", f"-DAPI_VERSION={api}", *linking, source, "-o", plugin])
         # Plugins load before QEMU reads the monitor's "quit", so this fails exactly where they cannot.
         trial = ["-M", "none", "-nographic", "-serial", "none", "-monitor", "stdio", *PLUGIN_OPTIONS]
-        run_tool([EMULATOR, *trial], scratch, timeout=30, typed="quit\n")
-    except ToolFailed:
-        return False
-    return True
+        try:
+            run_tool([EMULATOR, *trial], scratch, timeout=30, typed="quit\n")
+            return
+        except ToolFailed as refusal:
+            refusals.append(refusal)
+    raise ToolFailed(f"use QEMU 7 to 10, built with --enable-plugins; {refusals[0]}")
+
+
+def _plugin_problem(scratch: Path) -> str | None:
+    try:
+        build_plugin(scratch)
+    except GradletError as error:
+        return str(error)
+    return None
 
 
 def _costs(printed: str, counts: str | None, is_m4: bool) -> list[Cost]:

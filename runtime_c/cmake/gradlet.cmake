@@ -1,7 +1,8 @@
 # gradlet_add_model(NAME MODEL file [RECIPE file] [OPTIONS flag...] [DEPENDS file...])
 #
-# Compiles a model into ${CMAKE_CURRENT_BINARY_DIR}/gradlet/NAME and defines the library target NAME. The next build
-# compiles it again if the model, the recipe, a file in DEPENDS or the options have changed, or gradlet was upgraded.
+# Compiles a model into ${CMAKE_CURRENT_BINARY_DIR}/gradlet/NAME and defines the library target NAME, or
+# gradlet_NAME if CMake reserves that. The next build compiles it again if the model, the recipe, a file in DEPENDS or
+# the options have changed, or gradlet was upgraded.
 include_guard(GLOBAL)
 
 function(gradlet_add_model name)

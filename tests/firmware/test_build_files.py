@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import gradlet
+from gradlet.errors import GradletError
 from support import needs
 from support.firmware import compiled, cross_compiler, mlp, run
 
@@ -121,3 +123,71 @@ def test_macros_put_frozen_and_initial_weights_in_sections(folder, tmp_path):
     assert apart[".slow"] == 4 * folder.weight_count
     assert apart[".fast"] >= 4 * 24 * 18
     assert sizes(WEIGHTS=".both") == {".both": sum(apart.values())}
+
+
+def built_by_cmake(folder, scratch, before, link, after="", options=()):
+    """Builds a library that uses the model, and returns the model's compile command."""
+    (scratch / "user.c").write_text(f'#include "{folder.name}.h"\nvoid user(void) {{ {folder.name}_init(0); }}\n')
+    (scratch / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.20)\nproject(user C)\n{before}\nadd_subdirectory({folder.name})\n"
+        f"add_library(user STATIC user.c)\ntarget_link_libraries(user {link})\n{after}\n"
+    )
+    run("cmake", "-S", scratch, "-B", scratch / "build", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options)
+    run("cmake", "--build", scratch / "build")
+    commands = json.loads((scratch / "build/compile_commands.json").read_text())
+    return next(entry["command"] for entry in commands if entry["file"].endswith(f"/{folder.name}.c"))
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "before", "after"),
+    [
+        ("test", "test", "", ""),
+        ("test", "test", "enable_testing()", ""),
+        ("test", "gradlet_test", "", "enable_testing()"),
+        ("package", "package", "", "include(CPack)"),
+        ("preinstall", "gradlet_preinstall", "", ""),
+        ("debug", "gradlet_debug", "", ""),
+    ],
+)
+def test_a_name_that_cmake_reserves_keeps_its_c_prefix(tmp_path, name, link, before, after):
+    folder = compiled(tmp_path, mlp, name=name, train="none")
+    assert folder.name == name
+    assert "-ffp-contract=off" in built_by_cmake(folder, tmp_path, before, link, after)
+
+
+@pytest.mark.parametrize("identity", ["", "set(CMAKE_C_COMPILER_ID GNU)"])
+def test_cmake_takes_a_forced_compiler(tmp_path, identity):
+    needs.qemu()
+    (tmp_path / "toolchain.cmake").write_text(
+        "set(CMAKE_SYSTEM_NAME Generic)\nset(CMAKE_C_COMPILER arm-none-eabi-gcc)\nset(CMAKE_C_COMPILER_FORCED TRUE)\n"
+        f'{identity}\nset(CMAKE_C_FLAGS_INIT "-mcpu=cortex-m4 -mthumb")\n'
+    )
+    options = [f"-DCMAKE_TOOLCHAIN_FILE={tmp_path}/toolchain.cmake"]
+    command = built_by_cmake(compiled(tmp_path, mlp, train="none"), tmp_path, "", "net", options=options)
+    assert "-mcpu=cortex-m4" in command and "-ffp-contract=off" in command
+
+
+@pytest.mark.parametrize("place", ["old net", "a b/c d e/net", ".", "{here}/my net"])
+def test_make_finds_a_folder_whose_path_has_spaces(folder, tmp_path, place):
+    place = place.format(here=tmp_path)
+    shutil.copytree(folder.path, tmp_path / place, dirs_exist_ok=True)
+    (tmp_path / "net").mkdir()
+    for other in ["net/net.mk", *(f"{number}.d" for number in range(20))]:
+        (tmp_path / other).touch()
+    (tmp_path / "main.c").write_text(MAIN)
+    fragment = f"{place}/net.mk".removeprefix("./").replace(" ", "\\ ")
+    (tmp_path / "Makefile").write_text(
+        f"include *.d {fragment}\nmain: main.c $(NET_SOURCES) $(NET_HEADERS)\n"
+        "\t@$(CC) $(NET_INCLUDES) main.c $(NET_SOURCES) -o $@\n\t@ls $(NET_HEADERS)\n"
+    )
+    headers = [(tmp_path / line).resolve() for line in run("make", "-s", cwd=tmp_path).splitlines()]
+    assert sorted(headers) == sorted((tmp_path / place).resolve().glob("*.h"))
+    assert run(tmp_path / "main") == "8 5"
+
+
+@pytest.mark.parametrize("name", ["aux", "CON", "nul", "Com1", "lpt9"])
+def test_no_file_is_named_after_a_windows_device(tmp_path, name):
+    folder = compiled(tmp_path, mlp, name=name, train="none")
+    assert [source.name for source in folder.sources] == [f"model_{name}.c"]
+    with pytest.raises(GradletError, match=f"device on Windows.*use 'model_{name}'"):
+        gradlet.compile(tmp_path / f"{name}.tflite", tmp_path / "named", name=name)

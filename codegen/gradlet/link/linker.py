@@ -21,6 +21,7 @@ from gradlet.link.module import Core, Module, StateEntry
 from gradlet.link.report import report_of
 from gradlet.link.routines import RoutineLinker
 from gradlet.memory.plan import Plan
+from gradlet.recipe.values import check_file_name
 from gradlet.select.recorded import record
 from gradlet.select.variables import strides_of
 from gradlet.train.programs import Design
@@ -30,6 +31,7 @@ from gradlet.train.state import Slots
 def link_module(design: Design, plan: Plan, path: Path) -> Module:
     """`path` is the model's file, beside which any companions lie."""
     recipe, state = design.recipe, design.state
+    check_file_name(recipe.name)
     functions, constants = Functions(recipe.name), Constants(recipe.name)
     parameters = record(design.job.model.graph, design.job.variables)
     stems = _member_names(parameters)

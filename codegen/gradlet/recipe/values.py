@@ -17,6 +17,7 @@ _RESERVED = re.compile(
     r"|ctype|signal|setjmp|locale|inttypes|features|unistd|newlib|alloca|endian|arm_(acle|mve)|all|clean|help|install",
     re.IGNORECASE,
 )
+_WINDOWS_DEVICE = re.compile(r"aux|con|nul|prn|(com|lpt)[0-9]", re.IGNORECASE)
 
 
 def identifier(text: str) -> str:
@@ -27,7 +28,16 @@ def identifier(text: str) -> str:
 
 def name_from(stem: str) -> str:
     name = identifier(stem)[:60]
-    return name if _NAME.fullmatch(name) and not _RESERVED.fullmatch(name) else f"model_{name}".rstrip("_")
+    is_free = _NAME.fullmatch(name) and not _RESERVED.fullmatch(name) and not _WINDOWS_DEVICE.fullmatch(name)
+    return name if is_free else f"model_{name}".rstrip("_")
+
+
+def check_file_name(name: str) -> None:
+    """For new folders only, so that one which already has such a name still opens."""
+    if _WINDOWS_DEVICE.fullmatch(name):
+        raise GradletError(
+            f"name {name!r} is a device on Windows, where {name}.c cannot exist; use {name_from(name)!r}"
+        )
 
 
 def read_name(table: Table, default: str) -> str:

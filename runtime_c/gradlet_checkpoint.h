@@ -26,7 +26,7 @@ typedef struct {
     int with_optimizer;
 } gradlet_snapshot;
 
-GRADLET_HELPER void gradlet_put_tensor(gradlet_store *store, const gradlet_tensor *tensor, const void *values,
+GRADLET_INLINE void gradlet_put_tensor(gradlet_store *store, const gradlet_tensor *tensor, const void *values,
                                        uint32_t width) {
     for (uint32_t i = 0; i < tensor->count && !store->failed; i++) {
         const uint32_t position = gradlet_position(tensor, i);

@@ -77,7 +77,7 @@ GRADLET_INLINE int gradlet_column_term(int term) { return term + 3 * (term & ~7)
 /* A row of `count` gradients, `stride` apart, filled up with zeros to a multiple of 8. */
 GRADLET_SHARED void gradlet_narrow_row(int16_t *row, const float *dy, int stride, int count, float gain) {
     int term = 0, at = 0;
-    for (; count >= 8; count -= 8, at += 8 * stride, row += 16) {
+    GRADLET_AS_WRITTEN for (; count >= 8; count -= 8, at += 8 * stride, row += 16) {
 #define GRADLET_TERM(n) dy[at + n * stride]
         GRADLET_NARROW_CHUNK;
     }
@@ -103,9 +103,7 @@ GRADLET_SHARED void gradlet_narrow_live(int16_t *row, const float *dy, const flo
 GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const int8_t *second, int zero_point) {
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
     gradlet_word *const words = (gradlet_word *)(void *)to;
-    uint32_t a, b, c, d;
-    __builtin_memcpy(&a, first, 4);
-    __builtin_memcpy(&b, second, 4);
+    uint32_t a = gradlet_load_four(first), b = gradlet_load_four(second), c, d;
     __asm__ volatile("pkhtb %2, %1, %0, asr #16\n pkhbt %0, %0, %1, lsl #16\n"
         "sxtab16 %1, %4, %0, ror #8\n sxtab16 %0, %4, %0\n sxtab16 %3, %4, %2, ror #8\n sxtab16 %2, %4, %2"
         : "+&r"(a), "+&r"(b), "=&r"(c), "=&r"(d) : "r"(((uint32_t)-zero_point & 0xFFFFu) * 0x10001u));
@@ -129,43 +127,50 @@ GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t
 }
 
 /* sums[4 * r + c] = row r times column c, over `chunks` of 8 terms. With 1 to 32 chunks nothing overflows. */
-#define GRADLET_TILE_PARAMETERS(note) \
-    const int16_t *rows note, const int16_t *panel note, int chunks note, int32_t *sums note
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE)
+/* Two columns at a time, since sums need even registers and r10 may be reserved. The first chunk starts the sums. */
+#define GRADLET_CHUNK(multiply) \
+    "vldrh.u16 q0, [%0], #16\n vldrh.u16 q2, [%1], #16\n" multiply " r4, q0, q2\n" \
+    "vldrh.u16 q1, [%0], #16\n" multiply " r8, q1, q2\n" \
+    "vldrh.u16 q2, [%1], #48\n" multiply " r6, q0, q2\n" multiply " r12, q1, q2\n"
 
-#if defined(__GNUC__) && defined(__thumb2__) && (defined(__ARM_FEATURE_MVE) || defined(__ARM_FEATURE_DSP))
-/* Whole functions in assembly, because they need every register whatever the compiler's flags. */
-#define GRADLET_TILE \
-    static __attribute__((naked, noinline, unused)) void gradlet_tile(GRADLET_TILE_PARAMETERS(__attribute__((unused))))
-#endif
-
-#if defined(GRADLET_TILE) && defined(__ARM_FEATURE_MVE)
-#define GRADLET_COLUMN(upper, lower) \
-    "vldrh.u16 q2, [r3], #16\n vmladava.s16 " upper ", q0, q2\n vmladava.s16 " lower ", q1, q2\n"
-GRADLET_TILE {
-    __asm__("push {r4-r8, r10, lr}\n mov r7, r3\n mov r5, r2\n mov r3, r1\n mov r1, r0\n"
-            "movs r0, #0\n movs r2, #0\n movs r4, #0\n movs r6, #0\n"
-            "mov r8, r0\n mov r10, r0\n mov r12, r0\n mov lr, r0\n"
-            "1: vldrh.u16 q0, [r1], #16\n vldrh.u16 q1, [r1], #16\n"
-            GRADLET_COLUMN("r0", "r8") GRADLET_COLUMN("r2", "r10")
-            GRADLET_COLUMN("r4", "r12") GRADLET_COLUMN("r6", "lr")
-            "subs r5, #1\n bne 1b\n"
-            "stm r7, {r0, r2, r4, r6, r8, r10, r12, lr}\n pop {r4-r8, r10, pc}\n");
+GRADLET_INLINE void gradlet_half_tile(const int16_t *rows, const int16_t *columns, int chunks, int32_t *sums) {
+    __asm__ volatile(GRADLET_CHUNK("vmladav.s16") "wls lr, %2, 2f\n"
+        "1:" GRADLET_CHUNK("vmladava.s16") "le lr, 1b\n"
+        "2: strd r4, r6, [%3]\n strd r8, r12, [%3, #16]"
+        : "+&r"(rows), "+&r"(columns) : "r"(chunks - 1), "r"(sums)
+        : "r4", "r6", "r8", "r12", "lr", "q0", "q1", "q2", "memory");
 }
-#elif defined(GRADLET_TILE)
-/* Two terms of each row and column. The last pair of a chunk also moves the pointers on. */
-#define GRADLET_PAIR(at, upper, first)                                                                    \
-    "ldr r3, [r0, #16 + " at "]\n ldr r2, " upper "\n ldr r12, [r1, #32 + " at "]\n ldr lr, [r1, #48 + " at "]\n" \
-    "smlad r6, r2, r12, r6\n smlad r7, r2, lr, r7\n smlad r10, r3, r12, r10\n smlad r11, r3, lr, r11\n"  \
-    "ldr lr, [r1, #16 + " at "]\n ldr r12, " first "\n"                                                   \
-    "smlad r4, r2, r12, r4\n smlad r5, r2, lr, r5\n smlad r8, r3, r12, r8\n smlad r9, r3, lr, r9\n"
-GRADLET_TILE {
-    __asm__("add r2, r0, r2, lsl #5\n push {r2-r11, lr}\n"
-            "movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n"
-            "mov r8, r4\n mov r9, r4\n mov r10, r4\n mov r11, r4\n"
-            "1:" GRADLET_PAIR("12", "[r0, #12]", "[r1, #12]") GRADLET_PAIR("8", "[r0, #8]", "[r1, #8]")
-            GRADLET_PAIR("4", "[r0, #4]", "[r1, #4]") GRADLET_PAIR("0", "[r0], #32", "[r1], #64")
-            "ldr r2, [sp]\n cmp r0, r2\n bne 1b\n"
-            "ldr r3, [sp, #4]\n add sp, #8\n stm r3, {r4-r11}\n pop {r4-r11, pc}\n");
+
+GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int chunks, int32_t *sums) {
+    gradlet_half_tile(rows, panel, chunks, sums);
+    gradlet_half_tile(rows, panel + 16, chunks, sums + 2);
+}
+#elif defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)
+/* Two terms of each row and column. The last pair of a chunk also moves the pointers on. The loop can use all 14
+ * registers, but a statement has only four sums, so the compiler can spill the others where one is reserved. */
+#define GRADLET_PRODUCTS \
+    "smlad %0, %[u], %[x], %0\n smlad %1, %[u], %[y], %1\n smlad %2, %[l], %[x], %2\n smlad %3, %[l], %[y], %3"
+#define GRADLET_PAIR(at, upper, first) \
+    __asm__ volatile("ldr %[l], [%[r], #16 + " at "]\n ldr %[u], " upper "\n" \
+        "ldr %[x], [%[p], #32 + " at "]\n ldr %[y], [%[p], #48 + " at "]\n" GRADLET_PRODUCTS \
+        : "+r"(c), "+r"(d), "+r"(g), "+r"(h), [r] "+r"(rows), [u] "=&r"(u), [l] "=&r"(l), [x] "=&r"(x), [y] "=&r"(y) \
+        : [p] "r"(panel) : "memory"); \
+    __asm__ volatile("ldr %[y], [%[p], #16 + " at "]\n ldr %[x], " first "\n" GRADLET_PRODUCTS \
+        : "+r"(a), "+r"(b), "+r"(e), "+r"(f), [p] "+&r"(panel), [x] "=&r"(x), [y] "=&r"(y) \
+        : [u] "r"(u), [l] "r"(l) : "memory")
+
+GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int chunks, int32_t *sums) {
+    const int16_t *volatile end = rows + 16 * chunks; /* no register is left for it */
+    int32_t a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0;
+    do {
+        uint32_t u, l, x, y;
+        GRADLET_PAIR("12", "[%[r], #12]", "[%[p], #12]");
+        GRADLET_PAIR("8", "[%[r], #8]", "[%[p], #8]");
+        GRADLET_PAIR("4", "[%[r], #4]", "[%[p], #4]");
+        GRADLET_PAIR("0", "[%[r]], #32", "[%[p]], #64");
+    } while (rows != end);
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d, sums[4] = e, sums[5] = f, sums[6] = g, sums[7] = h;
 }
 #else
 GRADLET_INLINE int32_t gradlet_dot_chunk(const int16_t *a, const int16_t *b) {
@@ -173,7 +178,7 @@ GRADLET_INLINE int32_t gradlet_dot_chunk(const int16_t *a, const int16_t *b) {
         + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
 }
 
-GRADLET_SHARED void gradlet_tile(GRADLET_TILE_PARAMETERS()) {
+GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int chunks, int32_t *sums) {
     for (int column = 0; column < 4; column++) {
         int32_t upper = 0, lower = 0;
         for (int chunk = 0; chunk < chunks; chunk++) {

@@ -13,12 +13,6 @@
 /* Makes GCC forget where a pointer came from, or it would spill what lies there, or many offsets from it. */
 #define GRADLET_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
 
-typedef struct __attribute__((packed, may_alias)) {
-    uint32_t value;
-} gradlet_four_bytes;
-
-GRADLET_INLINE uint32_t gradlet_load_four(const void *at) { return ((const gradlet_four_bytes *)at)->value; }
-
 /* What gradlet_center adds to a pair of halfwords. */
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return ((uint32_t)-zero_point & 0xFFFFu) * 0x10001u; }
 

@@ -10,8 +10,8 @@
 
 /* The loops are assembly because GCC makes no tail-predicated ones. Every count is at least 1, and a `sizes` table is
  * read at the byte offsets of its entries. Operands have fixed registers: accumulators must be even, widening loads and
- * narrowing stores need r0 to r7, and GCC 12 fails to place many operands by itself. r7, r9 and r11 may belong to the
- * platform. */
+ * narrowing stores need r0 to r7, and GCC 12 fails to place many operands by itself. gradlet_port.h says which
+ * registers may be named. */
 #define GRADLET_IN(name, type, value) register type name __asm__(#name) = value
 
 GRADLET_INLINE void gradlet_copy_bytes(int8_t *to, const int8_t *from, int count) {
@@ -35,31 +35,31 @@ GRADLET_INLINE uint32_t gradlet_sum_bytes(const int8_t *values, int count) {
 GRADLET_INLINE void gradlet_dot_2x2(const int8_t *a, const int8_t *b, const int8_t *w, int depth, uint32_t *a_sums,
         uint32_t *b_sums) {
     GRADLET_IN(r0, const int8_t *, a); GRADLET_IN(r1, const int8_t *, b); GRADLET_IN(r2, const int8_t *, w);
-    GRADLET_IN(r12, int, depth);
-    GRADLET_IN(r4, uint32_t, 0); GRADLET_IN(r6, uint32_t, 0); GRADLET_IN(r8, uint32_t, 0); GRADLET_IN(r10, uint32_t, 0);
-    __asm__ volatile("add r3, r2, r12\n dlstp.8 lr, r12\n"
+    GRADLET_IN(r5, int, depth);
+    GRADLET_IN(r4, uint32_t, 0); GRADLET_IN(r6, uint32_t, 0); GRADLET_IN(r8, uint32_t, 0); GRADLET_IN(r12, uint32_t, 0);
+    __asm__ volatile("add r3, r2, r5\n dlstp.8 lr, r5\n"
         "1: vldrb.u8 q0, [r0], #16\n vldrb.u8 q2, [r2], #16\n vmladava.s8 r4, q0, q2\n"
         "vldrb.u8 q3, [r3], #16\n vmladava.s8 r6, q0, q3\n"
-        "vldrb.u8 q1, [r1], #16\n vmladava.s8 r8, q1, q2\n vmladava.s8 r10, q1, q3\n letp lr, 1b"
-        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r4), "+r"(r6), "+r"(r8), "+r"(r10)
-        : "r"(r12) : "r3", "q0", "q1", "q2", "q3", "lr", "memory");
-    a_sums[0] = r4, a_sums[1] = r6, b_sums[0] = r8, b_sums[1] = r10;
+        "vldrb.u8 q1, [r1], #16\n vmladava.s8 r8, q1, q2\n vmladava.s8 r12, q1, q3\n letp lr, 1b"
+        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r4), "+r"(r6), "+r"(r8), "+r"(r12)
+        : "r"(r5) : "r3", "q0", "q1", "q2", "q3", "lr", "memory");
+    a_sums[0] = r4, a_sums[1] = r6, b_sums[0] = r8, b_sums[1] = r12;
 }
 
 /* The products of one input with four rows of weights. */
 GRADLET_INLINE void gradlet_dot_1x4(const int8_t *x, const int8_t *w0, const int8_t *w1, const int8_t *w2,
         const int8_t *w3, int depth, uint32_t *sums) {
-    GRADLET_IN(r0, const int8_t *, x); GRADLET_IN(r12, int, depth);
+    GRADLET_IN(r0, const int8_t *, x);
     GRADLET_IN(r1, const int8_t *, w0); GRADLET_IN(r2, const int8_t *, w1); GRADLET_IN(r3, const int8_t *, w2);
-    GRADLET_IN(r5, const int8_t *, w3);
-    GRADLET_IN(r4, uint32_t, 0); GRADLET_IN(r6, uint32_t, 0); GRADLET_IN(r8, uint32_t, 0); GRADLET_IN(r10, uint32_t, 0);
-    __asm__ volatile("dlstp.8 lr, r12\n 1: vldrb.u8 q0, [r0], #16\n"
+    GRADLET_IN(r5, const int8_t *, w3); GRADLET_IN(r12, uint32_t, (uint32_t)depth);
+    GRADLET_IN(r4, uint32_t, 0); GRADLET_IN(r6, uint32_t, 0); GRADLET_IN(r8, uint32_t, 0);
+    __asm__ volatile("dlstp.8 lr, r12\n mov r12, #0\n 1: vldrb.u8 q0, [r0], #16\n"
         "vldrb.u8 q1, [r1], #16\n vmladava.s8 r4, q0, q1\n vldrb.u8 q2, [r2], #16\n vmladava.s8 r6, q0, q2\n"
-        "vldrb.u8 q1, [r3], #16\n vmladava.s8 r8, q0, q1\n vldrb.u8 q2, [r5], #16\n vmladava.s8 r10, q0, q2\n"
+        "vldrb.u8 q1, [r3], #16\n vmladava.s8 r8, q0, q1\n vldrb.u8 q2, [r5], #16\n vmladava.s8 r12, q0, q2\n"
         "letp lr, 1b"
-        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r5), "+r"(r4), "+r"(r6), "+r"(r8), "+r"(r10)
-        : "r"(r12) : "q0", "q1", "q2", "lr", "memory");
-    sums[0] = r4, sums[1] = r6, sums[2] = r8, sums[3] = r10;
+        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r5), "+r"(r4), "+r"(r6), "+r"(r8), "+r"(r12)
+        : : "q0", "q1", "q2", "lr", "memory");
+    sums[0] = r4, sums[1] = r6, sums[2] = r8, sums[3] = r12;
 }
 
 /* The sums of eight channels over a window. After each row, a pointer moves on by its skip as well as its step. */
@@ -67,13 +67,14 @@ GRADLET_INLINE void gradlet_window_sums(const int8_t *x, int x_step, int x_skip,
         int w_skip, int rows, int columns, int32_t offset, uint32_t *sums) {
     GRADLET_IN(r0, const int8_t *, x); GRADLET_IN(r2, int, x_step); GRADLET_IN(r3, int, x_skip);
     GRADLET_IN(r1, const int8_t *, w); GRADLET_IN(r4, int, w_step); GRADLET_IN(r5, int, w_skip);
-    GRADLET_IN(r6, int, rows); GRADLET_IN(r8, int, columns); GRADLET_IN(r10, int32_t, offset);
-    GRADLET_IN(r12, uint32_t *, sums);
+    GRADLET_IN(r8, int, columns); GRADLET_IN(r12, uint32_t *, sums);
+    /* No register is left for the offset. Halfword lanes see only the low half of one, so the high half counts rows. */
+    GRADLET_IN(r6, uint32_t, (uint32_t)(rows - 1) << 16 | (uint16_t)offset);
     __asm__ volatile("vmov.i32 q0, #0\n vmov.i32 q1, #0\n 1: dls lr, r8\n"
-        "2: vldrb.s16 q2, [r0]\n add r0, r2\n vadd.i16 q2, q2, r10\n vldrb.s16 q3, [r1]\n add r1, r4\n"
+        "2: vldrb.s16 q2, [r0]\n add r0, r2\n vadd.i16 q2, q2, r6\n vldrb.s16 q3, [r1]\n add r1, r4\n"
         "vmullb.s16 q4, q2, q3\n vadd.i32 q0, q0, q4\n vmullt.s16 q4, q2, q3\n vadd.i32 q1, q1, q4\n le lr, 2b\n"
-        "add r0, r3\n add r1, r5\n subs r6, #1\n bne 1b\n vst20.32 {q0, q1}, [r12]\n vst21.32 {q0, q1}, [r12]"
-        : "+r"(r0), "+r"(r1), "+r"(r6) : "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r8), "r"(r10), "r"(r12)
+        "add r0, r3\n add r1, r5\n subs r6, #65536\n bcs 1b\n vst20.32 {q0, q1}, [r12]\n vst21.32 {q0, q1}, [r12]"
+        : "+r"(r0), "+r"(r1), "+r"(r6) : "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r8), "r"(r12)
         : "q0", "q1", "q2", "q3", "q4", "lr", "cc", "memory");
 }
 
@@ -106,14 +107,15 @@ GRADLET_INLINE void gradlet_rescale_sums(const uint32_t *sums, const void *start
 #define GRADLET_ADD_LOOP(store) \
     __asm__ volatile("ldrd r4, r5, [r3, #8]\n vdup.32 q4, r4\n vdup.32 q5, r5\n ldrd r5, r4, [r3, #20]\n" \
         "vdup.32 q2, r5\n" \
-        "ldrd r6, r5, [r3, #28]\n vdup.32 q6, r6\n ldr r6, [r3, #36]\n ldrd r8, r10, [r3, #40]\n ldr r3, [r3, #4]\n" \
-        "dlstp.32 lr, r12\n 1: vldrb.s32 q0, [r1], #4\n vmul.i32 q0, q0, r4\n vadd.i32 q0, q0, q6\n" \
+        "ldrd r6, r5, [r3, #28]\n vdup.32 q6, r6\n ldr r6, [r3, #36]\n dlstp.32 lr, r12\n" \
+        "ldrd r8, r12, [r3, #40]\n ldr r3, [r3, #4]\n" \
+        "1: vldrb.s32 q0, [r1], #4\n vmul.i32 q0, q0, r4\n vadd.i32 q0, q0, q6\n" \
         "vqrdmulh.s32 q0, q0, r5\n vshr.s32 q3, q0, #31\n vadd.i32 q0, q0, q3\n vrshl.s32 q0, r6\n" \
         "vldrb.s32 q1, [r0], #4\n vshl.i32 q1, q1, #19\n vadd.i32 q1, q1, q2\n vadd.i32 q0, q0, q1\n" \
-        "vqrdmulh.s32 q0, q0, r8\n vshr.s32 q3, q0, #31\n vadd.i32 q0, q0, q3\n vrshl.s32 q0, r10\n" \
+        "vqrdmulh.s32 q0, q0, r8\n vshr.s32 q3, q0, #31\n vadd.i32 q0, q0, q3\n vrshl.s32 q0, r12\n" \
         "vadd.i32 q0, q0, r3\n vmax.s32 q0, q0, q4\n vmin.s32 q0, q0, q5\n" store "\n letp lr, 1b" \
-        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3) : "r"(r12) \
-        : "r4", "r5", "r6", "r8", "r10", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "lr", "memory")
+        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r12) : \
+        : "r4", "r5", "r6", "r8", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "lr", "memory")
 
 /* Its twin is in the kernel. */
 GRADLET_INLINE void gradlet_add_vectors(const int8_t *a, const int8_t *b, const int32_t *sizes, void *y, int size,

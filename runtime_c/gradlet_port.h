@@ -1,11 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* Compiler quirks, in one place. Private to the generated sources. */
+/* Compiler quirks, in one place. Private to the generated sources.
+ *
+ * The firmware chooses the flags, and most of them leave no trace in a macro. So all assembly keeps these rules:
+ * - It is a statement in a C function, never a naked function: GCC puts stack protectors and counters into those too.
+ * - It names no core registers but r0 to r6, r8, r12 and lr. The others may hold a frame pointer, or a base that
+ *   interrupts rely on, so even saving and restoring them is wrong. The compiler may hand them out.
+ * - One statement needs at most 10 core registers, clobbers included.
+ * - No call comes between a register variable and its statement, so both are in a GRADLET_INLINE function. */
 #ifndef GRADLET_PORT_H
 #define GRADLET_PORT_H
 
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+
+/* Unoptimised, the kernels take many times their stack allowance. No macro tells -Og from -O2, so every level but -Os
+ * becomes -O2. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__arm__) && !defined(__OPTIMIZE_SIZE__)
+#pragma GCC optimize("O2", "inline")
+#endif
 
 /* With Helium on, GNU as 2.40 takes the scalar vcvtne that GCC emits for another instruction, and stops. The older
  * names of the same conversions assemble. */
@@ -18,27 +31,53 @@ __asm__(".ifndef .Lgradlet_respelled\n.set .Lgradlet_respelled, 1\n"
         GRADLET_RESPELL("s32.f32", "ftosizs", "ftosls") GRADLET_RESPELL("u32.f32", "ftouizs", "ftouls") ".endif");
 #endif
 
+/* Given -mfpu=fpv5-d16, Clang still announces Helium's floats but assembles them only in functions that ask. */
+#if defined(__clang__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
+#define GRADLET_FEATURES __attribute__((target("mve.fp,fullfp16")))
+#else
+#define GRADLET_FEATURES
+#endif
+
 #if defined(__GNUC__) && !defined(__clang__)
 /* Kernels stay out of line and are never cloned: that bounds the stack and the code, and keeps them in profiles. */
 #define GRADLET_KERNEL static __attribute__((noinline, noclone))
 #elif defined(__GNUC__)
-#define GRADLET_KERNEL static __attribute__((noinline))
+#define GRADLET_KERNEL static __attribute__((noinline)) GRADLET_FEATURES
 #else
 #define GRADLET_KERNEL static
 #endif
 
 #ifdef __GNUC__
-#define GRADLET_HELPER static __attribute__((unused))
-#define GRADLET_INLINE static inline __attribute__((always_inline, unused))
+#define GRADLET_HELPER static __attribute__((unused, no_instrument_function)) GRADLET_FEATURES
+#if defined(__clang__) && !defined(__OPTIMIZE__)
+/* Clang cannot be made to optimise, and would give each inlined copy its own room on the stack. */
+#define GRADLET_INLINE GRADLET_HELPER
+#else
+#define GRADLET_INLINE static inline __attribute__((always_inline, unused, no_instrument_function))
+#endif
 #define GRADLET_ALIGNED __attribute__((aligned(4)))
 typedef uint32_t __attribute__((may_alias)) gradlet_word;
 typedef int64_t __attribute__((may_alias, aligned(4))) gradlet_long; /* the arena is aligned to words only */
+
+/* A word at any address. Under -mno-unaligned-access it is read by bytes, which the library's memcpy may not do. */
+typedef struct __attribute__((packed, may_alias)) {
+    uint32_t value;
+} gradlet_four_bytes;
+
+GRADLET_INLINE uint32_t gradlet_load_four(const void *at) { return ((const gradlet_four_bytes *)at)->value; }
 #else
 #define GRADLET_HELPER static
 #define GRADLET_INLINE static inline
 #define GRADLET_ALIGNED
 typedef uint32_t gradlet_word;
 typedef int64_t gradlet_long;
+#endif
+
+/* Goes before a loop that Clang would vectorise or unroll at the cost of hundreds of bytes of stack. */
+#ifdef __clang__
+#define GRADLET_AS_WRITTEN _Pragma("clang loop vectorize(disable) unroll(disable)")
+#else
+#define GRADLET_AS_WRITTEN
 #endif
 
 /* `gradlet profile` defines this to learn which op the calls that follow belong to. Otherwise it makes the compiler

@@ -56,7 +56,8 @@ GRADLET_HELPER uint32_t gradlet_crc(uint32_t crc, const uint8_t *bytes, uint32_t
 GRADLET_INLINE uint32_t gradlet_fewer(uint32_t a, uint32_t b) { return a < b ? a : b; }
 GRADLET_INLINE uint32_t gradlet_whole_units(uint32_t bytes, uint32_t unit) { return (bytes + unit - 1) / unit * unit; }
 
-GRADLET_HELPER uint32_t gradlet_unpack_word(const uint8_t *bytes) {
+/* Inlined, it has Clang spill a header's bytes one by one, where a save's stack is deepest. */
+GRADLET_KERNEL uint32_t gradlet_unpack_word(const uint8_t *bytes) {
     return GRADLET_TAG(bytes[0], bytes[1], bytes[2], bytes[3]);
 }
 
@@ -108,7 +109,7 @@ GRADLET_HELPER int gradlet_store_probe(gradlet_store *store, uint32_t offset) {
            gradlet_store_read(store, offset, GRADLET_HEADER_BYTES);
 }
 
-GRADLET_HELPER int gradlet_store_header(gradlet_store *store, uint32_t offset, gradlet_record *record) {
+GRADLET_INLINE int gradlet_store_header(gradlet_store *store, uint32_t offset, gradlet_record *record) {
     const uint8_t *bytes = store->buffer;
     for (int looks = 0;; looks++) { /* twice, in case a read garbles */
         if (looks == 2 || !gradlet_store_probe(store, offset)) return 0;

@@ -21,7 +21,7 @@ GRADLET_INLINE uint32_t gradlet_magnitude(float x) {
 }
 
 GRADLET_INLINE int8_t gradlet_saturate(int32_t x) {
-#if defined(__GNUC__) && defined(__ARM_FEATURE_SAT)
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SAT) && defined(__thumb2__) /* Clang announces it for the M23 too */
     __asm__("ssat %0, #8, %0" : "+r"(x));
     return (int8_t)x;
 #else

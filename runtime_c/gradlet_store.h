@@ -16,7 +16,7 @@ GRADLET_HELPER int gradlet_store_erase(gradlet_store *store, uint32_t offset) {
 }
 
 /* Programs the buffer and reads it back, since worn cells fail silently. */
-GRADLET_HELPER int gradlet_store_program(gradlet_store *store, uint32_t offset, uint32_t count) {
+GRADLET_INLINE int gradlet_store_program(gradlet_store *store, uint32_t offset, uint32_t count) {
     const uint32_t crc = gradlet_crc(0, store->buffer, count);
     return !store->flash->program(store->flash->context, offset, store->buffer, count) &&
            gradlet_store_read(store, offset, count) && gradlet_crc(0, store->buffer, count) == crc;

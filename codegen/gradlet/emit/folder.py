@@ -28,14 +28,15 @@ def render_folder(module: Module) -> dict[str, bytes]:
 
 
 def _render_c(module: Module, headers: list[str]) -> dict[str, str]:
+    definitions = [render_kernel(function) for function in module.functions]
+    most_statements = max((code.count(";") for code in definitions), default=0)
+    values = {"headers": headers, "arena_members": ARENA_MEMBERS, "most_statements": most_statements}
     files = {}
     for ending in ("h", "c"):
         sections = [
             render(f"extensions/{each.template}.{ending}.j2", module=module, **vars(each)) for each in module.extensions
         ]
-        values = {"headers": headers, "sections": sections, "arena_members": ARENA_MEMBERS}
-        files[f"{module.name}.{ending}"] = render(f"model.{ending}.j2", module=module, **values)
-    definitions = [render_kernel(function) for function in module.functions]
+        files[f"{module.name}.{ending}"] = render(f"model.{ending}.j2", module=module, sections=sections, **values)
     files[f"{module.name}_kernels.h"] = render("model_kernels.h.j2", module=module, definitions=definitions)
     files[f"{module.name}_constants.h"] = render("model_constants.h.j2", module=module)
     return files

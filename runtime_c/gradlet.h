@@ -16,7 +16,7 @@ enum {
     GRADLET_BUSY = 2,          /* a sliced step is under way on this state */
     GRADLET_BAD_ARGUMENT = 3,  /* a NULL pointer, a range or index out of bounds, an impossible flash geometry */
     GRADLET_BAD_LABEL = 4,     /* a label is not one of the classes; nothing changed */
-    GRADLET_NOT_FINITE = 5,    /* an input, target or loss is NaN or infinite; nothing changed */
+    GRADLET_NOT_FINITE = 5,    /* an input, target or loss is NaN, infinite or too large; nothing changed */
     GRADLET_DIVERGED = 6,      /* the state holds NaN or infinity: load a checkpoint, or init */
     GRADLET_FLASH_ERROR = 7,
     GRADLET_NO_SPACE = 8,

@@ -61,7 +61,7 @@ GRADLET_HELPER gradlet_status gradlet_imprint(const gradlet_classifier *classifi
     float *bias = (float *)gradlet_member(state, classifier->bias->values),
           *live = (float *)gradlet_member(state, classifier->live->values);
     float *shares = scratch, *scores = scratch + classes;
-    float rivals = 0.0f, gap = 0.0f, spread = 0.0f, length = 0.0f;
+    float rivals = 0.0f, gap = 0.0f, spread = 0.0f, length = 0.0f, loudest = 0.0f, others = 0.0f;
     for (uint32_t c = 0; c < classes; c++) rivals += live[c] > 0.0f ? 1.0f : 0.0f;
     for (uint32_t c = 0; c < classes; c++) shares[c] = live[c] > 0.0f ? 0.25f / rivals : 0.0f;
 
@@ -72,6 +72,9 @@ GRADLET_HELPER gradlet_status gradlet_imprint(const gradlet_classifier *classifi
             if (status != GRADLET_OK) return status;
             const uint32_t best = gradlet_best_class(live, scores, classes);
             if (!pass) {
+                const float size = gradlet_from_bits(gradlet_largest_bits(scores, classes));
+                others += gradlet_at_most(size, loudest);
+                loudest = gradlet_at_least(size, loudest);
                 shares[best] += 0.75f / (float)count;
                 continue;
             }
@@ -83,6 +86,8 @@ GRADLET_HELPER gradlet_status gradlet_imprint(const gradlet_classifier *classifi
         }
     }
 
+    /* A sample whose scores dwarf those of the others is a glitch, and the mean would be that sample alone. */
+    if (count > 1 && loudest > 32.0f * gradlet_at_least(others / (float)(count - 1), 1.0f)) return GRADLET_NOT_FINITE;
     for (uint32_t j = 0; j < width; j++) row[j] /= (float)count, length += row[j] * row[j];
     if (!gradlet_all_finite(&length, 1)) return GRADLET_NOT_FINITE;
     if (length < 1e-30f) return GRADLET_BAD_ARGUMENT;

@@ -14,6 +14,13 @@
 #define GRADLET_HUGE GRADLET_FLOAT_MAX
 #endif
 
+/* A helper of which the compiler must not make a copy for each caller. */
+#ifdef __GNUC__
+#define GRADLET_ONCE GRADLET_HELPER __attribute__((noinline))
+#else
+#define GRADLET_ONCE GRADLET_HELPER
+#endif
+
 GRADLET_INLINE int gradlet_min(int a, int b) { return a < b ? a : b; }
 GRADLET_INLINE int gradlet_max(int a, int b) { return a > b ? a : b; }
 GRADLET_INLINE int32_t gradlet_hold(int32_t x, int32_t low, int32_t high) {
@@ -48,6 +55,11 @@ GRADLET_INLINE float gradlet_abs(float x) {
 #endif
 }
 
+/* The larger of two magnitudes, as bits with the sign shifted out. `doubled` is in that form already. */
+GRADLET_INLINE uint32_t gradlet_raised(uint32_t doubled, uint32_t bits) {
+    return bits << 1 > doubled ? bits << 1 : doubled;
+}
+
 /* The bits of the largest magnitude. They order as the values do, with NaN last, even under -ffast-math. */
 #if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
 GRADLET_HELPER uint32_t gradlet_largest_bits(const float *values, uint32_t count) {
@@ -59,14 +71,7 @@ GRADLET_HELPER uint32_t gradlet_largest_bits(const float *values, uint32_t count
     return doubled >> 1;
 }
 #else
-GRADLET_INLINE uint32_t gradlet_raised(uint32_t doubled, uint32_t bits) {
-    return bits << 1 > doubled ? bits << 1 : doubled;
-}
-
-#ifdef __GNUC__
-__attribute__((noinline))
-#endif
-GRADLET_HELPER uint32_t gradlet_largest_bits(const float *values, uint32_t count) {
+GRADLET_ONCE uint32_t gradlet_largest_bits(const float *values, uint32_t count) {
     const volatile gradlet_word *words = (const volatile gradlet_word *)(const void *)values;
     uint32_t doubled = 0;
     for (; count % 4; count--) doubled = gradlet_raised(doubled, *words++);
@@ -77,6 +82,11 @@ GRADLET_HELPER uint32_t gradlet_largest_bits(const float *values, uint32_t count
     return doubled >> 1;
 }
 #endif
+
+GRADLET_INLINE float gradlet_lesser_magnitude(float x, float limit) {
+    const uint32_t bits = gradlet_bits(x) & 0x7FFFFFFFu;
+    return gradlet_from_bits(bits < gradlet_bits(limit) ? bits : gradlet_bits(limit));
+}
 
 /* Cortex-M compares floats slowly, or in software. Against a constant bound that is not negative, their bits compare
  * as integers to the same effect. A NaN counts as its sign says, so train/checks.py keeps those away from here. */
@@ -190,7 +200,7 @@ GRADLET_INLINE float gradlet_expm1_near_zero(float r) {
     return r + r * r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * tail)));
 }
 
-GRADLET_HELPER float gradlet_exp(float x) {
+GRADLET_ONCE float gradlet_exp(float x) {
     if (x < -87.3f) return 0.0f;
     if (!(x < 88.72f)) return x * GRADLET_FLOAT_MAX;
     int32_t twos = (int32_t)(x * 1.44269504f + 128.5f) - 128;
@@ -282,7 +292,7 @@ GRADLET_HELPER float gradlet_gelu_tanh_slope(float x) {
     return gate + x * gate * (1.0f - gate) * 1.59576912f * (1.0f + 0.134145f * x * x);
 }
 
-GRADLET_HELPER float gradlet_largest(const float *values, int count) {
+GRADLET_ONCE float gradlet_largest(const float *values, int count) {
     float largest = values[0];
     for (int i = 1; i < count; i++) largest = gradlet_at_least(largest, values[i]);
     return largest;

@@ -61,6 +61,16 @@ GRADLET_HELPER int gradlet_tensors_finite(const gradlet_tensor *tensor, const vo
     return 1;
 }
 
+/* Whether some second moment, or else some float weight, has this magnitude. */
+GRADLET_HELPER int gradlet_tensors_reach(const gradlet_tensor *tensor, const void *state, int by_moments, float size) {
+    for (; tensor->count; tensor++) {
+        const uint32_t member = by_moments ? tensor->moments[1] : tensor->type == GRADLET_FLOAT32 ? tensor->values : 0;
+        const float *values = gradlet_const_member(state, member);
+        if (member && gradlet_largest_bits(values, tensor->count) >= gradlet_bits(size)) return 1;
+    }
+    return 0;
+}
+
 GRADLET_INLINE float gradlet_scale_at(const gradlet_tensor *tensor, uint32_t position) {
     return tensor->scales[position / tensor->channel_stride % tensor->channels];
 }

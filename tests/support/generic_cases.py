@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradlet.ir import AddOnto, Epilogue, Node, Quantization, Tensor
-from gradlet.ops import effects, movement, optimizers, random, reduce, rows
+from gradlet.ops import effects, guards, movement, optimizers, random, reduce, rows
 from gradlet.ops.elementwise import Convert, Mask
 from gradlet.ops.losses import LOSSES, Loss, LossGrad
 from gradlet.ops.schedules import Schedule
@@ -62,6 +62,7 @@ def wide_mask():
 
 INDICES = np.int32([3, -1, 0, 3])
 BAND = rows.Rows(axis=1, start=-3, step=2, count=2, extent=5)
+ADAM, SGD = guards.Tolerance(0.5, 1.0, 8, 0.25, is_squared=True), guards.Tolerance(0.5, 1.0, 8, follows_rate=True)
 CASES = {
     "argmax": case(reduce.ArgMax(1), floats(2, 5, 3)),
     "argmax-of-one": case(reduce.ArgMax(1), floats(4, 1)),
@@ -95,6 +96,9 @@ CASES = {
     "cosine-rate": coefficients("sgd", "cosine", 1.0, steps=20),
     "exponential-rate": coefficients("sgd", "exponential", 0.1, steps=3, factor=0.5),
     "stepped-rate": coefficients("lamb", "step", 0.1, factor=0.5),
+    "demand": case(guards.Demand(ADAM, 64.0, 2.0), np.float32([-9]), word(3), np.float32([2]), 9 * floats(7)),
+    "demand-of-mild-loss": case(guards.Demand(ADAM, 64.0, 2.0), np.float32([1]), word(9), np.float32([2]), floats(1)),
+    "demand-of-bias": case(guards.Demand(SGD, None, early_slope=0.1), np.float32([900]), word(3), np.float32([0.5])),
     "reciprocal": case(optimizers.Reciprocal(), word(8)),
     "norm-factor": case(optimizers.NormFactor(2.0), np.float32([25])),
     "clip-gradient": case(optimizers.ClipGradient(0.5), floats(9), np.float32([1]), np.float32([0.5])),
@@ -108,7 +112,18 @@ for name, kind in LOSSES.items():
         CASES |= losses(name, kind, 3, 4) | losses(name, kind, 1, 2)
 
 PASSING_CHECKS = [case(effects.Check("NOT_FINITE"), floats(5)), case(effects.Check("BAD_LABEL", range(-1, 4)), INDICES)]
+JUDGE = guards.CheckDemand("NOT_FINITE", floor=2.0, if_blank=50.0)
+PASSING_CHECKS += [
+    case(effects.Check("NOT_FINITE", limit=np.inf), np.float32([1, -np.inf])),
+    case(JUDGE, np.float32([2]), np.float32([1, 0])),
+    case(JUDGE, np.float32([7]), np.float32([1, -7, 0])),
+    case(JUDGE, np.float32([50]), np.float32([0, 1e-20])),
+]
 FAILING_CHECKS = [
+    case(effects.Check("NOT_FINITE", limit=4.0), np.float32([1, 2, 3, 4, 0, -4.001])),
+    case(JUDGE, np.float32([7]), np.float32([1, -6.9, 0])),
+    case(JUDGE, np.float32([51]), np.float32([0, 0])),
+    case(JUDGE, np.float32([np.nan]), np.float32([3e38])),
     case(effects.Check("NOT_FINITE"), np.float32([1, 2, np.inf])),
     case(effects.Check("BAD_LABEL", range(4)), INDICES),
     case(effects.Check("BAD_LABEL", range(-4, 4)), word(4)),

@@ -8,7 +8,7 @@ from typing import Any
 from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
 from gradlet.kernels.f32 import convolutions, lanewise, pools, products, vectors
-from gradlet.kernels.generic import elementwise, learning, masks, movement, optimizers, reduce, rows
+from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows
 from gradlet.kernels.int8 import depthwise, depthwise_gradients, gradients, layers, plain, pointwise, reductions
 from gradlet.kernels.kernel import Kernel
 from gradlet.targets.cores import InstructionSet, Target
@@ -91,6 +91,8 @@ KERNELS = [
     Entry([ops.RandomKey], learning.random_key),
     Entry([ops.RandomDrop], learning.dropout),
     Entry([ops.Check], learning.check),
+    Entry([ops.Demand], guards.demand),
+    Entry([ops.CheckDemand], guards.check_demand),
     Entry([ops.Count], learning.count),
     Entry([ops.CountStep], learning.count_step),
     Entry([ops.Trace], learning.trace, quantized=True),

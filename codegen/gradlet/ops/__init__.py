@@ -4,6 +4,7 @@
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
 from gradlet.ops.effects import Check, Count, CountStep, Guard, Store, Trace, Zeros, can_refuse
 from gradlet.ops.elementwise import RELU, Cast, Clip, Convert, Gate, GateOutward, Map, Mask, broadcast_shape
+from gradlet.ops.guards import CheckDemand, Demand, Tolerance
 from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
 from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
 from gradlet.ops.losses import LOSSES, Loss, LossGrad, LossKind

@@ -88,13 +88,16 @@ class Library:
 _PROBLEMS = {
     Status.BAD_ARGUMENT: "an index in its input lies outside the table that it selects from",
     Status.BAD_LABEL: "its label is not one of the classes, or is a spare one that has not been added",
-    Status.NOT_FINITE: "its loss is not finite; scale the data as the model expects, or lower the learning rate",
+    Status.NOT_FINITE: (
+        "its inputs, targets or loss are not finite, or so large that learning from them would ruin the model; drop it "
+        "if it is a glitch, else scale the data, lower the learning rate or set optimizer.clip_norm"
+    ),
     Status.DIVERGED: "training has diverged; lower the learning rate or set optimizer.clip_norm",
 }
 
 
 class Diverged(GradletError):
-    """The weights or the loss are no longer finite."""
+    """The weights or the loss are no longer finite, or a sample is too large to learn from."""
 
 
 def succeed(status: int, sample: int | str | None = None) -> None:

@@ -22,6 +22,7 @@ class Statistic:
     value: Tensor
     update: MovingAverage
     source: Source | None
+    is_variance: bool = False
 
 
 def over_batch(graph: Graph, stacked: Mapping[Tensor, Tensor], size: int) -> tuple[Graph, list[Statistic]]:
@@ -82,8 +83,7 @@ def _normalise(builder: Builder, node: Node, x: Tensor, statistics: list[Statist
     count = x.size // mean.size
     # As in PyTorch, the running average takes the unbiased variance.
     statistics.append(Statistic(running_mean, mean, MovingAverage(keep, 1 - keep), node.source))
-    statistics.append(
-        Statistic(running_variance, variance, MovingAverage(keep, (1 - keep) * count / max(count - 1, 1)), node.source)
-    )
+    unbiased = MovingAverage(keep, (1 - keep) * count / max(count - 1, 1))
+    statistics.append(Statistic(running_variance, variance, unbiased, node.source, is_variance=True))
     factor = apply(builder, "mul", scale, apply(builder, "rsqrt", apply(builder, "add", variance, node.op.epsilon)))
     return apply(builder, "add", apply(builder, "mul", centred, factor), bias)

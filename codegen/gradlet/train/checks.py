@@ -1,7 +1,7 @@
 """Checks inside the forward pass, for values that would go wrong there without showing in the loss."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,19 @@ _EXPONENTIAL = {"exp", "pow", "sigmoid", "tanh", "softplus", "erf"}
 
 def finite_checks(tensors: Iterable[Tensor]) -> list[Node]:
     return [Node(ops.Check("NOT_FINITE"), (tensor,), ()) for tensor in tensors if tensor.dtype == "float32"]
+
+
+def with_limit_checks(nodes: Sequence[Node], tensors: Collection[Tensor], limit: float) -> tuple[Node, ...]:
+    """Checks each of the tensors ahead of its first reader."""
+    builder, unchecked = Builder(), set(tensors)
+    for node in nodes:
+        builder.source = node.source
+        for x in node.inputs:
+            if x in unchecked:
+                unchecked.remove(x)
+                builder.add_many(ops.Check("NOT_FINITE", limit=limit), x)
+        builder.nodes.append(node)
+    return tuple(builder.nodes)
 
 
 def with_index_checks(nodes: Sequence[Node]) -> tuple[Node, ...]:

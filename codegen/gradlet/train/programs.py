@@ -17,9 +17,10 @@ from gradlet.recipe import Recipe
 from gradlet.select.grammar import spell_ops
 from gradlet.select.job import Job
 from gradlet.select.losses import add_loss
+from gradlet.train import glitches
 from gradlet.train.autodiff import Blocked, Differentiated, differentiate
 from gradlet.train.batching import Statistic, over_batch
-from gradlet.train.checks import finite_checks, with_index_checks, with_nan_checks
+from gradlet.train.checks import finite_checks, with_index_checks, with_limit_checks, with_nan_checks
 from gradlet.train.features import FeatureCut, cut_at_features
 from gradlet.train.spares import add_description, check_live
 from gradlet.train.state import State
@@ -162,17 +163,23 @@ def _with_losses(network: Graph, job: Job, arguments: Arguments) -> Graph:
     return builder.graph((*network.inputs, *arguments.targets), (*network.outputs, *losses))
 
 
-def _checked_forward(scored: Graph, nodes: Sequence[Node], job: Job, arguments: Arguments, state: State) -> list[Node]:
+def _checked_forward(
+    scored: Graph, nodes: Sequence[Node], job: Job, arguments: Arguments, state: State, learns: bool = False
+) -> list[Node]:
     """The forward pass between the checks that let a refused sample leave the state as it was."""
     builder, count = Builder(), len(job.terms)
-    builder.nodes += finite_checks(arguments.inputs)
+    entering = glitches.entering_tensors(nodes, arguments.inputs, state) if learns else set()
+    builder.nodes += finite_checks(x for x in arguments.inputs if x not in entering)
     for tensor, term in zip(arguments.targets, (term for term in job.terms if term.target), strict=True):
         assert term.target
-        labels = range(term.target.classes or 0)
-        builder.add_many(Check("NOT_FINITE") if tensor.is_real else Check("BAD_LABEL", labels), tensor)
+        if tensor.is_real:
+            limit = glitches.LARGEST_PROBABILITY if learns and term.kind.activation else Check.limit
+            builder.add_many(Check("NOT_FINITE", limit=limit), tensor)
+        else:
+            builder.add_many(Check("BAD_LABEL", range(term.target.classes or 0)), tensor)
         if term.live:
             check_live(builder, tensor, state)
-    builder.nodes += with_nan_checks(with_index_checks(nodes))
+    builder.nodes += with_limit_checks(with_nan_checks(with_index_checks(nodes)), entering, glitches.LARGEST_VALUE)
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     losses = arguments.losses
@@ -195,9 +202,12 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
     network = Graph((*network.inputs[:-1], *state.counters), network.outputs, (*keying.nodes, *network.nodes))
     scored = _with_losses(_tidy(network if whole_batch else with_running_averages(network)), job, arguments)
     scores = read_by_losses(scored.nodes, scored.outputs[len(arguments.outputs) : -len(job.terms)])
+    scored, judges = glitches.with_demands(scored, job.terms, state, recipe)
     statistics: list[Statistic] = []
     if whole_batch:
         scored, arguments, statistics = _batched(scored, arguments, sample, recipe.batch_size)
+    demands = list(zip(scored.outputs, judges, strict=False))
+    scored = replace(scored, outputs=scored.outputs[len(judges) :])
 
     samples = recipe.batch_size if whole_batch else 1
     known = []
@@ -208,7 +218,8 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
     walked = _differentiate(scored, state, known, scores)
 
     builder = Builder(phase=Phase.UPDATE)
-    builder.nodes += _checked_forward(scored, walked.forward, job, arguments, state)
+    builder.nodes += _checked_forward(scored, walked.forward, job, arguments, state, learns=True)
+    builder.nodes += glitches.demand_checks(demands, statistics, state)
     for statistic in statistics:
         builder.source = statistic.source
         builder.add_many(statistic.update, statistic.average, statistic.value)

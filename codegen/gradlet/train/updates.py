@@ -12,6 +12,7 @@ from gradlet.ir import AddOnto, Builder, Epilogue, Node, Phase, Tensor, constant
 from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 from gradlet.train.autodiff import accumulate
+from gradlet.train.glitches import LARGEST_VALUE
 from gradlet.train.state import Slots, State
 
 _NO_SAMPLE = 0xFFFFFFFF
@@ -116,7 +117,7 @@ class _Updater:
     def __init__(self, state: State, recipe: Recipe) -> None:
         self.state, self.recipe = state, recipe
         self.coefficients: dict[ops.Optimizer | None, Tensor] = {}
-        self.updated: dict[Slots, Tensor] = {}
+        self.descended: dict[Variable, Tensor] = {}
         self.keying = Builder(phase=Phase.UPDATE)
         self.key = self.keying.add(ops.RandomKey(), state.seed, state.step, constant(np.array([_NO_SAMPLE], np.uint32)))
 
@@ -134,16 +135,15 @@ class _Updater:
 
     def descend(self, builder: Builder, slots: Slots, gradient: Tensor) -> Tensor:
         variable = slots.variable
-        self.updated[slots] = accumulate(builder, variable.tensor, gradient, self.coefficients[variable.optimizer])
-        return self.updated[slots]
+        self.descended[variable] = accumulate(builder, variable.tensor, gradient, self.coefficients[variable.optimizer])
+        return self.descended[variable]
 
     def descend_rounding(self, builder: Builder, slots: Slots, slope: Node) -> None:
         """The node that makes the gradient stores it straight into the quantised weight."""
         variable, earlier = slots.variable, self.state.slots[: self.state.slots.index(slots)]
         descent = AddOnto(variable.tensor, self.coefficients[variable.optimizer])
         rounding = _rounding(variable, self.key, sum(each.variable.tensor.size for each in earlier))
-        self.updated[slots] = placeholder(variable.tensor)
-        outputs, epilogue = (self.updated[slots],), Epilogue([descent, rounding])
+        outputs, epilogue = (placeholder(variable.tensor),), Epilogue([descent, rounding])
         builder.nodes.append(replace(slope, outputs=outputs, source=builder.source, epilogue=epilogue))
 
     def update(self, gradients: Mapping[Slots, Tensor], factor: Tensor) -> list[Node]:
@@ -164,23 +164,25 @@ class _Updater:
             builder.source = variable.parameter.uses[0].source
             op = ops.Update(variable.optimizer, clears=slots.accumulator is not None)
             inputs = variable.tensor, *slots.moments, gradient, factor, self.coefficients[variable.optimizer]
-            self.updated[slots] = builder.add_many(op, *inputs)[0]
+            builder.add_many(op, *inputs)
             if variable.tensor.quant:
                 builder.nodes[-1] = replace(builder.nodes[-1], epilogue=Epilogue([_rounding(variable, self.key)]))
         return builder.nodes
 
     def end(self) -> list[Node]:
-        """Counts the step, then looks for divergence where it is cheap to see.
+        """Counts the step, and looks for divergence in the float weights of fused SGD. Other updates check themselves.
 
-        A ReLU can hide a NaN weight from the loss. Any overflow in a layer's output gradient reaches its bias,
-        so the weights are searched only for layers that train no bias. A quantised update checks its own steps.
+        A weight's step is its input times its bias's step. So while a bias stays moderate the weights stay finite,
+        and they are searched only in layers that train no bias.
         """
         builder = Builder(phase=Phase.UPDATE)
         builder.add_many(ops.CountStep(), self.state.step, self.state.seed)
-        parameters = [slots.variable.parameter for slots in self.updated]
+        parameters = [variable.parameter for variable in self.descended]
         with_bias = {parameter.layer for parameter in parameters if parameter.role == "bias"}
-        for parameter, weight in zip(parameters, self.updated.values(), strict=True):
-            if not weight.quant and (parameter.role == "bias" or parameter.layer not in with_bias):
-                builder.source = parameter.uses[0].source
+        for parameter, (variable, weight) in zip(parameters, self.descended.items(), strict=True):
+            builder.source = parameter.uses[0].source
+            if parameter.role == "bias" and np.abs(variable.initial).max() < LARGEST_VALUE / 2:
+                builder.add_many(ops.Check("DIVERGED", limit=LARGEST_VALUE), weight)
+            elif parameter.role == "bias" or parameter.layer not in with_bias:
                 builder.add_many(ops.Check("DIVERGED"), weight)
         return builder.nodes

@@ -87,6 +87,6 @@ def update(node: Node, op: optimizers.Update, isa: InstructionSet) -> Kernel | N
         cycles=cycles,
         headers=headers,
         scratch={"norms": Tensor("norms", (3,))} if is_lamb else {},
-        status="DIVERGED" if rounding else None,
+        status="DIVERGED",
         label=optimizer.kind,
     )

@@ -5,6 +5,8 @@ from typing import Self
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
+from gradlet.ops import Tolerance
+from gradlet.train.glitches import tolerance_of_gradients
 from gradlet.train.programs import Design
 from gradlet.train.updates import averages_over_batch
 
@@ -12,6 +14,8 @@ from gradlet.train.updates import averages_over_batch
 class Weights(Extension):
     template = "weights"
     averages: bool
+    tolerance: Tolerance | None
+    """For the gradients that the caller gives."""
 
     @staticmethod
     def needs(design: Design) -> Overheads | None:
@@ -19,4 +23,4 @@ class Weights(Extension):
 
     @classmethod
     def link(cls, design: Design, core: Core, constants: Constants) -> Self:
-        return cls(averages_over_batch(design.recipe))
+        return cls(averages_over_batch(design.recipe), tolerance_of_gradients(design.state, design.recipe))

@@ -85,3 +85,16 @@ def test_a_model_that_is_sure_of_a_wrong_class_unlearns_it(tmp_path, beta):
     trainer = trainer_for(model, tmp_path / "out", optimizer="sgd", batch_size=1, lr=0.5)
     trainer.train(np.repeat(X, 400, 0), np.full(400, 3))
     assert trainer.predict(X).argmax() == 3
+
+
+@pytest.mark.parametrize(
+    ("squash", "loss", "target", "signs"),
+    [
+        (Net.softmax, "cross_entropy", 2, [1, 1, -1, 0, 1]),
+        (Net.logistic, "binary_cross_entropy", [0.0, 1, 1, 0, 1], [1, 0, -1, 0, -1]),
+    ],
+)
+def test_logits_ahead_of_a_mean_of_probabilities(tmp_path, squash, loss, target, signs):
+    net = Net(int8=True)
+    model = net.save(tmp_path / "net.tflite", net.mean(squash(net, net.reshape(layer(net), (1, 1, 1, 5)))))
+    assert np.sign(bias_gradient(model, target, loss)).tolist() == signs

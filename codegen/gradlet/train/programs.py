@@ -201,7 +201,7 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
     network = with_dropout(network, keying.add(RandomKey(), state.seed, state.step, sample))
     network = Graph((*network.inputs[:-1], *state.counters), network.outputs, (*keying.nodes, *network.nodes))
     scored = _with_losses(_tidy(network if whole_batch else with_running_averages(network)), job, arguments)
-    scores = read_by_losses(scored.nodes, scored.outputs[len(arguments.outputs) : -len(job.terms)])
+    scores = _scores(scored, len(arguments.outputs), len(job.terms))
     scored, judges = glitches.with_demands(scored, job.terms, state, recipe)
     statistics: list[Statistic] = []
     if whole_batch:
@@ -224,6 +224,13 @@ def _train(network: Graph, job: Job, arguments: Arguments, state: State) -> Prog
         builder.source = statistic.source
         builder.add_many(statistic.update, statistic.average, statistic.value)
     return _program(builder.nodes + learn(walked.backward, walked.gradients, state, recipe, samples), arguments, state)
+
+
+def _scores(scored: Graph, outputs: int, losses: int) -> set[Tensor]:
+    """What the losses read. One on a mean of probabilities has nodes of its own, which reach back to the logits."""
+    predicted = upstream(scored.nodes, scored.outputs[:outputs])
+    read = (x for node in scored.nodes if predicted.isdisjoint(node.outputs) for x in node.inputs)
+    return read_by_losses(scored.nodes, [*scored.outputs[outputs:-losses], *read])
 
 
 def _batched(scored: Graph, one: Arguments, sample: Tensor, size: int) -> tuple[Graph, Arguments, list[Statistic]]:

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from gradlet.targets.cores import TARGETS
-from gradlet.tools.emulator import qemu_player
+from gradlet.tools.players import qemu_player
 from gradlet.tools.verify import TRACING, verify
 from support import needs
 from support.firmware import advised, cnn, compiled, cross_compiler, lstm, mlp, run, run_on_pc, run_on_qemu

@@ -9,7 +9,7 @@ import pytest
 
 import gradlet
 from gradlet.artifact.folder import open_folder
-from gradlet.tools.emulator import qemu_player
+from gradlet.tools.players import qemu_player
 from gradlet.tools.verify import TRACING, verify
 from support import needs
 from support.every_call import make_every_call

@@ -13,8 +13,8 @@ from gradlet.ops.movement import Pad
 from gradlet.passes.fold import fold_constants
 from gradlet.reference.runner import Reference
 from gradlet.schedule.calls import calls
-from gradlet.tools.emulator import qemu_player
-from gradlet.tools.script import Script, host_player
+from gradlet.tools.players import host_player, qemu_player
+from gradlet.tools.script import Script
 from support import needs
 from support.compiled import design_of
 from support.onnx_files import build, run_onnxruntime

@@ -4,8 +4,7 @@ import pytest
 
 import gradlet
 from gradlet.artifact.folder import open_folder
-from gradlet.tools.emulator import qemu_player
-from gradlet.tools.script import host_player
+from gradlet.tools.players import host_player, qemu_player
 from gradlet.tools.verify import TRACING, verify
 from support import needs
 from support.tflite_files import Net

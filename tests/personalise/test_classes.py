@@ -9,7 +9,7 @@ import pytest
 import gradlet
 from gradlet.artifact.folder import open_folder
 from gradlet.emit.text import initializer
-from gradlet.tools.script import host_player
+from gradlet.tools.players import host_player
 from gradlet.tools.verify import TRACING, verify
 from support import needs, onnx_files
 from support.compiled import design_of, failures_of, run, trainer_for

@@ -8,7 +8,7 @@ from gradlet.api import read_job
 from gradlet.artifact.folder import open_folder
 from gradlet.cli.main import main
 from gradlet.ir.execute import execute
-from gradlet.tools.script import host_player
+from gradlet.tools.players import host_player
 from gradlet.tools.verify import TRACING, verify
 from support.tflite_files import Net
 

@@ -14,7 +14,8 @@ from gradlet.ops.rows import RowLoop
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.schedule.calls import Repeat, calls
-from gradlet.tools.script import Script, host_player
+from gradlet.tools.players import host_player
+from gradlet.tools.script import Script
 from support.tflite_files import Net
 
 SGD = {"optimizer": "sgd", "batch_size": 1}

@@ -1,18 +1,14 @@
 """Seeded properties of random graphs under random selections. `verify` fills the arena with NaN before every call."""
 
 import os
-import subprocess
 
 import numpy as np
 import pytest
 
 import gradlet
 from gradlet import pipeline
-from gradlet.artifact.folder import open_folder, write_folder
+from gradlet.artifact.folder import write_folder
 from gradlet.targets.cores import TARGETS
-from gradlet.targets.toolchain import runtime_file
-from gradlet.tools.script import player_source
-from gradlet.tools.verify import TRACING, verify
 from support.compiled import assert_matches_finite_differences, design_of, failures_of, trainer_for
 from support.plans import plan_without_reuse
 from support.random_graphs import random_model, random_optimizer, random_selection
@@ -45,19 +41,9 @@ def test_gradients_match_finite_differences(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
-def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_path):
+def test_the_sanitizers_find_nothing_in_a_plan_that_reuses_nothing(seed, tmp_path, monkeypatch):
     model, rng, selection = setup_for(seed + 2000, tmp_path)
     design = design_of(model, {"optimizer": random_optimizer(rng), "train": selection, "target": "cortex-m4"})
     write_folder(tmp_path / "out", pipeline.emit(pipeline.link(design, plan_without_reuse(design), model)))
-    folder = open_folder(tmp_path / "out")
-    (tmp_path / "main.c").write_bytes(runtime_file("harness/play_files.c"))
-    with player_source(folder) as player:
-        flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", *TRACING, f"-I{folder.path}"]
-        subprocess.run(["gcc", *flags, "main.c", player, *folder.sources], cwd=tmp_path, check=True)
-
-    def play(script):
-        (tmp_path / "request").write_bytes(script.as_file())
-        subprocess.run([tmp_path / "a.out"], cwd=tmp_path, check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
-        script.receive((tmp_path / "answer").read_bytes())
-
-    assert verify(folder, play).failures == []
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+    assert failures_of(tmp_path / "out", ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]) == []

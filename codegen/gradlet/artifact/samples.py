@@ -71,6 +71,14 @@ class Field:
         codes = np.floor((flat - least) / step + 0.5).clip(0, 255).astype(np.uint8)
         return struct.pack("<2f", least, step) + bytes(codes)
 
+    def unpacked(self, sample: bytes) -> Array:
+        tensor = self.tensor
+        if not self.is_quantized:
+            return np.frombuffer(sample, tensor.dtype, tensor.size, self.offset).reshape(tensor.shape)
+        least, step = np.frombuffer(sample, "<f4", 2, self.offset)
+        codes = np.frombuffer(sample, np.uint8, tensor.size, self.offset + _RANGE_BYTES)
+        return np.asarray(least + step * codes.astype(np.float32)).reshape(tensor.shape)
+
 
 @dataclass(frozen=True)
 class ReplayLayout:
@@ -117,3 +125,6 @@ class ReplayLayout:
 
     def packed(self, parts: Sequence[Array]) -> bytes:
         return b"".join(map(Field.packed, self.fields, parts)).ljust(self.sample_bytes, b"\0")
+
+    def unpacked(self, sample: bytes) -> list[Array]:
+        return [field.unpacked(sample) for field in self.fields]

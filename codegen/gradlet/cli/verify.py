@@ -1,16 +1,16 @@
-"""Build a folder's C and compare its outputs, losses, gradients and updates with NumPy's."""
+"""Build a folder's C, run every public function, and compare the results with NumPy's."""
 
 import argparse
 import sys
+from pathlib import Path
 
 from gradlet.artifact.folder import open_folder
 from gradlet.cli.options import add_folder_argument
+from gradlet.data import read_dataset
 from gradlet.targets.boards import BOARDS
 from gradlet.targets.cores import TARGETS
-from gradlet.targets.toolchain import ToolFailed
-from gradlet.tools.emulator import qemu_player
-from gradlet.tools.script import host_player
-from gradlet.tools.verify import TRACING, Finding, verify
+from gradlet.tools.players import host_player, qemu_player
+from gradlet.tools.verify import TRACING, Finding, Verdict, verify
 
 _SHOWN_FAILURES = 12
 
@@ -18,32 +18,40 @@ _SHOWN_FAILURES = 12
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     parser.add_argument("--on", choices=["host", "qemu"], default="host", help="where the C runs (default: host)")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="check every sample of this file too")
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder = open_folder(arguments.folder)
+    data = read_dataset(arguments.data, folder.inputs, folder.targets) if arguments.data else None
     target, on_host = folder.manifest["target"], arguments.on == "host"
     with (host_player if on_host else qemu_player)(folder, TRACING) as play:
-        try:
-            verdict = verify(folder, play)
-        except ToolFailed as error:
-            print(f"FAILED: the program crashed: {error}", file=sys.stderr)
-            return 1
-    for what in ("outputs", "losses", "gradients", "updates"):
-        if findings := [finding for finding in verdict.findings if finding.what == what]:
-            worst = max(findings, key=lambda finding: (not finding.passed, finding.error / (finding.allowed or 1)))
-            count = len({finding.name for finding in findings})
-            print(f"{what:10}{'ok' if worst.passed else 'WRONG':6}{count:4} compared; the worst is {_describe(worst)}")
+        verdict = verify(folder, play, data, progress=True)
+    _print_summary(verdict)
     if on_host and TARGETS[target].isa.has_dsp:
         print(f"Only the plain C twins of the kernels ran; `--on qemu` runs those tuned for {target}.")
-    failures = {(finding.what, finding.name): finding for finding in reversed(verdict.failures)}
-    for finding in list(failures.values())[::-1][:_SHOWN_FAILURES]:
-        detail = finding.name if finding.what == "status" else _describe(finding)
-        print(f"FAILED {finding.what}: {detail}", file=sys.stderr)
-    if not failures:
-        print(f"{folder.name} agrees with NumPy on {'this PC' if on_host else f'an emulated {BOARDS[target].core}'}")
-    return int(bool(failures))
+    for finding in verdict.failures[:_SHOWN_FAILURES]:
+        detail = finding.name if finding in verdict.faults else _describe(finding)
+        print(f"FAILED {finding.what}: {detail}" + (f" ({finding.where})" if finding.where else ""), file=sys.stderr)
+    if not verdict.failures:
+        place = "this PC" if on_host else f"an emulated {BOARDS[target].core}"
+        print(f"{folder.name} agrees with NumPy on {place}" + (", but for what was skipped" if verdict.skipped else ""))
+    return int(bool(verdict.failures))
+
+
+def _print_summary(verdict: Verdict) -> None:
+    for what in ("outputs", "losses", "gradients", "updates"):
+        if findings := [finding for finding in verdict.findings if finding.what == what]:
+            worst = max(findings, key=lambda finding: finding.severity)
+            state = "WRONG" if any(finding.what == what for finding in verdict.failures) else "ok"
+            print(f"{what:10}{state:6}{len(findings):4} compared; the worst is {_describe(worst)}")
+    if kinks := verdict.kinks.total():
+        print(f"{'kinks':10}{kinks} comparisons differed only where NumPy's own result jumps as far under rounding")
+    if verdict.reached and not verdict.failures:
+        print(f"{'reached':10}{', '.join(verdict.reached)}")
+    for words in verdict.skipped:
+        print(f"{'skipped':10}{words}")
 
 
 def _describe(finding: Finding) -> str:
-    return f"{finding.name!r}, off by {finding.error:.2g} ({finding.allowed:.2g} allowed)"
+    return f"{finding.name!r}, off by {finding.error:.2g} where {finding.allowed:.2g} is allowed"

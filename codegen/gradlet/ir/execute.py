@@ -9,6 +9,7 @@ from gradlet.ir.graph import Graph, Loop, Node
 from gradlet.ir.tensor import Array, Tensor
 
 Precision = type[np.floating[Any]]
+Evaluate = Callable[..., Array | tuple[Array, ...]]
 Exact = Callable[[Node, list[Array]], tuple[Array, ...] | None]
 """Computes a node's stored outputs from the stored values that it reads, or declines with None."""
 
@@ -32,15 +33,16 @@ def execute(
             if isinstance(node.op, Loop):
                 results = _run_loop(node, node.op, reads, precision, exact)
             else:
-                results = (exact and exact(node, reads)) or _on_real_values(node, reads, precision)
+                results = (exact and exact(node, reads)) or on_real_values(node, reads, precision, node.op.evaluate)
             values.update(zip(node.outputs, results, strict=True))
     values.update({tensor: stored(tensor) for tensor in graph.outputs})
     return values
 
 
-def _on_real_values(node: Node, reads: list[Array], precision: Precision) -> tuple[Array, ...]:
+def on_real_values(node: Node, reads: list[Array], precision: Precision, evaluate: Evaluate) -> tuple[Array, ...]:
+    """Decodes what a node reads, evaluates it, applies its epilogue and encodes the results."""
     real = {tensor: tensor.decode(array) for tensor, array in zip(node.reads, reads, strict=True)}
-    computed = node.op.evaluate(*(real[tensor] for tensor in node.inputs))
+    computed = evaluate(*(real[tensor] for tensor in node.inputs))
     results = list(computed) if isinstance(computed, tuple) else [computed]
     for step in node.epilogue:
         results += step.side_outputs(results[0])

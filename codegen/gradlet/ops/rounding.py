@@ -1,10 +1,11 @@
 """Updating a quantised weight: the step of an epilogue that stores a real value by rounding it stochastically."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from gradlet.ir import Array, Quantization, Step, Tensor
+from gradlet.ir import Array, Quantization, Shape, Step, Tensor
 from gradlet.ops.random import mix
 
 
@@ -30,10 +31,14 @@ class StoreRounded(Step):
     """Of the weight in the flat vector, for a kernel that must itself show `verify` each element of the gradient."""
     has_effect = True
 
+    def dither(self, key: Array, shape: Shape) -> Array:
+        """Each element's u."""
+        return np.asarray(mix(mix(key, self.salt), np.arange(math.prod(shape))).reshape(shape) / 2**32)
+
     def apply(self, value: Array, real: Mapping[Tensor, Array], old: Array | None) -> Array:
         assert old is not None
         scale, zero_point = self.quant.broadcast(value.ndim)
-        noise = mix(mix(real[self.key], self.salt), np.arange(value.size)).reshape(value.shape) / 2**32
+        noise = self.dither(real[self.key], value.shape)
         stored, before = np.floor(value / scale + zero_point + noise), np.rint(old / scale) + zero_point
         limited = np.clip(stored, np.minimum(before, self.low), np.maximum(before, self.high))
         return np.asarray((limited - zero_point) * scale)

@@ -11,7 +11,16 @@ from gradlet.passes.rewrite import rewrite
 
 
 def without_dropout(graph: Graph) -> Graph:
-    return rewrite(graph, lambda _, node: node.inputs[0] if isinstance(node.op, Dropout) else None)
+    return rewrite(
+        graph, lambda builder, node: node.inputs[0] if isinstance(node.op, Dropout) else _retyped(builder, node)
+    )
+
+
+def _retyped(builder: Builder, node: Node) -> Tensor | None:
+    """A dropout gives floats. Once it is gone, an op that only moved those has the integers ahead of it to move."""
+    if node.op.moves_data and len(node.inputs) == 1 and node.inputs[0].quant and node.output.dtype == "float32":
+        return builder.add(node.op, *node.inputs)
+    return None
 
 
 def with_dropout(graph: Graph, key: Tensor) -> Graph:
@@ -21,7 +30,7 @@ def with_dropout(graph: Graph, key: Tensor) -> Graph:
         if isinstance(node.op, Loop) and has_dropout(node):
             return _with_key_per_trip(node, node.op, key)
         if not isinstance(node.op, Dropout):
-            return None
+            return _retyped(builder, node)
         x = node.inputs[0]
         return builder.add(RandomDrop(node.op.rate, node.op.salt), x, key) if node.op.rate else x
 

@@ -1,17 +1,18 @@
 """A model's programs run by NumPy in double precision, on a state of their own."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 
 from gradlet.integer import exact
 from gradlet.ir import Array, Tensor
-from gradlet.ir.execute import execute
+from gradlet.ir.execute import Exact, execute
 from gradlet.train.programs import Design
 
 
 class Reference:
-    """It reads and writes weights in the source file's layout, as the generated C does. It refuses nothing."""
+    """It reads and writes weights in the source file's layout, as the generated C does."""
 
     def __init__(self, design: Design) -> None:
         self.design, self.state = design, design.state
@@ -21,13 +22,18 @@ class Reference:
         self.values |= {slots.variable.tensor: slots.variable.initial for slots in self.state.slots}
         self.intermediates: dict[Tensor, Array] = {}
 
-    def run(self, program: str, arrays: Sequence[Array] = ()) -> list[Array]:
+    def copy(self) -> "Reference":
+        other = copy.copy(self)
+        other.values = dict(self.values)
+        return other
+
+    def run(self, program: str, arrays: Sequence[Array] = (), arithmetic: Exact = exact) -> list[Array]:
         """Takes the inputs and targets; returns the outputs and then, if there are any, the losses."""
         graph, arguments = self.design.programs[program].graph, self.design.programs[program].arguments
         feed = self.values | {tensor: np.zeros(tensor.shape, tensor.dtype) for tensor in arguments.written}
         given = zip((*arguments.inputs, *arguments.targets), arrays, strict=False)
         feed |= {tensor: np.reshape(array, tensor.shape) for tensor, array in given}
-        self.intermediates = execute(graph, feed, exact=exact)
+        self.intermediates = execute(graph, feed, exact=arithmetic)
         homes = {tensor: tensor for tensor in feed}
         for node in graph.nodes:
             for old, new in zip(node.overwritten, node.outputs, strict=False):

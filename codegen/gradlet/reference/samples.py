@@ -8,7 +8,7 @@ from gradlet.reference.runner import Reference
 from gradlet.train.programs import Design
 
 
-def _index_limit(design: Design) -> int:
+def index_limit(design: Design) -> int:
     """A plain integer input is safe below this, since it may be an index into any table."""
     graph = design.programs.get("evaluate", design.programs["predict"]).graph
     checks = (node.op for node in graph.walk() if isinstance(node.op, Check))
@@ -20,7 +20,7 @@ def integer_range(tensor: Tensor, design: Design) -> range:
     if tensor.dtype == "bool":
         return range(2)
     limits = np.iinfo(tensor.dtype)
-    return range(limits.min, limits.max + 1) if tensor.quant else range(min(_index_limit(design), limits.max))
+    return range(limits.min, limits.max + 1) if tensor.quant else range(min(index_limit(design), limits.max))
 
 
 def draw_sample(reference: Reference, rng: np.random.Generator) -> list[Array]:

@@ -1,7 +1,5 @@
 """A folder's C, built for the PC and called through cffi, and its statuses as messages."""
 
-import os
-import shlex
 import tempfile
 from collections.abc import Sequence
 from enum import IntEnum
@@ -14,7 +12,7 @@ import numpy as np
 from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
 from gradlet.ir import Array
-from gradlet.targets.toolchain import require_tool, run_tool
+from gradlet.targets.toolchain import host_compiler, run_tool
 
 
 class Status(IntEnum):
@@ -34,16 +32,17 @@ class Status(IntEnum):
     WEIGHTS_ONLY = 11
 
 
+def host_command(folder: Folder) -> list[str]:
+    """The PC's compiler, with those of the advised flags that are not for Arm's GCC alone."""
+    return [*host_compiler(), *(flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-")))]
+
+
 def build(folder: Folder, extra: Sequence[str | Path] = ()) -> tuple[cffi.FFI, Any]:
-    """Builds and loads a shared library. `extra` holds more flags and sources; $CC chooses the compiler."""
-    compiler = shlex.split(os.environ.get("CC") or "gcc")
-    require_tool(compiler[0], "install a C compiler, or name yours in the CC environment variable")
+    """Builds and loads a shared library. `extra` holds more flags and sources."""
     with tempfile.TemporaryDirectory(prefix="gradlet-", ignore_cleanup_errors=True) as scratch:
         library = Path(scratch, "model.so")
-        # Advised flags that only Arm's GCC knows are left out.
-        flags = [flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-"))]
         sources = [source.absolute() for source in folder.sources]
-        run_tool([*compiler, *flags, "-shared", "-fPIC", "-iquote", folder.path, *extra, *sources, "-o", library])
+        run_tool([*host_command(folder), "-shared", "-fPIC", "-iquote", folder.path, *extra, *sources, "-o", library])
         folder.require_unchanged()
         ffi = cffi.FFI()
         return ffi, ffi.dlopen(str(library))

@@ -11,8 +11,8 @@ from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
 from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR, REMEDY
 from gradlet.targets.toolchain import ToolFailed, host_compiler, require_tool, run_tool, runtime_file
-from gradlet.tools.emulator import build_player, play_on
-from gradlet.tools.script import Script, player_source
+from gradlet.tools.players import build_player, play_on, player_source
+from gradlet.tools.script import Script
 
 PLUGIN_OPTIONS = ("-plugin", "./plugin.so,out=counts")
 _PLUGIN_APIS = (1, 3, 2)

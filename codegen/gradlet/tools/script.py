@@ -1,111 +1,199 @@
-"""A list of API calls, written down so that the same one can be played on the PC and on QEMU."""
+"""A list of API calls, written down so that the same one can be played on the PC and on QEMU.
+
+runtime_c/harness/play_files.c plays it.
+"""
 
 import struct
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 
 from gradlet.artifact.folder import Folder
 from gradlet.artifact.manifest import Port
-from gradlet.emit.text import render
-from gradlet.ir import Array, rounded_up
-from gradlet.tools.library import Status, build
+from gradlet.ir import Array
+from gradlet.tools.library import Status
+from gradlet.tools.prototypes import public_functions
 
-COMMANDS = ("init", "scale_rate", "predict", "evaluate", "train", "apply", "weights", "traces")
-TRACE_KINDS = ("nothing", "gradient", "sum", "weights")
+ERASE_SIZE, PROGRAM_SIZE = 256, 8
+"""Of the player's flash."""
+_Command = IntEnum("_Command", "ALLOCATE FILL COPY WRITE READ DIGEST CALL CALL_WHILE_AGAIN READ_TRACES", start=0)
+_Kind = IntEnum("_Kind", "WORD BUFFER FLASH", start=0)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Buffer:
+    """Memory in the player, which lasts for the script. It starts with all bits set, as NaN and erased flash have."""
+
+    number: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Flash:
+    """A buffer, passed as a `gradlet_flash`."""
+
+    region: Buffer
+
+
+Argument = Buffer | Flash | Port | Array | int | float | None
+"""An array is passed in a buffer of its own. So is a port, which the call fills and the reply then holds."""
+
+
+@dataclass(eq=False)
 class Reply:
     """Filled in when the script has been played."""
 
-    ports: Sequence[Port]
-    status: Status = Status.OK
-    arrays: Sequence[Array] = ()
+    function: str = ""
+    result: int = 0
+    calls: int = 0
+    arrays: list[Array] = field(default_factory=list)
 
     @property
-    def nbytes(self) -> int:
-        return 8 + sum(map(_nbytes, self.ports))
+    def status(self) -> Status:
+        return Status(self.result)
+
+    @property
+    def real(self) -> float:
+        """The result of a function that returns a float."""
+        return float(np.int32(self.result).view(np.float32))
 
 
 def _nbytes(port: Port) -> int:
-    return rounded_up(port.size * np.dtype(port.dtype).itemsize, 8)
+    return port.size * np.dtype(port.dtype).itemsize
 
 
 class Script:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.requests: list[bytes] = []
+        self.functions = list(public_functions(folder))
         self.replies: list[Reply] = []
+        """One for each call."""
+        self.work_per_call = 1e9
+        """Multiply-adds and the like, at the most. A player that takes far longer than they need has hung."""
+        self._request = bytearray()
+        self._awaited: list[tuple[Reply, Port | None]] = []
+        self._buffers: dict[Hashable, Buffer] = {}
+        memory = folder.manifest["memory"]
+        self.state, self.arena = (
+            self.buffer("state", memory["state_bytes"]),
+            self.buffer("arena", memory["arena_bytes"]),
+        )
+
+    def add(self, function: str, *arrays: Array) -> Reply:
+        """A call of init, predict, evaluate, train or apply, or `weights` to get them all, on the script's state."""
+        folder, state = self.folder, self.state
+        if function == "init":
+            return self.call("init", state)
+        if function == "weights":
+            return self.call("get_weights", state, 0, folder.weight_count, vector_port(folder.weight_count))
+        names = {"train": folder.train_function, "apply": "apply_gradients" if folder.exposes_gradients else "flush"}
+        written = [] if function == "apply" else written_ports(folder, function)
+        return self.call(names.get(function, function), state, self.arena, *arrays, *written)
+
+    def call(self, function: str, *arguments: Argument, resumes: bool = False) -> Reply:
+        """The arena is full of NaN first, so that a read of what the call never wrote shows.
+
+        A call that `resumes` keeps the arena instead, and is made again for as long as it returns AGAIN.
+        """
+        if self.arena in (each for each in arguments if isinstance(each, Buffer)) and not resumes:
+            self.fill(self.arena)
+        passed = [self._passed(position, argument) for position, argument in enumerate(arguments)]
+        command = _Command.CALL_WHILE_AGAIN if resumes else _Command.CALL
+        self._send(command, self.functions.index(function), len(passed), *(word for pair in passed for word in pair))
+        reply = Reply(function)
+        self.replies.append(reply)
+        self._awaited.append((reply, None))
+        for argument, (_, number) in zip(arguments, passed, strict=True):
+            if isinstance(argument, Port):
+                self._send(_Command.READ, number)
+                self._awaited.append((reply, argument))
+        return reply
+
+    def buffer(self, name: Hashable, nbytes: int) -> Buffer:
+        """The same name and size give the same buffer."""
+        if (name, nbytes) not in self._buffers:
+            self._buffers[name, nbytes] = Buffer(len(self._buffers), nbytes)
+            self._send(_Command.ALLOCATE, nbytes)
+        return self._buffers[name, nbytes]
+
+    def holding(self, name: Hashable, given: Array | Port) -> Buffer:
+        """A buffer that holds an array, or has NaN where a port's values will go."""
+        if isinstance(given, Port):
+            self.fill(buffer := self.buffer(name, _nbytes(given)))
+        else:
+            self.write(buffer := self.buffer(name, given.nbytes), given.tobytes())
+        return buffer
+
+    def fill(self, buffer: Buffer, byte: int = 0xFF) -> None:
+        self._send(_Command.FILL, buffer.number, byte)
+
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        self._send(_Command.COPY, destination.number, source.number)
+
+    def write(self, buffer: Buffer, content: bytes, offset: int = 0) -> None:
+        self._send(_Command.WRITE, buffer.number, offset, len(content))
+        self._request += content
+
+    def read(self, buffer: Buffer, port: Port | None = None) -> Reply:
+        """As bytes, without a port."""
+        self._send(_Command.READ, buffer.number)
+        return self._reply(port or Port("bytes", (buffer.nbytes,), "uint8"))
+
+    def digest(self, buffer: Buffer) -> Reply:
+        self._send(_Command.DIGEST, buffer.number)
+        return self._reply(Port("digest", (), "uint32"))
+
+    def traces(self) -> Reply:
+        """What a build with GRADLET_TRACING has shown since the last time: a value and its kind for each weight."""
+        self._send(_Command.READ_TRACES)
+        count = self.folder.weight_count
+        return self._reply(vector_port(count), Port("kinds", (count,), "uint8"))
 
     def as_file(self) -> bytes:
-        """As runtime_c/harness/play_files.c reads it."""
-        pairs = zip(self.requests, self.replies, strict=True)
-        return b"".join(struct.pack("<II", len(request), reply.nbytes) + request for request, reply in pairs)
+        return bytes(self._request)
 
-    def add(self, command: str, *arrays: Array) -> Reply:
-        """`apply` is flush or apply_gradients. `traces` gives what the last training call traced, and its kinds."""
-        parts = (np.array([COMMANDS.index(command)], np.uint32), *arrays)
-        self.requests.append(b"".join(part.tobytes().ljust(rounded_up(part.nbytes, 8), b"\0") for part in parts))
-        self.replies.append(Reply(_ports(self.folder, command)[1]))
-        return self.replies[-1]
-
-    def receive(self, answer: bytes) -> None:
+    def receive(self, answer: bytes) -> Reply | None:
+        """Where the answer is cut short, gives the reply at which that happened."""
         offset = 0
-        for reply in self.replies:
-            reply.status, offset, arrays = Status(answer[offset]), offset + 8, []
-            for port in reply.ports:
-                arrays.append(np.frombuffer(answer, port.dtype, port.size, offset).reshape(port.shape))
-                offset += _nbytes(port)
-            reply.arrays = arrays
+        for reply, _ in self._awaited:
+            reply.arrays = []
+        for reply, port in self._awaited:
+            end = offset + (_nbytes(port) if port else 8)
+            if end > len(answer):
+                return reply
+            if port:
+                reply.arrays.append(np.frombuffer(answer, port.dtype, port.size, offset).reshape(port.shape))
+            else:
+                reply.result, reply.calls = struct.unpack_from("<iI", answer, offset)
+            offset = end
+        return None
+
+    def _send(self, *words: int) -> None:
+        self._request += struct.pack(f"<{len(words)}I", *(word & 0xFFFFFFFF for word in words))
+
+    def _reply(self, *ports: Port) -> Reply:
+        reply = Reply()
+        self._awaited += [(reply, port) for port in ports]
+        return reply
+
+    def _passed(self, position: int, argument: Argument) -> tuple[int, int]:
+        if isinstance(argument, Port | np.ndarray):
+            argument = self.holding(position, argument)
+        if isinstance(argument, Buffer):
+            return _Kind.BUFFER, argument.number
+        if isinstance(argument, Flash):
+            return _Kind.FLASH, argument.region.number
+        return _Kind.WORD, int(np.float32(argument).view(np.uint32)) if isinstance(argument, float) else argument or 0
 
 
-def _ports(folder: Folder, command: str) -> tuple[Sequence[Port], Sequence[Port]]:
-    """What a command takes, and what it gives."""
-    lead = (folder.recipe["batch_size"],) if command == "train" and folder.takes_batches else ()
-    inputs, targets, outputs = (
-        [Port(port.name, (*lead, *port.shape), port.dtype) for port in ports]
-        for ports in (folder.inputs, folder.targets, folder.outputs)
-    )
-    vector = Port("values", (folder.weight_count,), "float32")
-    scored = inputs + targets, [*outputs, Port("losses", (len(folder.manifest["losses"]),), "float32")]
-    return {
-        "scale_rate": ([Port("factor", (1,), "float32")], []),
-        "predict": (inputs, outputs),
-        "evaluate": scored,
-        "train": scored,
-        "weights": ([], [vector]),
-        "traces": ([], [vector, Port("kinds", vector.shape, "uint8")]),
-    }.get(command, ([], []))
+def vector_port(count: int) -> Port:
+    return Port("values", (count,), "float32")
 
 
-@contextmanager
-def player_source(folder: Folder) -> Iterator[Path]:
-    """A C file that defines `gradlet_play`, alone in a scratch folder."""
-    sizes = {command: [[_nbytes(port) for port in ports] for ports in _ports(folder, command)] for command in COMMANDS}
-    with tempfile.TemporaryDirectory(prefix="gradlet-") as scratch:
-        source = Path(scratch, "player.c")
-        source.write_text(render("harness/player.c.j2", folder=folder, sizes=sizes))
-        yield source
-
-
-Player = Callable[[Script], None]
-
-
-@contextmanager
-def host_player(folder: Folder, flags: Sequence[str] = ()) -> Iterator[Player]:
-    with player_source(folder) as source:
-        ffi, library = build(folder, [*flags, source])
-    ffi.cdef("void gradlet_play(const void *request, uint32_t size, void *answer);")
-
-    def play(script: Script) -> None:
-        request = np.frombuffer(b"".join(script.requests), np.uint8).copy()
-        answer = bytearray(sum(reply.nbytes for reply in script.replies))
-        library.gradlet_play(ffi.from_buffer(request), len(request), ffi.from_buffer(answer))  # type: ignore[call-overload]
-        script.receive(bytes(answer))
-
-    yield play
+def written_ports(folder: Folder, program: str) -> Sequence[Port]:
+    """What predict, evaluate or train fills: the outputs, and but for predict the losses."""
+    lead = (folder.recipe["batch_size"],) if program == "train" and folder.takes_batches else ()
+    outputs = [Port(port.name, (*lead, *port.shape), port.dtype) for port in folder.outputs]
+    return outputs if program == "predict" else [*outputs, Port("losses", (len(folder.manifest["losses"]),), "float32")]

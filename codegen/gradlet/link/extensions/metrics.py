@@ -34,12 +34,17 @@ class RunningMetrics(Extension):
 
     @classmethod
     def link(cls, design: Design, core: Core, constants: Constants) -> Self:
-        arguments = design.programs["evaluate"].arguments
-        targets = {tensor.name: tensor for tensor in arguments.targets}
-        scored = []
-        for number, term in enumerate(design.job.terms):
-            if term.target and term.output is not None:
-                output, target = arguments.outputs[term.output], targets[term.target.name]
-                classes, spacing = (term.target.classes, term.class_spacing) if term.target.classes else (1, 1)
-                scored.append(Scored(number, term.kind, output, target, classes, spacing, term.threshold))
-        return cls(scored)
+        return cls(scored_outputs(design))
+
+
+def scored_outputs(design: Design) -> list[Scored]:
+    """Of the losses that compare an output with a target."""
+    arguments = design.programs["evaluate"].arguments
+    targets = {tensor.name: tensor for tensor in arguments.targets}
+    scored = []
+    for number, term in enumerate(design.job.terms):
+        if term.target and term.output is not None:
+            output, target = arguments.outputs[term.output], targets[term.target.name]
+            classes, spacing = (term.target.classes, term.class_spacing) if term.target.classes else (1, 1)
+            scored.append(Scored(number, term.kind, output, target, classes, spacing, term.threshold))
+    return scored

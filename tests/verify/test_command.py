@@ -1,19 +1,12 @@
-import re
-
 import pytest
 
 import gradlet
 from support import needs
 from support.compiled import run, small_cnn
+from support.faults import plant
 from support.tflite_files import Net
 
 SGD = {"optimizer": "sgd", "batch_size": 1, "lr": 1e-5}
-
-
-def plant(folder, file, pattern, replacement):
-    text, count = re.subn(pattern, replacement, (folder / file).read_text(), count=1, flags=re.DOTALL)
-    assert count == 1
-    (folder / file).write_text(text)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""Trials of saving and loading. NumPy reads each record by docs/checkpoint-format.md, and so also sees the moments."""
+
+import struct
+
+import numpy as np
+
+from gradlet.artifact.checkpoint import OPTIMIZER, WEIGHTS
+from gradlet.artifact.records import HEADER_BYTES, Record, find_records
+from gradlet.ir import rounded_up
+from gradlet.reference.float32 import ULP
+from gradlet.reference.runner import Reference
+from gradlet.tools.library import Status
+from gradlet.tools.script import ERASE_SIZE, PROGRAM_SIZE, Flash, Reply
+from gradlet.tools.verify.compare import GRADIENT_TOLERANCE, Claim
+from gradlet.tools.verify.subject import Subject
+from gradlet.tools.verify.trial import Trial, trial
+from gradlet.tools.verify.twin import Twin
+
+_COUNTERS = struct.Struct("<8xIIf")
+
+
+def region_for(run: Trial, record_bytes: int) -> Flash:
+    """The smallest that the header's macro allows."""
+    padded = rounded_up(HEADER_BYTES, PROGRAM_SIZE) + rounded_up(record_bytes - HEADER_BYTES, PROGRAM_SIZE)
+    return Flash(run.script.buffer("flash", 2 * rounded_up(padded, ERASE_SIZE)))
+
+
+def newest_record(twin: Twin, dump: Reply, identity: str) -> Record | None:
+    record = next(find_records(dump.arrays[0].tobytes()), None)
+    if record and record.body is not None and record.identity.hex() == identity:
+        return record
+    twin.subject.verdict.fail("records", "flash holds no whole record of this model", twin.where)
+    return None
+
+
+def check_moments(run: Trial) -> None:
+    if run.subject.has_flash and "save" in run.subject.functions and any(s.moments for s in run.twin.state.slots):
+        _save(run, "save")
+
+
+def check_checkpoints(subject: Subject) -> None:
+    """Enough saves to go round the region. Training after a load shows that the optimizer came back too."""
+    with trial(subject, "around checkpoints") as run:
+        with run.changing_nothing():
+            run.expect(run.call("load", run.state, run.arena, _region(run)), Status.NO_CHECKPOINT)
+        run.scale_rate(0.75)
+        saved = []
+        for _ in range(3):
+            run.train(subject.sampler.ordinary())
+            run.flush()
+            saved.append(_save(run, "save"))
+        run.init()
+        _load(run, "load_previous", saved[-2])
+        run.train(subject.sampler.ordinary())
+        _load(run, "load", saved[-1])
+        run.train(subject.sampler.ordinary())
+        run.flush()
+        _save(run, "save")
+        _load(run, "load", _save(run, "save_weights"), Status.WEIGHTS_ONLY)
+        _save(run, "save")
+
+
+def _region(run: Trial) -> Flash:
+    return region_for(run, run.folder.manifest["checkpoint"]["bytes"])
+
+
+def _save(run: Trial, function: str) -> list[Reference]:
+    """The list gets the twin's state as a load should give it."""
+    twin, flash, saved = run.twin, _region(run), []
+    with run.changing_nothing():
+        run.expect(run.call(function, run.state, run.arena, flash))
+    dump = run.script.read(flash.region)
+
+    def check() -> None:
+        if record := newest_record(twin, dump, run.folder.manifest["checkpoint"]["identity"]):
+            sections, restored = record.sections(), Reference(run.subject.design)
+            _check_sections(twin, sections.get(WEIGHTS, b""), sections.get(OPTIMIZER, b""), function == "save")
+            kept = [slots.variable.tensor for slots in twin.state.slots]
+            if function == "save":
+                kept += [twin.state.step, twin.state.rate_scale, *(m for s in twin.state.slots for m in s.moments)]
+            restored.values |= {tensor: twin.reference.values[tensor] for tensor in kept}
+            saved.append(restored)
+
+    run.then(check)
+    return saved
+
+
+def _load(run: Trial, function: str, saved: list[Reference], status: Status = Status.OK) -> None:
+    def restore() -> None:
+        run.twin.restore(saved)
+
+    run.expect(run.call(function, run.state, run.arena, _region(run)), status)
+    run.then(restore)
+    run.check_state()
+
+
+def _check_sections(twin: Twin, weights: bytes, optimizer: bytes, has_optimizer: bool) -> None:
+    state, values = twin.state, twin.reference.values
+    moments = sum(moment.nbytes for slots in state.slots for moment in slots.moments)
+    sizes = sum(slots.variable.tensor.nbytes for slots in state.slots), has_optimizer * (_COUNTERS.size + moments)
+    twin.expect("the size of the saved weights and optimizer", (len(weights), len(optimizer)), sizes)
+    if (len(weights), len(optimizer)) != sizes:
+        return
+    if has_optimizer:
+        counters = tuple(map(twin.counter, (state.step, state.seed, state.rate_scale)))
+        twin.expect("the saved step, seed and rate factor", _COUNTERS.unpack_from(optimizer), counters)
+    weight_offset, moment_offset = 0, _COUNTERS.size
+    for name, slots in zip(twin.subject.names, state.slots, strict=True):
+        variable, tensor = slots.variable, slots.variable.tensor
+        found = np.frombuffer(weights, tensor.dtype, tensor.size, weight_offset)
+        twin.compare("records", name, Claim(found, 4 * ULP), variable.in_source_layout(values[tensor]))
+        weight_offset += tensor.nbytes
+        for moment in slots.moments if has_optimizer else ():
+            found = np.frombuffer(optimizer, np.float32, moment.size, moment_offset)
+            # A moment may have cancelled to far less than the gradients that it was made of.
+            claim = Claim(found, 0, GRADIENT_TOLERANCE * twin.peak_moments.get(moment, 0))
+            twin.compare("records", f"{name}, moment {moment.name}", claim, variable.in_source_layout(values[moment]))
+            moment_offset += moment.nbytes

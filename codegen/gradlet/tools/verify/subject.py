@@ -1,0 +1,82 @@
+"""The folder under test, with all that its trials share."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gradlet import pipeline
+from gradlet.artifact.folder import Folder
+from gradlet.ir import Graph, Loop
+from gradlet.reference.float32 import narrows
+from gradlet.tools.jobs import job_of
+from gradlet.tools.players import Player
+from gradlet.tools.prototypes import Prototype, public_functions
+from gradlet.tools.verify.compare import GRADIENT_TOLERANCE, NARROWED_TOLERANCE
+from gradlet.tools.verify.coverage import Coverage
+from gradlet.tools.verify.samples import Sampler
+from gradlet.tools.verify.verdict import Verdict
+from gradlet.train.programs import Design
+
+_WORK_PER_NODE = 2000
+"""What NumPy's overhead for one node is worth, in multiply-adds."""
+_BUDGET = 50_000_000
+
+
+@dataclass
+class Subject:
+    folder: Folder
+    play: Player
+    verdict: Verdict = field(default_factory=Verdict)
+    coverage: Coverage = field(default_factory=Coverage)
+    labels: set[tuple[int, int]] = field(default_factory=set)
+    """The labels that were trained on, each with its target's number."""
+    misused: set[str] = field(default_factory=set)
+    """The functions that have been given NULL."""
+    has_flash: bool = True
+    """False where the board has no room to mimic flash beside the model."""
+
+    @cached_property
+    def design(self) -> Design:
+        """It keeps every gradient and applies it afterwards, so it does not share the C's order of updates."""
+        job = job_of(self.folder)
+        return pipeline.design(replace(job, recipe=replace(job.recipe, gradients="exposed")))
+
+    @cached_property
+    def functions(self) -> dict[str, Prototype]:
+        return public_functions(self.folder)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.design)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [parameter["name"] for parameter in self.folder.manifest["parameters"]]
+
+    @cached_property
+    def gradient_tolerance(self) -> float:
+        return (
+            NARROWED_TOLERANCE if any(map(narrows, self.design.programs["train"].graph.walk())) else GRADIENT_TOLERANCE
+        )
+
+    @cached_property
+    def work(self) -> int:
+        """Of the dearest call."""
+        return max(_work(program.graph) for program in self.design.programs.values()) + self.design.state.nbytes
+
+    @property
+    def affordable_runs(self) -> int:
+        """A small model gets many samples and a large one few, so that time grows no faster than the model."""
+        return _BUDGET // self.work
+
+    @property
+    def is_small(self) -> bool:
+        return self.affordable_runs >= 40
+
+
+def _work(graph: Graph) -> int:
+    return sum(
+        node.op.trips * _work(node.op.body)
+        if isinstance(node.op, Loop)
+        else _WORK_PER_NODE + node.op.macs(node) + sum(tensor.size for tensor in node.outputs)
+        for node in graph.nodes
+    )

@@ -92,11 +92,10 @@ class Sampler:
     def glitches(self, factors: Sequence[float]) -> Iterator[Sample]:
         """With the float inputs, and then the float targets, multiplied by each factor."""
         sample = self.ordinary()
-        for side in ("inputs", "targets"):
-            arrays = getattr(sample, side)
-            for factor in factors if any(array.dtype == np.float32 for array in arrays) else ():
-                scaled = [array * np.float32(factor) if array.dtype == np.float32 else array for array in arrays]
-                yield replace(sample, **{side: scaled})
+        if _has_floats(sample.inputs):
+            yield from (replace(sample, inputs=_scaled(sample.inputs, factor)) for factor in factors)
+        if _has_floats(sample.targets):
+            yield from (replace(sample, targets=_scaled(sample.targets, factor)) for factor in factors)
 
     def _bad_values(self, tensor: Tensor, target: int) -> Sequence[float]:
         if tensor.dtype == "float32":
@@ -156,6 +155,14 @@ class Sampler:
         else:
             drawn = self.rng.normal(0, spread, tensor.size)
         return np.asarray(drawn, tensor.dtype).reshape(tensor.shape)
+
+
+def _has_floats(arrays: Sequence[Array]) -> bool:
+    return any(array.dtype == np.float32 for array in arrays)
+
+
+def _scaled(arrays: Sequence[Array], factor: float) -> list[Array]:
+    return [np.asarray(array * np.float32(factor)) if array.dtype == np.float32 else array for array in arrays]
 
 
 def _contradicted(target: Array, term: LossTerm) -> Array:

@@ -99,8 +99,9 @@ class Trial:
         self._start_over(lambda: self.twin.restore(snapshot.twin))
 
     def check_state(self) -> None:
-        weights = self.read_weights()
-        self.then(lambda: self.twin.check_weights(weights))
+        """Judges what the last call left."""
+        function, weights = self._function, self.read_weights()
+        self.then(lambda: self.twin.check_weights(weights), function)
         self._check_step()
 
     def jump_to(self, step: int) -> None:

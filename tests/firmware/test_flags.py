@@ -59,6 +59,7 @@ CASES = [
     ("int8", M55, "clang -O2 -ffixed-r9"),
     ("int8", M55, f"clang {GUARDED}"),
     ("float", M4, "clang -O2"),
+    ("float", M0PLUS, "clang -O1"),
     ("float", M55, "clang -O0 -mfpu=fpv5-d16"),
     ("float", M55, "clang -O2 -mfpu=fpv5-d16"),
 ]
@@ -99,7 +100,7 @@ def test_every_call_gives_the_same_bits_within_its_stack(folder_of, advised_resu
     assert outcome.results == advised_results(model, core)
     assert dict(outcome.results)["flush"] != dict(outcome.results)["evaluate"], "nothing was learned"
 
-    if compiler == "gcc" or "-O0" not in flags:
+    if compiler == "gcc" or ("-O0" not in flags and core != M0PLUS):
         assert outcome.allowed == folder.manifest["memory"]["stack_bytes"]
     own = {call: used - CALLBACK_BYTES * ("save" in call or "load" in call) for call, used in outcome.stack.items()}
     if "--coverage" not in flags:

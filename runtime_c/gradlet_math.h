@@ -83,9 +83,9 @@ GRADLET_ONCE uint32_t gradlet_largest_bits(const float *values, uint32_t count) 
 }
 #endif
 
-GRADLET_INLINE float gradlet_lesser_magnitude(float x, float limit) {
-    const uint32_t bits = gradlet_bits(x) & 0x7FFFFFFFu;
-    return gradlet_from_bits(bits < gradlet_bits(limit) ? bits : gradlet_bits(limit));
+/* Of two floats that are not negative, which compare as their bits do. */
+GRADLET_INLINE float gradlet_lesser(float x, float y) {
+    return gradlet_from_bits((uint32_t)gradlet_min((int32_t)gradlet_bits(x), (int32_t)gradlet_bits(y)));
 }
 
 /* Cortex-M compares floats slowly, or in software. Against a constant bound that is not negative, their bits compare

@@ -170,7 +170,9 @@ def test_time_slices(tmp_path):
 
     assert {step(x, y) for x, y in zip(X[:20], VALUES, strict=False)} == {Status.OK}
     before = library.state.copy()
-    assert {step(X[0], np.full(3, magnitude, np.float32)) for magnitude in MAGNITUDES} == {Status.NOT_FINITE}
+    assert {step(X[0], np.full(3, magnitude, np.float32)) for magnitude in (*MAGNITUDES, np.inf, np.nan)} == {
+        Status.NOT_FINITE
+    }
     assert (library.state == before).all()
 
 

@@ -35,14 +35,15 @@ class Demand(Scalar):
     mildest: float = 0.0
     """A loss below this has no slope."""
     early_slope: float = 1.0
-    """A factor on the slope during the early steps, which takes it no lower than 1."""
+    """During the early steps the slope counts up to 1, and beyond that by this factor."""
 
     def evaluate(self, *inputs: Array) -> Array:
         (loss, step, scale, *layer_inputs), tolerance = inputs, self.tolerance
         slope = np.minimum(np.abs(loss), self.steepest) if self.steepest else np.sqrt(np.abs(loss))
         slope = slope * (np.abs(loss) >= self.mildest)
         if step.item() < tolerance.early_steps:
-            slope = np.maximum(np.minimum(slope, 1), slope * self.early_slope) * tolerance.early_gain
+            slope = slope if self.early_slope == 1 else np.minimum(slope, 1) + slope * self.early_slope
+            slope = slope * tolerance.early_gain
         demand = max([1, *(np.abs(x).max() for x in layer_inputs)]) * slope * tolerance.gain
         if tolerance.follows_rate:
             demand = demand * np.minimum(scale, 1)

@@ -96,6 +96,12 @@ def demand_checks(demands: Iterable[tuple[Tensor, Judge]], statistics: Sequence[
     return builder.nodes
 
 
+def refuses_if_not_finite(node: Node, loss: Tensor) -> bool:
+    """Whether the node is a demand that grows with this loss without bound, so that the loss needs no check."""
+    op = node.op
+    return isinstance(op, ops.Demand) and node.inputs[0] is loss and not op.steepest and op.tolerance.gain > 1e-30
+
+
 def entering_tensors(nodes: Sequence[Node], inputs: Sequence[Tensor], state: State) -> set[Tensor]:
     """The floats in which a sample first meets a trained parameter."""
     sampled, learned = downstream(nodes, inputs), downstream(nodes, (slots.variable.tensor for slots in state.trained))

@@ -172,11 +172,12 @@ def _checked_forward(
     builder.nodes += finite_checks(x for x in arguments.inputs if x not in entering)
     for tensor, term in zip(arguments.targets, (term for term in job.terms if term.target), strict=True):
         assert term.target
-        if tensor.is_real:
-            limit = glitches.LARGEST_PROBABILITY if learns and term.kind.activation else Check.limit
-            builder.add_many(Check("NOT_FINITE", limit=limit), tensor)
-        else:
+        if not tensor.is_real:
             builder.add_many(Check("BAD_LABEL", range(term.target.classes or 0)), tensor)
+        elif learns and term.kind.activation:
+            builder.add_many(Check("NOT_FINITE", limit=glitches.LARGEST_PROBABILITY), tensor)
+        elif not (learns and term.spec.kind == "mse"):  # whose value shows a target that is not finite
+            builder.add_many(Check("NOT_FINITE"), tensor)
         if term.live:
             check_live(builder, tensor, state)
     builder.nodes += with_limit_checks(with_nan_checks(with_index_checks(nodes)), entering, glitches.LARGEST_VALUE)
@@ -190,7 +191,8 @@ def _checked_forward(
         # Under -ffast-math, the exponentials in an entropy may lose a NaN.
         if term.kind.activation and not argument.quant:
             builder.add_many(Check("NOT_FINITE"), argument)
-        builder.add_many(Check("NOT_FINITE"), loss)
+        if not any(glitches.refuses_if_not_finite(node, loss) for node in nodes):
+            builder.add_many(Check("NOT_FINITE"), loss)
     return builder.nodes
 
 

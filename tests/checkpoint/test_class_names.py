@@ -31,7 +31,7 @@ def work(tmp_path_factory):
 
 def names_in(path):
     (record,) = find_records(path.read_bytes())
-    return bytes(record.behind[12:]).decode()
+    return bytes(record.behind[12:]).partition(b"COLS")[0].decode()
 
 
 def test_a_table_that_lacks_a_class_keeps_the_numbers(work, tmp_path, capsys):
@@ -48,6 +48,29 @@ def test_a_table_that_lacks_a_class_keeps_the_numbers(work, tmp_path, capsys):
     trainer.save(copy)
     error = run(capsys, "train", root / "c", "--data", tmp_path / "day2.csv", "--checkpoint", copy)[2]
     assert "holds no class names" in error
+
+
+def test_column_names_travel_too(work, tmp_path, capsys):
+    root, trainer = work
+    losses = []
+    for order in ([0, 1, 2, 3], [2, 0, 3, 1]):
+        checkpoint = shutil.copy(root / "named.bin", tmp_path / "copy.bin")
+        for columns in ([0, 1, 2, 3], order):
+            rows = (",".join([*map(str, x[columns]), name]) for x, name in zip(X, NAMES[Y], strict=True))
+            header = ",".join([*np.array(list("abcd"))[columns], "label"])
+            (tmp_path / "day.csv").write_text("\n".join([header, *rows]), "utf-8")
+            arguments = "--data", tmp_path / "day.csv", "--checkpoint", checkpoint, "--epochs", 1
+            assert run(capsys, "train", root / "c", *arguments)[0] == 0
+            trainer.load(checkpoint)
+            trainer.save(checkpoint)
+        losses.append(trainer.evaluate(X, Y).loss)
+    assert losses[0] == losses[1]
+
+
+def test_seeds_that_name_only_some_classes_are_refused(work, tmp_path):
+    np.savez(tmp_path / "seeds.npz", x=X[Y > 0], y=NAMES[Y[Y > 0]])
+    with pytest.raises(gradlet.GradletError, match="names 2 of the 3 classes"):
+        gradlet.compile(work[0] / "m.tflite", tmp_path / "c", replay={"capacity": 3, "seeds": tmp_path / "seeds.npz"})
 
 
 def test_python_keeps_them_until_a_reset_or_another_checkpoint(work, tmp_path):
@@ -88,7 +111,7 @@ def test_damaged_names_are_refused(work, tmp_path):
     content, size = (root / "named.bin").read_bytes(), trainer.manifest["checkpoint"]["bytes"]
     for damaged in (*(content[:end] for end in range(size + 1, len(content))), content.replace(b"jump", b"bump")):
         (tmp_path / "damaged.bin").write_bytes(damaged)
-        with pytest.raises(gradlet.GradletError, match=f"class names are damaged.* {size:,} bytes"):
+        with pytest.raises(gradlet.GradletError, match=f"names are damaged.* {size:,} bytes"):
             trainer.load(tmp_path / "damaged.bin")
 
 

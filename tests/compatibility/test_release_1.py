@@ -3,18 +3,22 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gradlet
+from gradlet.artifact.folder import open_folder
 from gradlet.formats import read_model
 from gradlet.integer import exact
 from gradlet.ir.execute import execute
 from gradlet.passes.modes import without_dropout
+from gradlet.tools.jobs import trains_wrongly
 from support.compiled import run
 from support.fleets import vector_of
+from support.tflite_files import Net
 
 FIXTURES = Path(__file__).with_name("release_1")
 CASES = ["float", "int8", "slices", "int8_slices", "fresh_head", "spare_classes"]
@@ -84,3 +88,16 @@ def test_its_manifest_and_header_keep_all_that_they_had(case, tmp_path):
         set(re.findall(r"\b(?:net|NET)_\w+", (each / "c" / "net.h").read_text())) for each in (tmp_path, root)
     )
     assert before <= after
+
+
+def test_it_is_not_taken_for_wrongly_trained(case):
+    assert not trains_wrongly(open_folder(case[0] / "c"))
+
+
+def test_a_mean_of_softmaxes_in_a_folder_of_that_release_is_wrongly_trained(tmp_path):
+    net = Net()
+    model = net.save(
+        tmp_path / "m.tflite", net.mean(net.softmax(net.dense(net.input((1, 4, 2)), 3, keep_dims=True)), (1,))
+    )
+    gradlet.compile(model, tmp_path / "c")
+    assert trains_wrongly(replace(open_folder(tmp_path / "c"), parameters=None))

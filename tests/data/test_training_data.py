@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from gradlet.artifact.manifest import Port
+from gradlet.artifact.names import Names
 from gradlet.cli.training_data import read_training_data
+from gradlet.data.labels import DefaultNames
 from gradlet.errors import GradletError
 
 PAIR = Port("x", (1, 2), "float32")
@@ -18,11 +20,13 @@ TABLE = "acc x,acc y,label\n0.5,7,1\n1.5,8,0\n"
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def read(training, validation=None, known=(), port=PAIR, target=LABEL):
+    def read(training, validation=None, known=(), port=PAIR, target=LABEL, columns=()):
         (tmp_path / "t.csv").write_text(training)
         (tmp_path / "v.csv").write_text(validation or "")
         folder = SimpleNamespace(inputs=[port], targets=[target])
-        return read_training_data(folder, "t.csv", validation and "v.csv", known)
+        return read_training_data(
+            folder, "t.csv", validation and "v.csv", Names(known if isinstance(known, tuple) else tuple(known), columns)
+        )
 
     return read
 
@@ -166,3 +170,29 @@ def test_validation_may_hold_a_known_class_that_training_lacks(read):
 def test_a_label_without_a_number_is_refused(read, known, label, message):
     with pytest.raises(GradletError, match=f"row 2, column 3 .*{message}"):
         read(labelled(label), known=known.split())
+
+
+@pytest.mark.parametrize(
+    ("header", "inputs", "note"),
+    [("acc x,acc y", [0.5, 7], ""), ("ACC_Y,acc x", [7, 0.5], ""), ("acc x,up", [0.5, 7], "from left to right")],
+)
+def test_a_later_run_matches_the_columns_that_the_checkpoint_learned(read, capsys, header, inputs, note):
+    data, _ = read(f"{header},label\n0.5,7,1\n", columns=("acc x", "acc y"))
+    error = capsys.readouterr().err
+    assert flat(data)[0] == inputs and note in error and bool(error) == bool(note)
+
+
+def test_a_column_that_moved_beside_a_renamed_one_is_refused(read):
+    with pytest.raises(GradletError, match="the checkpoint learned from the columns 'acc x', 'acc y'"):
+        read("up,acc x,label\n0.5,7,1\n", columns=("acc x", "acc y"))
+
+
+def test_numbered_columns_are_read_from_left_to_right(read):
+    assert flat(read("ch2,ch1,label\n0.5,7,1\n")[0])[0] == [0.5, 7]
+
+
+def test_wholly_other_names_replace_those_of_the_model_file(read, capsys):
+    data, _ = read(labelled("tap", "clap"), known=DefaultNames(("yes", "no", "up")))
+    assert data.class_names == ("clap", "tap") and "take the place of the model file's" in capsys.readouterr().err
+    with pytest.raises(GradletError, match="the known classes are"):
+        read(labelled("yes", "clap"), known=DefaultNames(("yes", "no", "up")))

@@ -15,7 +15,8 @@ from gradlet.errors import GradletError
 def guarded_streams() -> Iterator[None]:
     """A reader that leaves, as `head` does, stops no command. Output that a full disk loses is an error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # ASCII is what Python assumes when no locale is set, and hardly ever what the reader wants.
+        sys.stdout.reconfigure(encoding="utf-8" if sys.stdout.encoding == "ascii" else None, errors="backslashreplace")
     with Path(os.devnull).open("w", errors="replace") as nowhere:
         output: Any = _Guarded(sys.stdout or nowhere, nowhere, is_needed=True)
         errors: Any = _Guarded(sys.stderr or nowhere, nowhere, is_needed=False)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradlet.artifact.files import locked, restored_on_failure
 from gradlet.artifact.folder import Folder, open_folder
+from gradlet.artifact.names import Names
 from gradlet.cli.confusion import print_confusion
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import printable
@@ -20,7 +21,7 @@ from gradlet.tools.checkpoint_files import read_checkpoint, stored_names
 from gradlet.tools.class_names import named_output, names_in_model
 from gradlet.tools.confusion import confusions
 from gradlet.tools.curves import add_curves, read_report
-from gradlet.tools.jobs import job_of
+from gradlet.tools.jobs import job_of, trains_wrongly
 from gradlet.tools.library import Diverged
 from gradlet.tools.trainer import Epoch, Metrics, Trainer
 
@@ -61,10 +62,12 @@ def run(arguments: argparse.Namespace) -> int:
 def _train(folder: Folder, arguments: argparse.Namespace) -> None:
     checkpoint = arguments.checkpoint
     resumes = checkpoint and checkpoint.exists()
-    saved_names = stored_names(read_checkpoint(checkpoint, folder)[0], checkpoint) if resumes else ()
-    known = saved_names or names_in_model(folder)
-    data, held_out = read_training_data(folder, arguments.data, arguments.validate, known)
+    saved = stored_names(read_checkpoint(checkpoint, folder)[0], checkpoint) if resumes else Names()
+    known = saved.classes or names_in_model(folder)
+    data, held_out = read_training_data(folder, arguments.data, arguments.validate, Names(known, saved.columns))
     trainer = Trainer(folder)
+    if trains_wrongly(folder):
+        _warn(f"the release that compiled {folder.path} gave this model a wrong loss or head; compile it again")
     if resumes:
         is_whole = trainer.load(checkpoint)
         detail = f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer"

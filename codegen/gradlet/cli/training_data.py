@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gradlet.artifact.folder import Folder
+from gradlet.artifact.names import Names
 from gradlet.data import Dataset
 from gradlet.data.files import Reading, read_file
 from gradlet.data.labels import shadow_numbers
@@ -19,20 +20,23 @@ _KNOWN_CLASSES_SHOWN = 40
 
 
 def read_training_data(
-    folder: Folder, training: Path, validation: Path | None, class_names: Sequence[str] = ()
+    folder: Folder, training: Path, validation: Path | None, known: Names
 ) -> tuple[Dataset, Dataset | None]:
-    """`class_names` are those known so far, by number. The training set's are the whole list to keep, or None."""
-    first = read_file(training, folder.inputs, folder.targets, class_names or None, may_add=True)
+    """The training set's class names are the whole list to keep: those `known` so far, and any new ones."""
+    first = read_file(training, folder.inputs, folder.targets, known.classes or None, may_add=True, like=known.columns)
     _show(folder, "training", training, first)
     names, held_out = first.data.class_names, None
     if validation:
-        second = read_file(validation, folder.inputs, folder.targets, names, like=first.layout)
+        second = read_file(validation, folder.inputs, folder.targets, names, like=first.layout or known.columns)
         held_out = second.data
         if held_out.class_names and not names:
             raise GradletError(f"{validation} names its classes but {training} numbers them; label both the same way")
         _show(folder, "validation", validation, second)
     if names:
-        _show_classes(folder, training, names, len(class_names))
+        is_renamed = names[: len(known.classes)] != known.classes
+        if is_renamed:
+            _note(training, f"its classes take the place of the model file's {listing(known.classes)}")
+        _show_classes(folder, training, names, 0 if is_renamed else len(known.classes))
     return first.data, held_out
 
 

@@ -33,6 +33,12 @@ class Layout:
     def used(self) -> set[int]:
         return {column for own in self.inputs + self.targets for column in own}
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """Empty unless the header names them all."""
+        names = tuple(self.table.header[column] for own in self.inputs for column in own)
+        return names if all(names) else ()
+
     def noting(self, guess: str) -> "Layout":
         return replace(self, guesses=(*self.guesses, guess))
 
@@ -45,25 +51,10 @@ class Layout:
 def find_layout(table: Table, inputs: Ports, targets: Ports) -> Layout:
     columns, widths = _usable_columns(table, inputs, targets)
     assigned, guesses = _assign(table, columns, [*inputs, *targets][: len(widths)], widths, len(inputs))
-    assigned = [_in_numbered_order(table, own) for own in assigned]
     fed = [column for own in assigned[: len(inputs)] for column in own]
-    if len(fed) > 1 and any(table.header):
-        guesses.append(f"the model is taken to expect the order {listing((table.header[column] for column in fed), 4)}")
     if _counts_rows(table, fed[0]):
         guesses.append(f"{table.column_names(fed[:1])} counts the rows, but is taken for an input")
     return Layout(table, assigned[: len(inputs)], assigned[len(inputs) :], tuple(guesses))
-
-
-def _in_numbered_order(table: Table, columns: list[int]) -> list[int]:
-    """Columns such as x3, x1, x2 state their order themselves."""
-    names = [table.header[column].casefold() for column in columns]
-    stem = names[0].rstrip("0123456789")
-    for first in (0, 1):
-        ordered = [f"{stem}{first + position}" for position in range(len(names))]
-        if set(ordered) == set(names):
-            by_name = dict(zip(names, columns, strict=True))
-            return [by_name[name] for name in ordered]
-    return columns
 
 
 def _counts_rows(table: Table, column: int) -> bool:

@@ -24,6 +24,8 @@ class Dataset:
     inputs: tuple[Array, ...]
     targets: tuple[Array, ...]
     class_names: tuple[str, ...] | None = None
+    columns: tuple[str, ...] = ()
+    """The names of a table's columns that fed the inputs, in the order of their elements."""
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -54,7 +56,7 @@ def make_dataset(
     else:
         raise GradletError(f"the data has no targets; give y, for {listing(port.name for port in targets)}")
 
-    names = None if class_names is None else tuple(class_names)
+    names = class_names
     fitted_targets = []
     for values, port in zip(given, targets, strict=True):
         if values.dtype.kind in "US" and takes_names(port):
@@ -66,7 +68,7 @@ def make_dataset(
             raise GradletError(
                 f"'{inputs[0].name}' has {samples} samples, but '{port.name}' has {len(array)}; give as many of each"
             )
-    return Dataset(tuple(fitted_inputs), tuple(fitted_targets), names)
+    return Dataset(tuple(fitted_inputs), tuple(fitted_targets), None if names is None else tuple(names))
 
 
 def reconstructs(inputs: Ports, targets: Ports) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from gradlet.data.columns import Layout, find_layout
 from gradlet.data.dataset import Dataset, Ports, make_dataset, takes_names
 from gradlet.data.labels import shadow_numbers
-from gradlet.data.matching import match_layout
+from gradlet.data.matching import in_learned_order, match_layout
 from gradlet.data.numpy_files import read_npy_pair, read_npz
 from gradlet.data.table import read_table
 from gradlet.data.values import BadValueError
@@ -44,9 +44,12 @@ def read_file(
     class_names: Sequence[str] | None,
     *,
     may_add: bool = False,
-    like: Layout | None = None,
+    like: Layout | Sequence[str] = (),
 ) -> Reading:
-    """With `may_add`, new labels take the free class numbers. A table's columns are matched to those of `like`."""
+    """With `may_add`, new labels take the free class numbers.
+
+    A table's columns are matched to `like`: another table's layout, or the names of the columns that fed the inputs.
+    """
     try:
         return _read(Path(path), inputs, targets, class_names, may_add, like)
     except GradletError as error:
@@ -59,7 +62,12 @@ def read_file(
 
 
 def _read(
-    path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None, may_add: bool, like: Layout | None
+    path: Path,
+    inputs: Ports,
+    targets: Ports,
+    class_names: Sequence[str] | None,
+    may_add: bool,
+    like: Layout | Sequence[str],
 ) -> Reading:
     suffix, layout = path.suffix.lower(), None
     if suffix in _SPREADSHEETS:
@@ -70,7 +78,10 @@ def _read(
         x, y = read_npy_pair(path, inputs, targets)
     else:
         table = read_table(path.read_bytes())
-        layout = match_layout(table, like, inputs, targets) if like else find_layout(table, inputs, targets)
+        if isinstance(like, Layout):
+            layout = match_layout(table, like, inputs, targets)
+        else:
+            layout = in_learned_order(find_layout(table, inputs, targets), like)
         _refuse_summary_row(layout)
         x, y = _arrays(layout, targets, class_names or ())
     try:
@@ -80,6 +91,7 @@ def _read(
             raise
         columns = (layout.inputs + (layout.targets or layout.inputs))[[*inputs, *targets].index(error.port)]
         raise GradletError(f"{layout.table.place(error.sample, columns[error.element])}: {error.problem}") from error
+    data = replace(data, columns=layout.input_names if layout else ())
     return Reading(data, layout, any(array.dtype.kind in "US" for array in y or ()))
 
 

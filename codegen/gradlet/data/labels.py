@@ -13,6 +13,10 @@ from gradlet.data.wording import listing
 from gradlet.ir import Array
 
 
+class DefaultNames(tuple[str, ...]):
+    """A model file's. Training data that shares none of them, and has no room beside them, takes their place."""
+
+
 def number_labels(
     text: Array, port: Port, class_names: Sequence[str] | None, may_add: bool
 ) -> tuple[Array, tuple[str, ...] | None]:
@@ -32,6 +36,8 @@ def number_labels(
         return np.array([float(label) for label in labels]).reshape(text.shape), given or None
     new = [label for label in seen if not label or label not in known]
     free = (port.classes or 2) - len(known)
+    if isinstance(class_names, DefaultNames) and may_add and new == seen and len(new) > free:
+        return number_labels(text, port, None, may_add)
     for label in new:
         if is_missing(label):
             raise refusal(label, f"the label is missing ({label!r}); fill it in or drop the sample")
@@ -59,6 +65,26 @@ def number_labels(
         )
     numbers = {_normalized(name): number for number, name in enumerate(names)}
     return np.array([numbers[label] for label in labels]).reshape(text.shape), names
+
+
+def default_names(labels: Sequence[str], classes: int) -> DefaultNames:
+    """A model file's labels, if they can number that many classes."""
+    # Under labels such as "1", "2" and "3", a table of class numbers would be read as names.
+    if len(labels) != classes or shadow_numbers(labels):
+        return DefaultNames()
+    return DefaultNames(trimmed([unnamed(n) if label in ("", str(n)) else label for n, label in enumerate(labels)]))
+
+
+def unnamed(number: int) -> str:
+    """Holds a class's place in a list of names."""
+    return f"class {number}"
+
+
+def trimmed(names: list[str]) -> tuple[str, ...]:
+    """The places at the end are free for new names."""
+    while names and names[-1] == unnamed(len(names) - 1):
+        names.pop()
+    return tuple(names)
 
 
 def shadow_numbers(class_names: Sequence[str]) -> bool:

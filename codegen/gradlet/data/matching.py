@@ -1,8 +1,10 @@
-"""Find a training table's columns in a validation table."""
+"""Find a training table's columns in a validation table, or in that of a later run."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from gradlet.data.columns import Layout, find_layout
 from gradlet.data.dataset import Ports
@@ -18,6 +20,28 @@ def match_layout(table: Table, training: Layout, inputs: Ports, targets: Ports) 
     return _by_position(table, training, inputs, targets).noting(
         "its inputs are taken to be in the training table's order; give both a header to match them by name"
     )
+
+
+def in_learned_order(layout: Layout, learned: Sequence[str]) -> Layout:
+    """`learned` names the columns that fed the inputs in earlier runs, if that is known."""
+    names = layout.input_names
+    theirs, ours = list(map(_key, learned)), list(map(_key, names))
+    if theirs == ours or sum(map(len, layout.inputs)) == 1:
+        return layout
+    if not learned:
+        return layout.noting(f"the model is taken to expect the order {listing(names, 4)}")
+    if sorted(theirs) != sorted(ours) or len(set(ours)) < len(ours):
+        guess = f"its inputs are taken, from left to right, for the checkpoint's {listing(learned, 4)}"
+        if set(theirs) & set(ours) != {name for name, other in zip(theirs, ours, strict=False) if name == other}:
+            raise GradletError(
+                f"the checkpoint learned from the columns {listing(learned)}, but it has {listing(names)}; "
+                "give them the same names"
+            )
+        return layout.noting(guess)
+    fed = [column for own in layout.inputs for column in own]
+    by_name = dict(zip(ours, fed, strict=True))
+    place = {column: column for column in layout.used} | dict(zip(fed, map(by_name.__getitem__, theirs), strict=True))
+    return replace(layout.moved(layout.table, place), guesses=layout.guesses)
 
 
 def _by_position(table: Table, training: Layout, inputs: Ports, targets: Ports) -> Layout:

@@ -22,9 +22,8 @@ def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None) -> M
         raise GradletError(f"{path}: {error}") from None
 
 
-def read_labels(path: Path, output: int) -> list[str]:
+def read_labels(content: bytes, output: int) -> list[str]:
     """The names that a model file has for the classes of an output, if any."""
-    content = _read_content(path)
     if _is_flatbuffer(content):
         from gradlet.formats.tflite import file, labels
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from gradlet.artifact.samples import ReplayLayout
 from gradlet.data import Dataset, read_dataset
+from gradlet.data.labels import default_names
 from gradlet.errors import GradletError
+from gradlet.formats import read_labels
 from gradlet.ir import Array
 from gradlet.link.manifest import ports_of
 from gradlet.ops import mix
@@ -36,11 +38,20 @@ def make_seeds(design: Design, layout: ReplayLayout) -> ReplaySeeds | None:
     if not replay or not replay.seeds:
         return None
     inputs, _ = ports_of(design.job.model)
-    (target,) = (term.target for term in design.job.terms if term.target)
+    (term,) = (term for term in design.job.terms if term.target)
+    target, live = term.target, layout.classes - (design.recipe.spare_classes or 0)
+    assert target
+    has_labels = term.output is not None and not design.recipe.classes
+    known = default_names(read_labels(design.job.model.content, term.output or 0) if has_labels else (), live)
     try:
-        data = read_dataset(Path(replay.seeds), inputs, [target])
+        data = read_dataset(Path(replay.seeds), inputs, [target], known)
     except GradletError as error:
         raise GradletError(f"replay.seeds: {error}") from None
+    if data.class_names and not known and len(data.class_names) < live:
+        raise GradletError(
+            f"replay.seeds: {replay.seeds} names {len(data.class_names)} of the {live} classes, so their numbers are "
+            "unknown; give samples of every class, or class numbers"
+        )
     labels = data.targets[0].reshape(-1)
     if not np.isin(labels, range(layout.classes)).all():
         raise GradletError(f"replay.seeds: {replay.seeds} has targets other than 0 and 1; give class labels")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from gradlet.artifact.checkpoint import MODEL, WEIGHTS, Key, read_description
-from gradlet.artifact.class_names import unpacked_names
 from gradlet.artifact.folder import Folder
+from gradlet.artifact.names import Names, unpacked_names
 from gradlet.artifact.records import FORMAT, Record, find_records
 from gradlet.errors import GradletError
 from gradlet.ir import Array, limits
@@ -60,11 +60,11 @@ def stored_weights(record: Record, job: Job, path: Path) -> list[Array]:
     return arrays
 
 
-def stored_names(record: Record, path: Path) -> tuple[str, ...]:
+def stored_names(record: Record, path: Path) -> Names:
     names = unpacked_names(record.behind)
     if names is None:
         raise GradletError(
-            f"{path}: its class names are damaged or cut short; copy it again, "
+            f"{path}: its class or column names are damaged or cut short; copy it again, "
             f"or keep only the checkpoint's own {len(record.packed()):,} bytes, which hold all else"
         )
     return names

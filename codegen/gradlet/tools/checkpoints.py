@@ -1,14 +1,13 @@
 """Checkpoint files on the PC. The generated C writes and reads them, over a region of memory."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import cffi
 import numpy as np
 
-from gradlet.artifact.class_names import packed_names
 from gradlet.artifact.files import locked, write_file
+from gradlet.artifact.names import Names
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.tools.checkpoint_files import read_checkpoint, require_checkpoints, stored_names, unusable
@@ -25,7 +24,7 @@ typedef struct {
 """
 
 
-def save(library: Library, path: Path, class_names: Sequence[str], weights_only: bool) -> None:
+def save(library: Library, path: Path, names: Names, weights_only: bool) -> None:
     """A crash leaves the old file or the new one. It can be flashed to the start of any erased region."""
     require_checkpoints(library.folder)
     size = library.folder.manifest["checkpoint"]["weights_bytes" if weights_only else "bytes"]
@@ -36,16 +35,16 @@ def save(library: Library, path: Path, class_names: Sequence[str], weights_only:
     if status != Status.OK:
         raise GradletError(f"cannot save {path}: the C returned {status.name}; compile the model again")
     with locked(path):
-        write_file(path, bytes(region[:size]) + packed_names(class_names))
+        write_file(path, bytes(region[:size]) + names.packed())
 
 
-def load(library: Library, path: Path) -> tuple[bool, tuple[str, ...]]:
+def load(library: Library, path: Path) -> tuple[bool, Names]:
     """From a checkpoint or a dump of flash. A failure changes nothing.
 
-    Returns whether more than the weights were loaded, and the class names.
+    Returns whether more than the weights were loaded, and the names.
     """
     record, _ = read_checkpoint(path, library.folder)
-    class_names = stored_names(record, path)
+    names = stored_names(record, path)
     region, before = bytearray(record.packed()), library.state.copy()
     try:
         status = call_on_region(library, "load", region, len(region))
@@ -55,7 +54,7 @@ def load(library: Library, path: Path) -> tuple[bool, tuple[str, ...]]:
     except BaseException:
         library.state[:] = before
         raise
-    return status == Status.OK, class_names
+    return status == Status.OK, names
 
 
 def call_on_region(library: Library, function: str, region: bytearray, erase_size: int, *between: Array) -> Status:

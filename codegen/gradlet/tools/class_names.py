@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gradlet.artifact.folder import Folder
 from gradlet.artifact.manifest import Port
-from gradlet.data.labels import shadow_numbers
+from gradlet.data.labels import default_names, trimmed, unnamed
 from gradlet.formats import read_labels
 
 
@@ -37,27 +37,12 @@ def names_in_model(folder: Folder) -> tuple[str, ...]:
     output = named_output(folder)
     if not output or folder.recipe.get("classes"):
         return ()
-    labels = read_labels(folder.model, output.position)
-    # Under labels such as "1", "2" and "3", a table of class numbers would be read as names.
-    if len(labels) != output.classes - folder.recipe.get("spare_classes", 0) or shadow_numbers(labels):
-        return ()
-    return _trimmed([unnamed(number) if label in ("", str(number)) else label for number, label in enumerate(labels)])
-
-
-def unnamed(number: int) -> str:
-    """Holds a class's place in a list of names."""
-    return f"class {number}"
+    labels = read_labels(folder.model.read_bytes(), output.position)
+    return default_names(labels, output.classes - folder.recipe.get("spare_classes", 0))
 
 
 def filled(names: Sequence[str], classes: int) -> tuple[str, ...]:
     return (*names, *map(unnamed, range(len(names), classes)))
-
-
-def _trimmed(names: list[str]) -> tuple[str, ...]:
-    """The places at the end are free for new names."""
-    while names and names[-1] == unnamed(len(names) - 1):
-        names.pop()
-    return tuple(names)
 
 
 class ClassNames:
@@ -75,7 +60,7 @@ class ClassNames:
         self.learned = tuple(names or self.learned)
 
     def forget(self, label: int) -> None:
-        self.learned = _trimmed([unnamed(label) if at == label else name for at, name in enumerate(self.learned)])
+        self.learned = trimmed([unnamed(label) if at == label else name for at, name in enumerate(self.learned)])
 
     @functools.cached_property
     def _in_model(self) -> tuple[str, ...]:

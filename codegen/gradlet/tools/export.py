@@ -57,7 +57,7 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     trained = job.model.graph.reading(
         {use.constant: replace(use.constant, data=values) for each, values in wholes.items() for use in each.uses}
     )
-    names = stored_names(record, checkpoint)
+    names = stored_names(record, checkpoint).classes
     try:
         changes = _rewrites(wholes, job), _new_biases(wholes), _head(job, trained), _labels(folder, job, names)
         written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, *changes)

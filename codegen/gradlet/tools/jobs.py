@@ -28,3 +28,16 @@ def job_of(folder: Folder) -> Job:
             f"{folder.path}: its model or recipe has changed since it was compiled; compile it again"
         ) from None
     return job
+
+
+def trains_wrongly(folder: Folder) -> bool:
+    """Whether the first release gave it a loss or a head that today's would not."""
+    if folder.parameters is not None:
+        return False
+    model, recipe = pipeline.read(folder.model, folder.recipe, {})
+    then = select_job(model, recipe, as_first_released=True)
+    try:
+        now = select_job(model, recipe)
+    except GradletError:
+        return True
+    return [type(node.op) for node in then.graph.walk()] != [type(node.op) for node in now.graph.walk()]

@@ -69,7 +69,7 @@ class Library:
 
     def new_metrics(self) -> Array:
         """A zeroed NAME_metrics. Those of older folders are smaller."""
-        return np.zeros(1 + 3 * len(self.folder.manifest["losses"]), np.uint64)
+        return np.zeros(2 + 6 * len(self.folder.manifest["losses"]), np.uint32)
 
     def read_vector(self, function: str, count: int) -> Array:
         """From get_weights or get_gradients."""

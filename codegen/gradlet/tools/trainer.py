@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from gradlet.artifact.folder import Folder
+from gradlet.artifact.names import Names
 from gradlet.data import Dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
@@ -72,6 +73,7 @@ class Trainer:
         folder.require_unchanged()
         self._library = Library(folder)
         self._names = ClassNames(folder)
+        self._columns: tuple[str, ...] = ()
 
     @property
     def manifest(self) -> Mapping[str, Any]:
@@ -84,7 +86,7 @@ class Trainer:
 
     def reset(self) -> None:
         self._library.call("init", self._library.state, returns="void")
-        self._names.learned = ()
+        self._names.learned = self._columns = ()
 
     def scale_rate(self, factor: float) -> None:
         if not 0 <= factor < 1e38:
@@ -140,6 +142,7 @@ class Trainer:
         if len(data) < group:
             raise GradletError(f'batch_norm = "batch" needs at least one batch of {group} samples; lower batch_size')
         self._names.adopt(data.class_names)
+        self._columns = data.columns or self._columns
         history, before = [], self._trained_weights()
         for number in range(1, epochs + 1):
             order = np.random.default_rng([self._folder.recipe["seed"], self.step]).permutation(len(data))
@@ -224,11 +227,11 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
         """Writes a checkpoint in the device's own format, and the class names, atomically. Pending samples stay out."""
-        checkpoints.save(self._library, Path(path), self._names.learned, weights_only)
+        checkpoints.save(self._library, Path(path), Names(self._names.learned, self._columns), weights_only)
 
     def load(self, path: str | os.PathLike[str]) -> bool:
         """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh."""
-        is_whole, self._names.learned = checkpoints.load(self._library, Path(path))
+        is_whole, (self._names.learned, self._columns) = checkpoints.load(self._library, Path(path))
         return is_whole
 
     def _trained_weights(self) -> Array:

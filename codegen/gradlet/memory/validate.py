@@ -1,11 +1,11 @@
-"""Checks a plan by playing it through. It shares no reasoning with lowering, lifetimes or placement."""
+"""Guards a plan by playing it through. It shares no reasoning with lowering, lifetimes or placement."""
 
 import bisect
 from collections.abc import Mapping
 
 from gradlet.ir import Tensor
 from gradlet.memory.validate_rows import validate_rows
-from gradlet.ops import Check, RowLoop
+from gradlet.ops import Guard, RowLoop
 from gradlet.schedule.calls import Buffer, Call, Statement, View
 
 
@@ -37,7 +37,7 @@ class _Simulation:
     def call(self, call: Call, trips: Mapping[int, int], is_second_trip: bool) -> None:
         reads = [*call.reads.values(), *call.overwrites]
         writes = [*call.writes.values(), *call.scratch.values()]
-        if isinstance(call.node.op, Check) and call.node.op.status != "DIVERGED":
+        if isinstance(call.node.op, Guard) and call.node.op.status != "DIVERGED":
             _expect(not self.has_changed_state, call, "may refuse a sample after the state has changed")
         self.has_changed_state |= any(view.buffer.space == "state" for view in writes)
         for view in reads + writes:

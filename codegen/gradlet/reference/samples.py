@@ -31,7 +31,10 @@ def draw_sample(reference: Reference, rng: np.random.Generator) -> list[Array]:
     targets = [np.zeros(tensor.shape, tensor.dtype) for tensor in arguments.targets]
     for positive in (False, True):
         inputs = [_draw_input(tensor, design, rng, positive) for tensor in arguments.inputs]
-        if all(np.isfinite(array).all() for array in reference.run(name, inputs + targets)):
+        is_finite = all(np.isfinite(array).all() for array in reference.run(name, inputs + targets))
+        values = reference.intermediates
+        guards = ((node.op, values.get(node.inputs[0])) for node in graph.nodes if isinstance(node.op, Check))
+        if is_finite and not any(x is not None and check.refuses(x) for check, x in guards):
             break
     losses = [node for node in graph.nodes if isinstance(node.op, Loss)]
     terms = [term for term in design.job.terms if term.target]

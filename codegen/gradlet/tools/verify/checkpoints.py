@@ -19,10 +19,10 @@ from gradlet.tools.verify.twin import Twin
 _COUNTERS = struct.Struct("<8xIIf")
 
 
-def region_for(run: Trial, record_bytes: int) -> Flash:
-    """The smallest that the header's macro allows."""
+def region_for(run: Trial, record_bytes: int, spare_units: int = 0) -> Flash:
+    """The smallest that the header's macro allows, and some more erase units."""
     padded = rounded_up(HEADER_BYTES, PROGRAM_SIZE) + rounded_up(record_bytes - HEADER_BYTES, PROGRAM_SIZE)
-    return Flash(run.script.buffer("flash", 2 * rounded_up(padded, ERASE_SIZE)))
+    return Flash(run.script.buffer("flash", 2 * rounded_up(padded, ERASE_SIZE) + spare_units * ERASE_SIZE))
 
 
 def newest_record(twin: Twin, dump: Reply, identity: str) -> Record | None:
@@ -35,38 +35,45 @@ def newest_record(twin: Twin, dump: Reply, identity: str) -> Record | None:
 
 def check_moments(run: Trial) -> None:
     if run.subject.has_flash and "save" in run.subject.functions and any(s.moments for s in run.twin.state.slots):
-        _save(run, "save")
+        _save(run, "save", _region(run))
 
 
 def check_checkpoints(subject: Subject) -> None:
     """Enough saves to go round the region. Training after a load shows that the optimizer came back too."""
-    with trial(subject, "around checkpoints") as run:
-        with run.changing_nothing():
-            run.expect(run.call("load", run.state, run.arena, _region(run)), Status.NO_CHECKPOINT)
-        run.scale_rate(0.75)
-        saved = []
-        for _ in range(3):
-            run.train(subject.sampler.ordinary())
-            run.flush()
-            saved.append(_save(run, "save"))
-        run.init()
-        _load(run, "load_previous", saved[-2])
-        run.train(subject.sampler.ordinary())
-        _load(run, "load", saved[-1])
-        run.train(subject.sampler.ordinary())
+    # With a unit to spare, records wrap round the region's end.
+    for spare_units in (0, 1) if subject.is_small else (1,):
+        with trial(subject, "around checkpoints") as run:
+            _go_round(run, _region(run, spare_units))
+
+
+def _go_round(run: Trial, flash: Flash) -> None:
+    ordinary, saved = run.subject.sampler.ordinary, []
+    with run.changing_nothing():
+        run.expect(run.call("load", run.state, run.arena, flash), Status.NO_CHECKPOINT)
+    run.scale_rate(0.75)
+    for _ in range(3):
+        run.train(ordinary())
         run.flush()
-        _save(run, "save")
-        _load(run, "load", _save(run, "save_weights"), Status.WEIGHTS_ONLY)
-        _save(run, "save")
+        saved.append(_save(run, "save", flash))
+    run.init()
+    _load(run, "load_previous", flash, saved[-2])
+    run.train(ordinary())
+    _load(run, "load", flash, saved[-1])
+    run.train(ordinary())
+    run.flush()
+    _save(run, "save", flash)
+    _load(run, "load_previous", flash, saved[-1])
+    _load(run, "load", flash, _save(run, "save_weights", flash), Status.WEIGHTS_ONLY)
+    _save(run, "save", flash)
 
 
-def _region(run: Trial) -> Flash:
-    return region_for(run, run.folder.manifest["checkpoint"]["bytes"])
+def _region(run: Trial, spare_units: int = 0) -> Flash:
+    return region_for(run, run.folder.manifest["checkpoint"]["bytes"], spare_units)
 
 
-def _save(run: Trial, function: str) -> list[Reference]:
+def _save(run: Trial, function: str, flash: Flash) -> list[Reference]:
     """The list gets the twin's state as a load should give it."""
-    twin, flash, saved = run.twin, _region(run), []
+    twin, saved = run.twin, []
     with run.changing_nothing():
         run.expect(run.call(function, run.state, run.arena, flash))
     dump = run.script.read(flash.region)
@@ -85,12 +92,9 @@ def _save(run: Trial, function: str) -> list[Reference]:
     return saved
 
 
-def _load(run: Trial, function: str, saved: list[Reference], status: Status = Status.OK) -> None:
-    def restore() -> None:
-        run.twin.restore(saved)
-
-    run.expect(run.call(function, run.state, run.arena, _region(run)), status)
-    run.then(restore)
+def _load(run: Trial, function: str, flash: Flash, saved: list[Reference], status: Status = Status.OK) -> None:
+    run.expect(run.call(function, run.state, run.arena, flash), status)
+    run.then(lambda: run.twin.restore(saved))
     run.check_state()
 
 

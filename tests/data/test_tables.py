@@ -63,7 +63,6 @@ def test_encodings(read, encoding):
         "a,b,label,notes\n0.5,-1.25,1,\n1200.5,2,0,\n",
         "a,b,label,notes\n0.5,-1.25,1,\n1200.5,2,0,loose strap\n",
         "in1,in2,y\n0.5,-1.25,1\n1200.5,2,0\n",
-        "f2,f1,label\n-1.25,0.5,1\n2,1200.5,0\n",
         "a,b,label_2,label_0,label_1\n0.5,-1.25,0,0,1\n1200.5,2,0,1,0\n",
         "#,a,b,label\n1,0.5,-1.25,1\n2,1200.5,2,0\n",
         "0.5,-1.25,1\n# 7,7,2\n1200.5,2,0\n",

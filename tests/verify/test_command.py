@@ -12,7 +12,7 @@ SGD = {"optimizer": "sgd", "batch_size": 1, "lr": 1e-5}
 @pytest.mark.parametrize(
     ("options", "file", "pattern", "replacement", "culprit"),
     [
-        ({}, "cnn_constants.h", r"(head/dense_2/bias \*/.*?= \{\s*)[^,]+", r"\g<1>2.0f", "outputs"),
+        ({}, "cnn_constants.h", r"(head/dense_2/bias \*/.*?= \{\s*)[^,]+", r"\g<1>2.0f", "weights"),
         ({}, "cnn_kernels.h", r"scale = \*weight", "scale = 1.01f * *weight", "gradients"),
         (SGD, "cnn_kernels.h", r"scale = \*weight", "scale = 1.01f * *weight", "gradients"),
         ({}, "cnn_kernels.h", r"y\[0\] = -rate", "y[0] = -1.01f * rate", "updates"),

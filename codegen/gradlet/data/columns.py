@@ -51,10 +51,19 @@ class Layout:
 def find_layout(table: Table, inputs: Ports, targets: Ports) -> Layout:
     columns, widths = _usable_columns(table, inputs, targets)
     assigned, guesses = _assign(table, columns, [*inputs, *targets][: len(widths)], widths, len(inputs))
+    assigned[len(inputs) :] = [_in_numbered_order(table, own) for own in assigned[len(inputs) :]]
     fed = [column for own in assigned[: len(inputs)] for column in own]
     if _counts_rows(table, fed[0]):
         guesses.append(f"{table.column_names(fed[:1])} counts the rows, but is taken for an input")
     return Layout(table, assigned[: len(inputs)], assigned[len(inputs) :], tuple(guesses))
+
+
+def _in_numbered_order(table: Table, columns: list[int]) -> list[int]:
+    """A target's columns such as label_2, label_0, label_1 say which element each is."""
+    by_name = {table.header[column].casefold(): column for column in columns}
+    stem = next(iter(by_name)).rstrip("0123456789")
+    ordered = [f"{stem}{position}" for position in range(len(columns))]
+    return [by_name[name] for name in ordered] if set(ordered) == set(by_name) else columns
 
 
 def _counts_rows(table: Table, column: int) -> bool:

@@ -72,7 +72,7 @@ def update(node: Node, op: optimizers.Update, isa: InstructionSet) -> Kernel | N
     else:
         reads = {"g": gradient} | reads
     is_lamb = optimizer.kind == "lamb"
-    cycles = {"sgd": 18 + 8 * optimizer.moments, "lamb": 95}.get(optimizer.kind, 70)
+    cycles = {"sgd": 18 + 8 * optimizer.moments, "lamb": 120}.get(optimizer.kind, 80)
     headers: tuple[str, ...] = () if is_lamb else QUAD_HEADERS
     if rounding:
         reads |= rounding_constants(rounding)

@@ -194,25 +194,6 @@ GRADLET_HELPER float gradlet_round(float x) {
     return fraction > 0.5f || (fraction == 0.5f && (int32_t)below % 2) ? below + 1.0f : below;
 }
 
-/* e^r - 1 for |r| up to half of log 2, by its Taylor series. */
-GRADLET_INLINE float gradlet_expm1_near_zero(float r) {
-    float tail = 1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040));
-    return r + r * r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * tail)));
-}
-
-GRADLET_ONCE float gradlet_exp(float x) {
-    if (x < -87.3f) return 0.0f;
-    if (!(x < 88.72f)) return x * GRADLET_FLOAT_MAX;
-    int32_t twos = (int32_t)(x * 1.44269504f + 128.5f) - 128;
-    /* log 2 in two parts, the first so short that its product is exact. */
-    float r = x - (float)twos * 0.693359375f + (float)twos * 2.12194440e-4f;
-    return gradlet_from_bits(gradlet_bits(1.0f + gradlet_expm1_near_zero(r)) + ((uint32_t)twos << 23));
-}
-
-GRADLET_HELPER float gradlet_expm1(float x) {
-    return gradlet_abs(x) < 0.35f ? gradlet_expm1_near_zero(x) : gradlet_exp(x) - 1.0f;
-}
-
 /* log(1 + f) for f from -0.3 to 0.42, as 2 atanh(f / (2 + f)). */
 GRADLET_INLINE float gradlet_log1p_near_zero(float f) {
     float s = f / (2.0f + f), square = s * s;
@@ -232,46 +213,6 @@ GRADLET_HELPER float gradlet_log(float x) {
     return (float)twos * 0.693147181f + gradlet_log1p_near_zero(fraction - 1.0f);
 }
 
-GRADLET_HELPER float gradlet_softplus(float x) {
-    float small = gradlet_exp(-gradlet_abs(x));
-    return gradlet_at_least(x, 0.0f) + (small < 0.41f ? gradlet_log1p_near_zero(small) : gradlet_log(1.0f + small));
-}
-
-GRADLET_HELPER float gradlet_sigmoid(float x) {
-    float small = gradlet_exp(-gradlet_abs(x));
-    return (x < 0.0f ? small : 1.0f) / (1.0f + small);
-}
-
-GRADLET_HELPER float gradlet_tanh(float x) {
-    float below = gradlet_expm1(-2.0f * gradlet_abs(x)), size = -below / (2.0f + below);
-    return x < 0.0f ? -size : size;
-}
-
-GRADLET_HELPER float gradlet_pow(float base, float exponent) {
-    if (exponent == 0.0f) return 1.0f;
-    if (exponent == 1.0f) return base;
-    if (exponent == 2.0f) return base * base;
-    if (base == 0.0f) return exponent > 0.0f ? 0.0f : GRADLET_INFINITY;
-    float size = gradlet_exp(exponent * gradlet_log(gradlet_abs(base)));
-    if (base > 0.0f) return size;
-    if (gradlet_floor(exponent) != exponent) return GRADLET_NAN;
-    return gradlet_floor(0.5f * exponent) == 0.5f * exponent ? size : -size;
-}
-
-/* Near zero by its Taylor series; elsewhere by formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7. */
-GRADLET_HELPER float gradlet_erf(float x) {
-    float square = x * x;
-    if (square < 0.25f) {
-        float tail = -1.0f / 42 + square * (1.0f / 216 - square * (1.0f / 1320));
-        return 1.12837917f * x * (1.0f + square * (-1.0f / 3 + square * (0.1f + square * tail)));
-    }
-    float t = 1.0f / (1.0f + 0.3275911f * gradlet_abs(x));
-    float series =
-        t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
-    float size = 1.0f - series * gradlet_exp(-square);
-    return x < 0.0f ? -size : size;
-}
-
 /* sin(x + quarters * pi / 2). Beyond |x| of 10^5 the reduction loses digits, and beyond 10^9 it gives NaN. */
 GRADLET_HELPER float gradlet_sine(float x, uint32_t quarters) {
     if (!(gradlet_abs(x) < 1.0e9f)) return GRADLET_NAN;
@@ -283,34 +224,10 @@ GRADLET_HELPER float gradlet_sine(float x, uint32_t quarters) {
     return quarters & 2 ? -size : size;
 }
 
-GRADLET_INLINE float gradlet_gelu_tanh_gate(float x) {
-    return gradlet_sigmoid(1.59576912f * (x + 0.044715f * x * x * x));
-}
-
-GRADLET_HELPER float gradlet_gelu_tanh_slope(float x) {
-    float gate = gradlet_gelu_tanh_gate(x);
-    return gate + x * gate * (1.0f - gate) * 1.59576912f * (1.0f + 0.134145f * x * x);
-}
-
 GRADLET_ONCE float gradlet_largest(const float *values, int count) {
     float largest = values[0];
     for (int i = 1; i < count; i++) largest = gradlet_at_least(largest, values[i]);
     return largest;
-}
-
-/* log of the sum of e^(value - shift) */
-GRADLET_HELPER float gradlet_log_sum_exp(const float *values, int count, float shift) {
-    float sum = 0.0f;
-    for (int i = 0; i < count; i++) sum += gradlet_exp(values[i] - shift);
-    return gradlet_log(sum);
-}
-
-/* y may be x. */
-GRADLET_HELPER void gradlet_softmax(const float *x, float *y, int count) {
-    float shift = gradlet_largest(x, count), sum = 0.0f;
-    for (int i = 0; i < count; i++) sum += y[i] = gradlet_exp(x[i] - shift);
-    float share = 1.0f / sum;
-    for (int i = 0; i < count; i++) y[i] *= share;
 }
 
 /* 32 random bits for each counter: a Weyl sequence through MurmurHash3's finaliser. */

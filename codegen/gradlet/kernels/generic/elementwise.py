@@ -9,7 +9,7 @@ from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.kernel import Kernel, Params, named
 from gradlet.kernels.nest import Nest, broadcasting
 from gradlet.ops import Cast, Clip, Gate, GateOutward, Map, Zeros
-from gradlet.targets.cores import InstructionSet
+from gradlet.targets.cores import SMOOTH_HEADERS, InstructionSet
 
 _CYCLES = {
     function: cycles
@@ -72,4 +72,7 @@ def elementwise(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     cycles = cycles * loops.inner_size + 12 * sum(math.prod(loops.extents[1:n]) for n in range(1, len(loops.extents)))
     units = loops.extents[0]
     label = "add" if function == "copy" and node.epilogue.onto else function
-    return Kernel("generic/elementwise", reads, {"y": y}, params, units, cycles, in_place=in_place, label=label)
+    headers = SMOOTH_HEADERS if function in _CYCLES else ()
+    return Kernel(
+        "generic/elementwise", reads, {"y": y}, params, units, cycles, headers=headers, in_place=in_place, label=label
+    )

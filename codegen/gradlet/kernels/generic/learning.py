@@ -5,7 +5,7 @@ import numpy as np
 from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.ops import LOSSES, Check, Count, CountStep, Loss, LossGrad, RandomDrop, RandomKey, Trace
-from gradlet.targets.cores import InstructionSet
+from gradlet.targets.cores import SMOOTH_HEADERS, InstructionSet
 
 
 class LossParams(Params):
@@ -24,9 +24,20 @@ def loss(node: Node, op: Loss | LossGrad, isa: InstructionSet) -> Kernel:
     shape = dims(z.size)
     cycles = 200 + 130 * width if kind.activation else 40
     if isinstance(op, Loss):
-        return Kernel("generic/loss", reads, writes, params, params.terms, cycles, shape, label=op.kind)
+        return Kernel("generic/loss", reads, writes, params, params.terms, cycles, shape, SMOOTH_HEADERS, label=op.kind)
     label = f"{op.kind}_dx"
-    return Kernel("generic/loss_grad", reads, writes, params, params.terms, cycles, shape, in_place=(z,), label=label)
+    return Kernel(
+        "generic/loss_grad",
+        reads,
+        writes,
+        params,
+        params.terms,
+        cycles,
+        shape,
+        SMOOTH_HEADERS,
+        in_place=(z,),
+        label=label,
+    )
 
 
 def random_key(node: Node, op: RandomKey, isa: InstructionSet) -> Kernel:

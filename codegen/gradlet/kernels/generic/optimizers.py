@@ -7,7 +7,7 @@ import numpy as np
 from gradlet.ir import Node, Tensor, constant
 from gradlet.kernels.kernel import Kernel, Params
 from gradlet.ops import Schedule, StoreRounded, optimizers
-from gradlet.targets.cores import QUAD_HEADERS, InstructionSet
+from gradlet.targets.cores import QUAD_HEADERS, SMOOTH_HEADERS, InstructionSet
 
 
 class CoefficientsParams(Params):
@@ -25,7 +25,14 @@ def coefficients(node: Node, op: optimizers.Coefficients, isa: InstructionSet) -
     optimizer, (step, scale) = op.optimizer, node.inputs
     log_betas = [] if optimizer.kind == "sgd" else [_log(optimizer.beta1), _log(optimizer.beta2)]
     params = CoefficientsParams(optimizer.lr, _log(optimizer.lr.factor), log_betas)
-    return Kernel("generic/coefficients", {"step": step, "scale": scale}, {"y": node.output}, params, cycles=700)
+    return Kernel(
+        "generic/coefficients",
+        {"step": step, "scale": scale},
+        {"y": node.output},
+        params,
+        cycles=700,
+        headers=SMOOTH_HEADERS,
+    )
 
 
 def reciprocal(node: Node, op: optimizers.Reciprocal, isa: InstructionSet) -> Kernel:

@@ -6,7 +6,7 @@ from gradlet.ir import Node
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.nest import Nest, reduction
 from gradlet.ops import ArgMax, Reduce, Softmax, SoftmaxGrad
-from gradlet.targets.cores import InstructionSet
+from gradlet.targets.cores import SMOOTH_HEADERS, InstructionSet
 
 
 class ReduceParams(Params):
@@ -46,4 +46,6 @@ def softmax(node: Node, op: Softmax | SoftmaxGrad, isa: InstructionSet) -> Kerne
     reads = named(names, node.inputs)
     params = SoftmaxParams(width, op.log)
     cycles = 200 + 120 * width
-    return Kernel(template, reads, {"y": y}, params, y.size // width, cycles, dims(width), in_place=node.inputs)
+    return Kernel(
+        template, reads, {"y": y}, params, y.size // width, cycles, dims(width), SMOOTH_HEADERS, in_place=node.inputs
+    )

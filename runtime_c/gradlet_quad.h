@@ -16,19 +16,28 @@
 #define GRADLET_PIN(value) ((void)0)
 #endif
 
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
+#define GRADLET_QUAD_IS_HELIUM 1
+#define GRADLET_QUAD_IS_PC 0
+#include "gradlet_quad_helium.h"
+#elif defined(__GNUC__) && ((defined(__x86_64__) && defined(__SSE2__)) || (defined(__aarch64__) && defined(__ARM_NEON)))
+#define GRADLET_QUAD_IS_HELIUM 0
+#define GRADLET_QUAD_IS_PC 1
+#include "gradlet_quad_pc.h"
+#else
+#define GRADLET_QUAD_IS_HELIUM 0
+#define GRADLET_QUAD_IS_PC 0
+#include "gradlet_quad_scalar.h"
+#endif
+
 /* A float's bits, read into a core register. They are zero for +0, which is what a gate leaves. */
 GRADLET_INLINE uint32_t gradlet_peek(const float *p) {
     uint32_t bits = gradlet_bits(*p);
-    GRADLET_PIN(bits);
+    if (!GRADLET_QUAD_IS_PC) GRADLET_PIN(bits);
     return bits;
 }
 
-#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)
-#define GRADLET_QUAD_IS_HELIUM 1
-#include "gradlet_quad_helium.h"
-#else
-#define GRADLET_QUAD_IS_HELIUM 0
-#include "gradlet_quad_scalar.h"
-#endif
+/* Whether a tile multiplies by that float. The PC loses more by mispredicting this than by multiplying every zero. */
+#define GRADLET_WORTH_MULTIPLYING(bits) (GRADLET_QUAD_IS_PC || (bits))
 
 #endif

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* gradlet_quad.h in plain C, for cores without Helium and for the PC. */
-#if !GRADLET_QUAD_IS_HELIUM && !defined(GRADLET_QUAD_SCALAR_H)
+/* gradlet_quad.h in plain C, for cores without Helium and for compilers without vectors. */
+#if !GRADLET_QUAD_IS_HELIUM && !GRADLET_QUAD_IS_PC && !defined(GRADLET_QUAD_SCALAR_H)
 #define GRADLET_QUAD_SCALAR_H
 
 typedef struct { float a, b, c, d; } gradlet_quad;

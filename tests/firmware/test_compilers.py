@@ -10,7 +10,18 @@ from gradlet.targets.cores import TARGETS
 from gradlet.tools.players import qemu_player
 from gradlet.tools.verify import TRACING, verify
 from support import needs
-from support.firmware import advised, cnn, compiled, cross_compiler, lstm, mlp, run, run_on_pc, run_on_qemu
+from support.firmware import (
+    advised,
+    cnn,
+    compiled,
+    cross_compiler,
+    lstm,
+    mlp,
+    newlib_headers,
+    run,
+    run_on_pc,
+    run_on_qemu,
+)
 
 
 def separable(net):
@@ -53,6 +64,12 @@ def test_no_warning(folder_of, model, target, compiler):
     folder = folder_of(model, target)
     command = [*cross_compiler(compiler, target), *advised(folder, compiler), "-std=c99", *WARNINGS]
     assert run(*command, "-fsyntax-only", *folder.sources) == ""
+
+
+@pytest.mark.parametrize(("machine", "root"), [("x86_64", "sqrtps"), ("aarch64", "fsqrt\tv")])
+def test_each_kind_of_pc_gets_vectors(folder_of, machine, root):
+    command = ["clang", f"--target={machine}-none-elf", "-isystem", newlib_headers(), "-std=c99", *WARNINGS, "-Werror"]
+    assert root in run(*command, "-S", *folder_of("float", "cortex-m0plus").sources, "-o", "-")
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,16 @@ def test_results_match_numpy(played):
                 np.testing.assert_allclose(found, expected[tensor], rtol=0, atol=allowed, err_msg=name)
 
 
+@pytest.mark.parametrize("played", ["pc"], indirect=True)
+def test_the_pcs_vectors_give_the_bits_of_plain_c(played, tmp_path):
+    plain = {name: [replace(run) for run in runs] for name, runs in played[0].items()}
+    everything = [run for some in plain.values() for run in some]
+    play(everything, "cortex-m4", tmp_path, False, ["-O0", "-U__SSE2__", "-U__ARM_NEON"])
+    for name, runs in played[0].items():
+        for found, expected in zip(runs, plain[name], strict=True):
+            assert [each.tobytes() for each in found.outputs] == [each.tobytes() for each in expected.outputs], name
+
+
 def test_bits_do_not_depend_on_how_units_are_divided(played):
     for name, runs in played[0].items():
         for whole, divided in [runs[:2], *((runs[2], other) for other in runs[3:])]:

@@ -80,7 +80,7 @@ def declarations(folder):
 
 
 @functools.cache
-def _newlib_headers():
+def newlib_headers():
     needs.tool(COMPILER)
     listing = subprocess.check_output([COMPILER, "-M", "-xc", "-include", "newlib.h", os.devnull], text=True)
     return next(Path(word).parent for word in listing.split() if word.endswith("/newlib.h"))
@@ -90,7 +90,7 @@ def cross_compiler(compiler, target):
     """The command of "gcc" or "clang" for a target."""
     if compiler == "gcc":
         return [COMPILER, *BOARDS[target].flags]
-    return ["clang", "--target=arm-none-eabi", "-fshort-enums", "-isystem", _newlib_headers(), *BOARDS[target].flags]
+    return ["clang", "--target=arm-none-eabi", "-fshort-enums", "-isystem", newlib_headers(), *BOARDS[target].flags]
 
 
 def advised(folder, compiler):

@@ -56,13 +56,13 @@ GRADLET_BOTH_FORMS(gradlet_exp)
 
 /* e^-|x|, which is cheaper. */
 GRADLET_INLINE gradlet_quad gradlet_decay_lanes(gradlet_quad x, int lanes) {
-    return gradlet_decayed(gradlet_magnitude(x, lanes), 1.0f, 0, lanes);
+    return gradlet_decayed(gradlet_abs_lanes(x, lanes), 1.0f, 0, lanes);
 }
 GRADLET_BOTH_FORMS(gradlet_decay)
 
 /* e^-|x| - 1 */
 GRADLET_INLINE gradlet_quad gradlet_decay_m1_lanes(gradlet_quad x, int lanes) {
-    return gradlet_decayed(gradlet_magnitude(x, lanes), 1.0f, -1, lanes);
+    return gradlet_decayed(gradlet_abs_lanes(x, lanes), 1.0f, -1, lanes);
 }
 GRADLET_BOTH_FORMS(gradlet_decay_m1)
 
@@ -75,11 +75,11 @@ GRADLET_BOTH_FORMS(gradlet_sigmoid)
 
 /* An odd function of x, from its value at -|x|. */
 GRADLET_INLINE gradlet_quad gradlet_odd(gradlet_quad x, gradlet_quad left, int lanes) {
-    return gradlet_by_sign(x, left, gradlet_magnitude(left, lanes), lanes);
+    return gradlet_by_sign(x, left, gradlet_abs_lanes(left, lanes), lanes);
 }
 
 GRADLET_INLINE gradlet_quad gradlet_tanh_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad below = gradlet_decayed(gradlet_magnitude(x, lanes), 2.0f, -1, lanes);
+    const gradlet_quad below = gradlet_decayed(gradlet_abs_lanes(x, lanes), 2.0f, -1, lanes);
     return gradlet_odd(x, gradlet_quotient(below, gradlet_offset(below, 2.0f, lanes), lanes), lanes);
 }
 GRADLET_BOTH_FORMS(gradlet_tanh)
@@ -97,7 +97,7 @@ GRADLET_INLINE gradlet_quad gradlet_normal_tails(gradlet_quad a, int offset, int
 }
 
 GRADLET_INLINE gradlet_quad gradlet_erf_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad a = gradlet_scale(gradlet_magnitude(x, lanes), 1.41421356f, lanes);
+    const gradlet_quad a = gradlet_scale(gradlet_abs_lanes(x, lanes), 1.41421356f, lanes);
     return gradlet_odd(x, gradlet_normal_tails(a, -1, lanes), lanes);
 }
 GRADLET_BOTH_FORMS(gradlet_erf)
@@ -108,14 +108,14 @@ GRADLET_INLINE gradlet_quad gradlet_odd_about_half(gradlet_quad x, gradlet_quad 
 }
 
 GRADLET_INLINE gradlet_quad gradlet_gelu_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad tail = gradlet_scale(gradlet_normal_tails(gradlet_magnitude(x, lanes), 0, lanes), 0.5f, lanes);
+    const gradlet_quad tail = gradlet_scale(gradlet_normal_tails(gradlet_abs_lanes(x, lanes), 0, lanes), 0.5f, lanes);
     return gradlet_mul(x, gradlet_odd_about_half(x, tail, lanes), lanes);
 }
 GRADLET_BOTH_FORMS(gradlet_gelu)
 
 /* Fitted as a whole, as a polynomial times two to the power of a quadratic. That is 127 where a is held. */
 GRADLET_INLINE gradlet_quad gradlet_gelu_slope_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad a = gradlet_lower(gradlet_magnitude(x, lanes), 13.096f, lanes);
+    const gradlet_quad a = gradlet_lower(gradlet_abs_lanes(x, lanes), 13.096f, lanes);
     const gradlet_quad rate = gradlet_horner(gradlet_splat(0.656365633f), a, 1.10133874f, lanes);
     const gradlet_quad bell = gradlet_halved(gradlet_mul(rate, a, lanes), 0, lanes);
     gradlet_quad sum = gradlet_horner(gradlet_splat(5.48417331e-4f), a, -2.90939375e-3f, lanes);
@@ -142,7 +142,7 @@ GRADLET_BOTH_FORMS(gradlet_gelu_tanh)
 
 /* Worked out at -|x|, where the gate is small and keeps its digits. It is zero long before a cube could overflow. */
 GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_slope_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad left = gradlet_scale(gradlet_lower(gradlet_magnitude(x, lanes), 16.0f, lanes), -1.0f, lanes);
+    const gradlet_quad left = gradlet_scale(gradlet_lower(gradlet_abs_lanes(x, lanes), 16.0f, lanes), -1.0f, lanes);
     const gradlet_quad gate = gradlet_gelu_tanh_gate(left, lanes);
     gradlet_quad sum = gradlet_horner(gradlet_splat(0.214064449f), gradlet_mul(left, left, lanes), 1.59576912f, lanes);
     sum = gradlet_horner(gradlet_mul(sum, left, lanes), gradlet_sub(gradlet_splat(1.0f), gate, lanes), 1.0f, lanes);

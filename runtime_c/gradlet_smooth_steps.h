@@ -33,7 +33,7 @@ GRADLET_INLINE gradlet_quad gradlet_horner(gradlet_quad sum, gradlet_quad q, flo
     return gradlet_mul_plus(sum, q, coefficient);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_magnitude(gradlet_quad q, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_abs_lanes(gradlet_quad q, int lanes) {
     (void)lanes;
     __asm__ volatile("vbic.i32 %q0, #0x80000000" : "+w"(q));
     return q;
@@ -79,7 +79,7 @@ GRADLET_INLINE gradlet_quad gradlet_horner(gradlet_quad sum, gradlet_quad q, flo
     return gradlet_offset(gradlet_mul(sum, q, lanes), coefficient, lanes);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_magnitude(gradlet_quad q, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_abs_lanes(gradlet_quad q, int lanes) {
     gradlet_lanes y = {q};
     GRADLET_EACH_LANE(lanes, y.lane[n] = gradlet_abs(y.lane[n]))
     return y.quad;

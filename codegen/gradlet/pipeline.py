@@ -18,6 +18,7 @@ from gradlet.link.linker import link_module
 from gradlet.link.module import Module
 from gradlet.memory.plan import Plan, plan_memory
 from gradlet.passes.activations import fuse_biases
+from gradlet.passes.constant_channels import drop_constant_channels
 from gradlet.passes.density import mark_densities
 from gradlet.passes.epilogues import fuse_epilogues
 from gradlet.passes.layout import settle_layout
@@ -82,7 +83,7 @@ def lower(graph: Graph, target: Target) -> Lowered:
 def schedule(design: Design, program: str) -> Scheduler:
     """One program, fused, lowered and put in order. The scheduler can then trade work for room."""
     target = TARGETS[design.recipe.target]
-    graph, stand_ins = fuse(design.programs[program].graph)
+    graph, stand_ins = fuse(drop_constant_channels(design.programs[program].graph, design.state.tensors()))
     return Scheduler(lower(graph, target), stand_ins, design.state, target)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gradlet.ir import Node, Shape, Source, Tensor, downstream, upstream
 from gradlet.memory.plan import Plan
 from gradlet.ops import Layer
+from gradlet.passes.constant_channels import drop_constant_channels
 from gradlet.schedule.calls import Buffer, calls
 from gradlet.select.parameters import Parameter
 from gradlet.train.programs import Design
@@ -53,7 +54,8 @@ def repeated_macs(design: Design, plan: Plan) -> int:
     """What `--ram` adds to a training step, or with nothing trained to a prediction."""
     name = "train" if "train" in design.programs else "predict"
     planned = sum(call.node.op.macs(call.node) * times for call, times in calls(plan.routines[name].steps))
-    return max(planned - sum(node.op.macs(node) for node in design.programs[name].graph.nodes), 0)
+    needed = drop_constant_channels(design.programs[name].graph, design.state.tensors())
+    return max(planned - sum(node.op.macs(node) for node in needed.nodes), 0)
 
 
 class _Summarizer:

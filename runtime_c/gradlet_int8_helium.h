@@ -14,6 +14,13 @@
  * registers may be named. */
 #define GRADLET_IN(name, type, value) register type name __asm__(#name) = value
 
+/* Clang has no name for the predicate register, and keeps nothing in it across assembly. */
+#ifdef __clang__
+#define GRADLET_INT8_PREDICATE "cc"
+#else
+#define GRADLET_INT8_PREDICATE "p0"
+#endif
+
 GRADLET_INLINE void gradlet_copy_bytes(int8_t *to, const int8_t *from, int count) {
     __asm__ volatile("dlstp.8 lr, %2\n 1: vldrb.u8 q0, [%1], #16\n vstrb.8 q0, [%0], #16\n letp lr, 1b"
         : "+&r"(to), "+&r"(from) : "r"(count) : "q0", "lr", "memory");
@@ -31,35 +38,30 @@ GRADLET_INLINE uint32_t gradlet_sum_bytes(const int8_t *values, int count) {
     return r0;
 }
 
-/* The products of two inputs with each of two rows of weights. */
-GRADLET_INLINE void gradlet_dot_2x2(const int8_t *a, const int8_t *b, const int8_t *w, int depth, uint32_t *a_sums,
-        uint32_t *b_sums) {
-    GRADLET_IN(r0, const int8_t *, a); GRADLET_IN(r1, const int8_t *, b); GRADLET_IN(r2, const int8_t *, w);
-    GRADLET_IN(r5, int, depth);
-    GRADLET_IN(r4, uint32_t, 0); GRADLET_IN(r6, uint32_t, 0); GRADLET_IN(r8, uint32_t, 0); GRADLET_IN(r12, uint32_t, 0);
-    __asm__ volatile("add r3, r2, r5\n dlstp.8 lr, r5\n"
-        "1: vldrb.u8 q0, [r0], #16\n vldrb.u8 q2, [r2], #16\n vmladava.s8 r4, q0, q2\n"
-        "vldrb.u8 q3, [r3], #16\n vmladava.s8 r6, q0, q3\n"
-        "vldrb.u8 q1, [r1], #16\n vmladava.s8 r8, q1, q2\n vmladava.s8 r12, q1, q3\n letp lr, 1b"
-        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r4), "+r"(r6), "+r"(r8), "+r"(r12)
-        : "r"(r5) : "r3", "q0", "q1", "q2", "q3", "lr", "memory");
-    a_sums[0] = r4, a_sums[1] = r6, b_sums[0] = r8, b_sums[1] = r12;
+/* `rows` runs of `count` bytes. */
+GRADLET_INLINE void gradlet_copy_rows(int8_t *to, int to_step, const int8_t *from, int from_step, int rows, int count) {
+    if (count > 16) {
+        for (int i = 0; i < rows; i++) gradlet_copy_bytes(to + i * to_step, from + i * from_step, count);
+        return;
+    }
+    __asm__ volatile("vctp.8 %5\n dls lr, %4\n 1: vpstt\n vldrbt.u8 q0, [%1]\n vstrbt.8 q0, [%0]\n"
+        "add %1, %3\n add %0, %2\n le lr, 1b"
+        : "+&r"(to), "+&r"(from) : "r"(to_step), "r"(from_step), "r"(rows), "r"(count)
+        : "q0", "lr", GRADLET_INT8_PREDICATE, "memory");
 }
 
-/* The products of one input with four rows of weights. */
-GRADLET_INLINE void gradlet_dot_1x4(const int8_t *x, const int8_t *w0, const int8_t *w1, const int8_t *w2,
-        const int8_t *w3, int depth, uint32_t *sums) {
-    GRADLET_IN(r0, const int8_t *, x);
-    GRADLET_IN(r1, const int8_t *, w0); GRADLET_IN(r2, const int8_t *, w1); GRADLET_IN(r3, const int8_t *, w2);
-    GRADLET_IN(r5, const int8_t *, w3); GRADLET_IN(r12, uint32_t, (uint32_t)depth);
-    GRADLET_IN(r4, uint32_t, 0); GRADLET_IN(r6, uint32_t, 0); GRADLET_IN(r8, uint32_t, 0);
-    __asm__ volatile("dlstp.8 lr, r12\n mov r12, #0\n 1: vldrb.u8 q0, [r0], #16\n"
-        "vldrb.u8 q1, [r1], #16\n vmladava.s8 r4, q0, q1\n vldrb.u8 q2, [r2], #16\n vmladava.s8 r6, q0, q2\n"
-        "vldrb.u8 q1, [r3], #16\n vmladava.s8 r8, q0, q1\n vldrb.u8 q2, [r5], #16\n vmladava.s8 r12, q0, q2\n"
-        "letp lr, 1b"
-        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r5), "+r"(r4), "+r"(r6), "+r"(r8), "+r"(r12)
-        : : "q0", "q1", "q2", "lr", "memory");
-    sums[0] = r4, sums[1] = r6, sums[2] = r8, sums[3] = r12;
+/* Eight channels of `count` pixels, as halfwords without their zero point. */
+GRADLET_INLINE void gradlet_widen_pixels(int16_t *to, int to_step, const int8_t *from, int from_step, int count,
+        int32_t zero_point) {
+    GRADLET_IN(r0, const int8_t *, from);
+    __asm__ volatile("dls lr, %4\n 1: vldrb.s16 q0, [r0]\n add r0, %3\n vsub.i16 q0, q0, %5\n vstrh.16 q0, [%0]\n"
+        "add %0, %2\n le lr, 1b"
+        : "+&r"(to), "+&r"(r0) : "r"(2 * to_step), "r"(from_step), "r"(count), "r"(zero_point) : "q0", "lr", "memory");
+}
+
+GRADLET_INLINE void gradlet_clear_pixels(int16_t *to, int step, int count) {
+    __asm__ volatile("vmov.i32 q0, #0\n dls lr, %2\n 1: vstrh.16 q0, [%0]\n add %0, %1\n le lr, 1b"
+        : "+&r"(to) : "r"(2 * step), "r"(count) : "q0", "lr", "memory");
 }
 
 /* The sums of eight channels over a window. After each row, a pointer moves on by its skip as well as its step. */
@@ -76,32 +78,6 @@ GRADLET_INLINE void gradlet_window_sums(const int8_t *x, int x_step, int x_skip,
         "add r0, r3\n add r1, r5\n subs r6, #65536\n bcs 1b\n vst20.32 {q0, q1}, [r12]\n vst21.32 {q0, q1}, [r12]"
         : "+r"(r0), "+r"(r1), "+r"(r6) : "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r8), "r"(r12)
         : "q0", "q1", "q2", "q3", "q4", "lr", "cc", "memory");
-}
-
-/* Rescales q0 by the fractions in q1 and the exponents in q2. Shifts round halves up, so negatives lose one first. */
-#define GRADLET_RESCALE_VECTOR \
-    "vmov.i32 q3, #0\n vmax.s32 q3, q3, q2\n vshl.s32 q0, q0, q3\n vsub.i32 q2, q2, q3\n vqrdmulh.s32 q0, q0, q1\n" \
-    "vand q3, q0, q2\n vshr.s32 q3, q3, #31\n vadd.i32 q0, q0, q3\n vrshl.s32 q0, q0, q2\n"
-#define GRADLET_SHRINK_VECTOR \
-    "vqrdmulh.s32 q0, q0, q1\n vshr.s32 q3, q0, #31\n vadd.i32 q0, q0, q3\n vrshl.s32 q0, q0, q2\n"
-#define GRADLET_STORE_LOOP(rescale, store) \
-    __asm__ volatile("ldrd r6, r8, [r5, #8]\n vdup.32 q4, r6\n vdup.32 q5, r8\n ldr r6, [r5, #4]\n dlstp.32 lr, r12\n" \
-        "1: vldrw.u32 q0, [r0], #16\n vldrw.u32 q3, [r1], #16\n vadd.i32 q0, q0, q3\n" \
-        "vldrw.u32 q1, [r2], #16\n vldrb.s32 q2, [r3], #4\n" rescale \
-        "vadd.i32 q0, q0, r6\n vmax.s32 q0, q0, q4\n vmin.s32 q0, q0, q5\n" store "\n letp lr, 1b" \
-        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r4) : "r"(r5), "r"(r12) \
-        : "r6", "r8", "q0", "q1", "q2", "q3", "q4", "q5", "lr", "memory")
-
-/* Stores starts + sums, rescaled, in elements of `size` bytes. `shrinks` promises that every exponent is negative. */
-GRADLET_INLINE void gradlet_rescale_sums(const uint32_t *sums, const void *starts, const int32_t *fractions,
-        const int8_t *exponents, int shrinks, const int32_t *sizes, void *y, int size, int count) {
-    GRADLET_IN(r0, const uint32_t *, sums); GRADLET_IN(r1, const void *, starts);
-    GRADLET_IN(r2, const int32_t *, fractions); GRADLET_IN(r3, const int8_t *, exponents);
-    GRADLET_IN(r4, void *, y); GRADLET_IN(r5, const int32_t *, sizes); GRADLET_IN(r12, int, count);
-    if (size == 1 && shrinks) GRADLET_STORE_LOOP(GRADLET_SHRINK_VECTOR, "vstrb.32 q0, [r4], #4");
-    else if (size == 1) GRADLET_STORE_LOOP(GRADLET_RESCALE_VECTOR, "vstrb.32 q0, [r4], #4");
-    else if (shrinks) GRADLET_STORE_LOOP(GRADLET_SHRINK_VECTOR, "vstrh.32 q0, [r4], #8");
-    else GRADLET_STORE_LOOP(GRADLET_RESCALE_VECTOR, "vstrh.32 q0, [r4], #8");
 }
 
 #define GRADLET_ADD_LOOP(store) \
@@ -147,17 +123,19 @@ GRADLET_INLINE uint32_t gradlet_dot_bytes(const int8_t *x, const int8_t *w, int 
     return sum;
 }
 
-GRADLET_INLINE void gradlet_dot_2x2(const int8_t *a, const int8_t *b, const int8_t *w, int depth, uint32_t *a_sums,
-        uint32_t *b_sums) {
-    for (int i = 0; i < 2; i++, w += depth) {
-        a_sums[i] = gradlet_dot_bytes(a, w, depth), b_sums[i] = gradlet_dot_bytes(b, w, depth);
+GRADLET_INLINE void gradlet_copy_rows(int8_t *to, int to_step, const int8_t *from, int from_step, int rows, int count) {
+    for (int i = 0; i < rows; i++) gradlet_copy_bytes(to + i * to_step, from + i * from_step, count);
+}
+
+GRADLET_INLINE void gradlet_widen_pixels(int16_t *to, int to_step, const int8_t *from, int from_step, int count,
+        int32_t zero_point) {
+    GRADLET_AS_WRITTEN for (int i = 0; i < count; i++) {
+        for (int lane = 0; lane < 8; lane++) to[i * to_step + lane] = (int16_t)(from[i * from_step + lane] - zero_point);
     }
 }
 
-GRADLET_INLINE void gradlet_dot_1x4(const int8_t *x, const int8_t *w0, const int8_t *w1, const int8_t *w2,
-        const int8_t *w3, int depth, uint32_t *sums) {
-    const int8_t *const rows[4] = {w0, w1, w2, w3};
-    for (int i = 0; i < 4; i++) sums[i] = gradlet_dot_bytes(x, rows[i], depth);
+GRADLET_INLINE void gradlet_clear_pixels(int16_t *to, int step, int count) {
+    for (int i = 0; i < count; i++) memset(to + i * step, 0, 8 * sizeof *to);
 }
 
 GRADLET_INLINE void gradlet_window_sums(const int8_t *x, int x_step, int x_skip, const int8_t *w, int w_step,
@@ -171,18 +149,6 @@ GRADLET_INLINE void gradlet_window_sums(const int8_t *x, int x_step, int x_skip,
         }
     }
     memcpy(sums, totals, sizeof totals);
-}
-
-GRADLET_INLINE void gradlet_rescale_sums(const uint32_t *sums, const void *starts, const int32_t *fractions,
-        const int8_t *exponents, int shrinks, const int32_t *sizes, void *y, int size, int count) {
-    (void)shrinks;
-    for (int i = 0; i < count; i++) {
-        const int32_t steps = gradlet_rescale(((const uint32_t *)starts)[i] + sums[i], fractions[i], exponents[i]);
-        const int32_t stored =
-            gradlet_stored(steps, sizes[GRADLET_Y_ZERO], sizes[GRADLET_Y_LOW], sizes[GRADLET_Y_HIGH]);
-        if (size == 1) ((int8_t *)y)[i] = (int8_t)stored;
-        else ((int16_t *)y)[i] = (int16_t)stored;
-    }
 }
 
 #endif

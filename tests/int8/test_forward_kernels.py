@@ -17,6 +17,7 @@ BUILDS = {
     "m4-unoptimised": ("cortex-m4", True, ["-O0"], TILED),
     "m55": ("cortex-m55", True, [], TILED),
     "m55-unoptimised": ("cortex-m55", True, ["-O0"], TILED),
+    "m55-clang": ("cortex-m55", "clang", [], TILED),
     "m0plus": ("cortex-m0plus", True, ["-Os"], TILED),
 }
 

@@ -39,6 +39,7 @@ class Entry:
 
 KERNELS = [
     Entry([ops.Dense, ops.Conv], layers.tiled, USUAL_STEPS, quantized=True),
+    Entry([ops.Depthwise], depthwise.lined, USUAL_STEPS, quantized=True),
     Entry([ops.Depthwise], depthwise.paired, USUAL_STEPS, quantized=True),
     Entry([ops.Depthwise], depthwise.direct, USUAL_STEPS, quantized=True),
     Entry([ops.Conv, ops.Depthwise], plain.conv, USUAL_STEPS, quantized=True),

@@ -14,6 +14,10 @@ from gradlet.targets.cores import InstructionSet
 _MOST_UNROLLED_TAPS = 9
 _MOST_LINE_BYTES = 4096
 _LONGEST_RUN = 4
+_MOST_VECTOR_LINE_BYTES = 6144
+_MOST_VECTOR_TAPS = 49
+_TALLEST_VECTOR_WINDOW = 31
+"""A load can step over no longer a column."""
 
 
 class DepthwiseParams(tiling.TiledParams):
@@ -35,7 +39,7 @@ def direct(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     on_vectors = isa.has_vectors and inputs == outputs >= 8
     tile = 8 if on_vectors else 4
     unrolls = [taps <= _MOST_UNROLLED_TAPS for taps in (window.taps, window.size[1])]
-    rescaling, tables = tiling.rescaling_of(node, form, isa.has_dsp and not on_vectors)
+    rescaling, tables = tiling.rescaling_of(node, form, isa, on_vectors)
     tap_cycles = (17 if inputs < outputs else 12) + (0 if unrolls[1] else 8)
     tile_cycles = 35 + tile * rescaling.cycles + window.taps * tap_cycles + 14 * window.size[0]
     blocks = tiling.channel_blocks(layer, tile, tile_cycles, on_vectors)
@@ -54,6 +58,42 @@ def direct(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
         headers=isa.int8_headers,
         scratch=scratch,
         in_place=(x,) if delay else (),
+    )
+
+
+class LinedParams(Params):
+    layer: Geometry
+    rescaling: tiling.Rescaling
+
+
+def lined(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
+    """Copies rows out with their padding first, so that Helium finds each window in one piece."""
+    (x, weight), y, window, layer = node.inputs[:2], node.output, op.window, Geometry.of(node)
+    channels, (images, rows, columns, _), (tall, wide) = x.shape[3], y.shape, window.size
+    lines = Tensor("lines", ((columns - 1) * window.stride[1] + wide, tall, 8), "int16")
+    fits = y.shape[3] == channels >= 8 and window.dilation == (1, 1) and lines.nbytes <= _MOST_VECTOR_LINE_BYTES
+    is_small = window.taps <= _MOST_VECTOR_TAPS and tall <= _TALLEST_VECTOR_WINDOW
+    if not (isa.has_vectors and fits and is_small and _always_meets(layer) and (form := tiling.tunable_form(node))):
+        return None
+    copying = 30 + 6 * lines.shape[0]
+    opening = 120 + (2 * tall - 1) * (15 + 6 * wide) + tall * copying
+    row_cycles = 50 + min(window.stride[0], tall) * copying + columns * (35 + 6 * window.taps)
+    down, along = _taps_met(layer)
+    if opening + rows * row_cycles > rows * columns * (70 + 1000 / channels) + down * (13 * along + 8 * columns):
+        return None
+    rescaling, tables = tiling.rescaling_of(node, form, isa, on_vectors=True)
+    taps = Tensor("taps", (wide, 2 * tall - 1, 8), "int16")
+    return Kernel(
+        "int8/vector_depthwise",
+        {"x": x, "w": weight, "bias": tiling.bias_of(form), **tables, "sizes": tiling.size_table(form, layer)},
+        {"y": y},
+        LinedParams(layer.sizeless(), rescaling),
+        units=images * ceil_div(channels, 8) * rows,
+        cycles=2 * (opening + row_cycles) + lines.nbytes // 4,
+        shape=layer.sizeless().label,
+        headers=isa.int8_headers,
+        scratch={"lines": lines, "taps": taps, "factors": Tensor("factors", (3, 8), "int32")},
+        in_place=(x,) if _may_replace(x, y, window) and channels % 8 == 0 else (),
     )
 
 
@@ -85,7 +125,7 @@ def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     skips = pairs > 2
     if lines.nbytes > _MOST_LINE_BYTES or not (form := tiling.tunable_form(node)):
         return None
-    rescaling, tables = tiling.rescaling_of(node, form, True)
+    rescaling, tables = tiling.rescaling_of(node, form, isa)
 
     def row_cycles(run: int) -> int:
         loads = sum(len(fresh) + 2 for _, fresh in _schedule(window, run))
@@ -125,13 +165,19 @@ def _schedule(window: Window, run: int) -> list[tuple[int, list[int]]]:
     return steps
 
 
-def _direct_cycles(layer: Geometry, rescaling: tiling.Rescaling) -> float:
-    """About what four channels of one image cost the direct kernel."""
-    met, (_, rows, columns, channels) = [], layer.result
+def _taps_met(layer: Geometry) -> list[int]:
+    """Down and along: how many taps lie inside the image, summed over the places."""
+    met = []
     for axis in layer.axes:
         starts = np.arange(axis.places) * axis.stride - axis.padding
         met.append(int((np.minimum(starts + axis.taps, axis.pixels) - np.maximum(starts, 0)).sum()))
-    return rows * columns * (30 + 4 * rescaling.cycles + 400 / channels) + met[0] * (11 * met[1] + 12 * columns)
+    return met
+
+
+def _direct_cycles(layer: Geometry, rescaling: tiling.Rescaling) -> float:
+    """About what four channels of one image cost the direct kernel."""
+    (down, along), (_, rows, columns, channels) = _taps_met(layer), layer.result
+    return rows * columns * (30 + 4 * rescaling.cycles + 400 / channels) + down * (11 * along + 12 * columns)
 
 
 def _always_meets(layer: Geometry) -> bool:

@@ -9,16 +9,18 @@ from gradlet.ir import Node, Op, Tensor, constant, rounded_up
 from gradlet.kernels.geometry import POINT, Geometry
 from gradlet.kernels.int8.tiling import TiledParams, bias_of, channel_blocks, rescaling_of, size_table, tunable_form
 from gradlet.kernels.kernel import Kernel, Params
-from gradlet.kernels.units import ceil_div
+from gradlet.kernels.units import Cut, ceil_div
 from gradlet.ops import Window
 from gradlet.targets.cores import InstructionSet
 
 _LARGEST_OFFSET = 4000
 _SHORTEST_COPY_LOOP = 24
+_MOST_UNROLLED_VECTORS = 10
+_PANEL_VECTORS = 7
 
 
 class Unrolling(Params):
-    """`count` bytes, four at a time. A loop takes the first `looped`, `trip` at once, and the rest are written out."""
+    """`count` bytes. A loop takes `looped` of them, `trip` at once, and the steps for the rest are written out."""
 
     count: int
     looped: int
@@ -38,7 +40,6 @@ def _along_sum(depth: int, most: int) -> Unrolling:
 
 class DenseParams(TiledParams):
     terms: Unrolling
-    on_vectors: bool
 
 
 class ConvParams(TiledParams):
@@ -83,18 +84,37 @@ def product(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: I
         layer = replace(layer, window=POINT, image=(layer.image[0], 1, 1, layer.terms))
     if layer.result[3] > 1 and layer.places > 1:
         return _by_pairs(node, form, weight, layer, isa)
-    return _by_rows(node, form, weight, layer, isa) if layer.window == POINT else None
+    if layer.window != POINT:
+        return None
+    return (_by_panels if isa.has_vectors else _by_rows)(node, form, weight, layer, isa)
+
+
+def _by_panels(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel:
+    """The input is cut into the fewest panels that fit in the vector registers, as like in size as can be."""
+    rescaling, tables = rescaling_of(node, form, isa, on_vectors=True)
+    depth, starts = layer.depth, _uncentered(form, weight)
+    panel = Cut.even(depth, _PANEL_VECTORS, 16).each
+    terms = Unrolling(depth, depth // panel * panel, panel)
+    tile_cycles = 30 + 2 * rescaling.cycles + depth
+    blocks = channel_blocks(layer, 2, tile_cycles, on_vectors=True)
+    params = DenseParams(layer.sizeless(), rescaling, blocks, 1, terms)
+    scratch = {name: Tensor(name, (blocks.each,), "uint32") for name in ["sums", *["starts"] * ("bias" in starts)]}
+    reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
+    units, cycles = layer.places * blocks.units, 200 + depth + blocks.each // 2 * tile_cycles
+    shape = params.layer.label
+    return Kernel(
+        "int8/vector_dense", reads, {"y": node.output}, params, units, cycles, shape, isa.int8_headers, scratch
+    )
 
 
 def _by_rows(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel:
-    rescaling, tables = rescaling_of(node, form, isa.has_dsp)
+    rescaling, tables = rescaling_of(node, form, isa)
     depth = layer.depth
     tile = 4 if layer.per_group >= 4 else min(layer.per_group, 2)
     tile_cycles = 40 + tile * rescaling.cycles + depth // 4 * (10 + 5 * max(tile, 2) + _far(3 * depth)) + depth % 4 * 24
     blocks = channel_blocks(layer, tile, tile_cycles)
-    params = DenseParams(layer.sizeless(), rescaling, blocks, tile, _along_sum(depth, 4), isa.has_vectors)
-    starts = _uncentered(form, weight) if isa.has_vectors else {"bias": bias_of(form)}
-    reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
+    params = DenseParams(layer.sizeless(), rescaling, blocks, tile, _along_sum(depth, 4))
+    reads = {"x": node.inputs[0], "w": weight, "bias": bias_of(form), **tables, "sizes": size_table(form, layer)}
     units = layer.places * blocks.units
     cycles = 60 + blocks.each // tile * tile_cycles * isa.int8_slowdown
     return Kernel("int8/dense", reads, {"y": node.output}, params, units, cycles, params.layer.label, isa.int8_headers)
@@ -102,12 +122,14 @@ def _by_rows(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: 
 
 def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel:
     """Two pixels at a time. Their windows, laid out as rows, are its patches."""
-    rescaling, tables = rescaling_of(node, form, isa.has_dsp and not isa.has_vectors)
+    rescaling, tables = rescaling_of(node, form, isa, isa.has_vectors)
     window, depth, is_ragged = layer.window, layer.terms, layer.depth % 4 > 0
     is_direct = window == POINT and (isa.has_vectors or not is_ragged)
     if isa.has_vectors:
         template, starts, pitch = "int8/vector_conv", _uncentered(form, weight), depth
-        tile_cycles = 30 + 4 * rescaling.cycles + 6 * depth
+        steps = (depth - 1) // 16
+        terms = Unrolling(depth, 16 * steps if steps >= _MOST_UNROLLED_VECTORS else 0, 16)
+        tile_cycles = 30 + 4 * rescaling.cycles + depth
         blocks = channel_blocks(layer, 2, tile_cycles, on_vectors=True)
         cycles = 300 + 90 * window.taps + 4 * depth + blocks.each // 2 * tile_cycles
         scratch = {"sums": Tensor("sums", (2, blocks.each), "uint32")}
@@ -122,13 +144,14 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
         if pitch > depth and weight.data is not None:
             weight = constant(np.pad(weight.data.reshape(-1, depth), ((0, 0), (0, pitch - depth))), weight.name)
             depth = pitch
+        terms = _along_sum(depth, 8)
         tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * (23 + _far(2 * depth)) + depth % 4 * 20
         blocks = channel_blocks(layer, 2, tile_cycles)
         patch_cycles = 30 + (6 if is_ragged else 3) * depth + (0 if is_direct else 100 + 60 * window.taps)
         cycles = (40 + 2 * patch_cycles + blocks.each // 2 * tile_cycles) * isa.int8_slowdown
         scratch = {"patches": Tensor("patches", (2, pitch), "int16")}
     copies_rows = window.dilation[1] == 1 and window.size[1] > 1
-    params = ConvParams(layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, _along_sum(depth, 8), pitch)
+    params = ConvParams(layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, terms, pitch)
     reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
     units, shape = ceil_div(layer.places, 2) * blocks.units, params.layer.label
     return Kernel(template, reads, {"y": node.output}, params, units, cycles, shape, isa.int8_headers, scratch)

@@ -13,6 +13,7 @@ from gradlet.kernels.geometry import Geometry
 from gradlet.kernels.int8.plain import scale_tables
 from gradlet.kernels.kernel import Params
 from gradlet.kernels.units import Cut
+from gradlet.targets.cores import InstructionSet
 
 _UNIT_CYCLES = 16_000
 _MOST_VECTOR_SUMS = 64
@@ -25,6 +26,7 @@ class Rescaling(Params):
     """Words of `scales` per channel, where the layer rounds once."""
     is_quick: bool
     is_signed: bool
+    """Negative results can be told apart. Behind a ReLU they cannot."""
     shrinks: bool
     """Every multiplier is small enough for the shorter form of its rescaling."""
     saturates: bool
@@ -57,15 +59,26 @@ def saturates(y: Tensor, result: Result) -> bool:
     return limits.min < 0 and (result.low, result.high) == (limits.min, limits.max)
 
 
-def rescaling_of(node: Node, form: LayerForm, may_be_quick: bool) -> tuple[Rescaling, dict[str, Tensor]]:
+def _for_vectors(scales: Tensor) -> Tensor:
+    """Helium loads four rows of four words at once. A row's last word is its right shift, negated."""
+    assert scales.data is not None
+    shifts = (32 - np.maximum(scales.data[:, 2:].astype(np.int64), 33)).astype(np.uint32)
+    return constant(np.pad(np.hstack([scales.data, shifts]), ((0, 3), (0, 0)), "edge"), scales.name)
+
+
+def rescaling_of(
+    node: Node, form: LayerForm, isa: InstructionSet, on_vectors: bool = False
+) -> tuple[Rescaling, dict[str, Tensor]]:
     (tables, stride), multiplier, result = scale_tables(form), form.multiplier, form.result
     pairs, shrinks = None, False
     if isinstance(multiplier, Multiplier):
-        pairs = quick_pairs(multiplier) if may_be_quick else None
+        pairs = quick_pairs(multiplier) if isa.has_dsp and not on_vectors else None
         shrinks = not pairs and bool(((multiplier.exponent < 0) | (multiplier.fraction == 0)).all())
     else:
         shrinks = bool((multiplier.shift > 32).all())
-    is_signed = bool(pairs) and result.low < result.zero
+        if on_vectors:
+            tables, stride = {"scales": _for_vectors(tables["scales"])}, stride and 4
+    is_signed = (on_vectors or bool(pairs)) and result.low < result.zero
     rescaling = Rescaling(stride, bool(pairs), is_signed, shrinks, saturates(node.output, result))
     return rescaling, {"scales": pairs} if pairs else tables
 

@@ -32,7 +32,17 @@ GRADLET_INLINE gradlet_quad gradlet_splat(float x) {
         : "r"((p) + GRADLET_FAR(offset)), "i"(GRADLET_NEAR_BYTES(offset)), "r"(lanes) : "memory", GRADLET_PREDICATE); \
     loaded; })
 
-GRADLET_INLINE float gradlet_read(const float *p) { return *p; }
+/* The compiler would put the load off until the value is needed, and then wait for it. */
+GRADLET_INLINE float gradlet_read(const float *p) {
+    float x;
+#ifdef __clang__ /* which gives a memory operand no offset */
+    __asm__ volatile("" : "=r"(x) : "0"(*p));
+#else
+    __asm__ volatile("ldr %0, %1" : "=r"(x) : "m"(*p));
+#endif
+    return x;
+}
+
 GRADLET_INLINE float gradlet_peeked(uint32_t bits) { return gradlet_from_bits(bits); }
 
 #define GRADLET_READ_TWO(first, second, p, offset) \

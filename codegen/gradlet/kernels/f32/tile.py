@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from gradlet.kernels.f32.actions import Action, Mac, alternated
 from gradlet.kernels.f32.product import Product, Strides
 from gradlet.kernels.index import Value
 from gradlet.kernels.units import ceil_div
@@ -13,28 +14,8 @@ from gradlet.targets.cores import FPU, LANES, InstructionSet
 
 _SLACK = 32
 """Floats of a load's reach that are left for the steps and quads of a tile."""
-
-
-@dataclass(frozen=True)
-class Mac:
-    """One multiply-accumulate of a tile: a step along the sum, a row, and a quad of columns."""
-
-    step: int
-    row: int
-    quad: int
-
-    @property
-    def starts_later_step(self) -> bool:
-        return self.step > 0 and self.row == self.quad == 0
-
-
-@dataclass(frozen=True)
-class LoadGroup:
-    """Loads in a row, which overlap, and then the arithmetic that they allow."""
-
-    b: tuple[Mac, ...]
-    a: tuple[Mac, ...]
-    macs: tuple[Mac, ...]
+_GATHER_WAIT = 5
+"""Cycles for which Helium's arithmetic waits behind a gather, or behind two in a row."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +102,7 @@ class Tile:
         step = 0 if self.bump.a else mac.step * self.product.levels[-1].a
         return mac.row - further, further * self.product.row.a + step + mac.quad * LANES
 
-    def is_doubleword(self, macs: tuple[Mac, ...]) -> bool:
+    def _is_doubleword(self, macs: tuple[Mac, ...]) -> bool:
         """Whether these are two neighbours in `a`."""
         pointer, offset = self.address(macs[0])
         are_neighbours = [self.address(mac) for mac in macs[1:]] == [(pointer, offset + 1)]
@@ -144,44 +125,67 @@ class Tile:
             return self.height * quads
         return 2 if self.height * quads <= (5 if self.skips else 4) else 1
 
-    def load_groups(self, steps: int) -> list[LoadGroup]:
-        """None runs on past a step after which the tile may leave."""
-        product, size, certain = self.product, self._group_size, self.certain_steps
+    def runs(self, steps: int) -> list[list[Action]]:
+        """What it does for so many steps. A new run starts wherever the tile may leave."""
+        certain = self.certain_steps
         macs = [Mac(*each) for each in itertools.product(range(steps), range(self.height), range(len(self.lanes)))]
         if self._pairs_steps:
             macs.sort(key=lambda mac: (mac.step // 2 * 2 if mac.step < certain else mac.step, mac.row))
-        runs = [tuple(run) for _, run in itertools.groupby(macs, lambda mac: max(mac.step, certain - 1))]
+        grouped = itertools.groupby(macs, lambda mac: max(mac.step, certain - 1))
+        runs = [list(self._in_groups(tuple(run))) for _, run in grouped]
+        if self.isa.has_vectors and self.product.is_matrix:
+            return [alternated(run, self.product.gathers) for run in runs]
+        return runs
+
+    def _in_groups(self, macs: tuple[Mac, ...]) -> Iterator[Action]:
+        """Loads in a row, which overlap, and then the arithmetic that they allow."""
+        product, size = self.product, self._group_size
         loaded_a: set[Mac] = set()
         loaded_b: set[Mac] = set()
-        return [
-            LoadGroup(
-                _fresh((Mac(mac.step, 0, mac.quad) for mac in some if product.kind != "sum"), loaded_b),
-                _fresh((Mac(mac.step, mac.row, 0 if product.is_matrix else mac.quad) for mac in some), loaded_a),
-                some,
-            )
-            for some in (run[start : start + size] for run in runs for start in range(0, len(run), size))
-        ]
+        for group in (macs[start : start + size] for start in range(0, len(macs), size)):
+            for mac in _fresh((Mac(mac.step, 0, mac.quad) for mac in group if product.kind != "sum"), loaded_b):
+                if self.bump.b and mac.starts_later_step:
+                    yield Action("move b", mac)
+                yield Action("load b", mac)
+            needed = (Mac(mac.step, mac.row, 0 if product.is_matrix else mac.quad) for mac in group)
+            of_a = () if self.skips else _fresh(needed, loaded_a)
+            partner = of_a[1] if product.is_matrix and of_a and self._is_doubleword(of_a) else None
+            for mac in of_a[:1] if partner else of_a:
+                if self.bump.a and mac.starts_later_step:
+                    yield Action("move a", mac)
+                yield Action("load a", mac, partner)
+            yield from (Action("mac", mac) for mac in group)
 
     @cached_property
-    def step_cost(self) -> float:
+    def _vector_step(self) -> tuple[float, float]:
+        """Helium's instructions for one step of the whole tile, and the cycles of its busiest pipe."""
+        product, height, quads = self.product, self.height, len(self.lanes)
+        predicating = 2 if self.width % LANES and not product.gathers else 0
+        if not product.is_matrix:
+            sides = height + (product.kind != "sum")
+            return height * quads + sides * (quads + predicating), sides * (2 * quads + predicating)
+        pairs_steps = self._pairs_steps and self.unroll > 1
+        scalars = height / 2 if pairs_steps or (product.row.a == 1 and quads == 1) else height
+        waiting = _GATHER_WAIT / (2 if pairs_steps else 1) if product.gathers else predicating
+        return height * quads + quads + predicating + scalars, max(2 * height * quads, 2 * quads + scalars) + waiting
+
+    @cached_property
+    def step_size(self) -> float:
         """Of one step for the whole tile: Cortex-M4 cycles, or Helium instructions."""
-        product, height, width, quads = self.product, self.height, self.width, len(self.lanes)
         if self.isa.has_vectors:
-            loads = quads + 2 if width % LANES and not product.gathers else quads
-            is_paired = (self._pairs_steps and self.unroll > 1) or (product.row.a == 1 and quads == 1)
-            if product.is_matrix:
-                return loads + height * (quads + (0.5 if is_paired else 1))
-            return (0 if product.kind == "sum" else loads) + height * (quads + loads)
-        sums = height * width
-        work = {"matrix": height + width + 2 * sums, "lanewise": width + 3 * sums, "sum": 2 * sums}[product.kind]
+            return self._vector_step[0]
+        height, width, sums = self.height, self.width, self.height * self.width
+        work = {"matrix": height + width + 2 * sums, "lanewise": width + 3 * sums, "sum": 2 * sums}[self.product.kind]
         stalls = height if self.lanes[-1] == 1 else 0
-        return work + stalls + math.ceil(height * quads / self._group_size)
+        return work + stalls + math.ceil(height * len(self.lanes) / self._group_size)
 
     def cost(self, counts: tuple[int, ...], density: float) -> float:
         """Of the whole tile, with a plain store for each result."""
         pointers, branch = sum(self.pointers), self.isa.branch_cost
         bumped = (self.pointers[0] if self.bump.a else 0) + (self.pointers[1] if self.bump.b else 0)
-        step = self.step_cost + bumped * (1 - 1 / self.unroll)
+        step = self.step_size + bumped * (1 - 1 / self.unroll)
+        if self.isa.has_vectors:
+            step = max(step, self._vector_step[1])
         if self.skips:
             step = density * (step + 2) + branch + 1
         looping = 2 * counts[-1] if self.leaves_early else sum(divmod(counts[-1], self.unroll)) * (pointers + branch)

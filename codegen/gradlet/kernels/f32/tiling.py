@@ -56,7 +56,7 @@ class Tiling:
     def instructions(self) -> float:
         """In all the inner loops."""
         tiles = itertools.starmap(self.tile, itertools.product(self.heights, self.widths))
-        return sum(tile.step_cost * (tile.unroll + 1 if tile.has_remainder else tile.unroll) for tile in tiles)
+        return sum(tile.step_size * (tile.unroll + 1 if tile.has_remainder else tile.unroll) for tile in tiles)
 
 
 def _shapes(product: Product, isa: InstructionSet) -> Iterator[tuple[int, int, bool]]:
@@ -86,7 +86,7 @@ def _candidates(product: Product, isa: InstructionSet) -> Iterator[Tiling]:
         widths = tuple(filter(None, (width, product.columns % width)))
         for unroll in (1,) if skips else isa.unrolls:
             tiling = Tiling(product, heights, widths, unroll, skips, isa)
-            body = unroll * tiling.tile(height, width).step_cost
+            body = unroll * tiling.tile(height, width).step_size
             if unroll == 1 or (unroll <= max(product.inner_counts) and body <= _LONGEST_BODY):
                 yield tiling
 

@@ -1,11 +1,13 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 import gradlet
 from gradlet.artifact.folder import open_folder
+from gradlet.cli.clock import read_clock
 from gradlet.targets.boards import EMULATOR
 from gradlet.targets.toolchain import ToolFailed
 from gradlet.tools import profile
@@ -25,7 +27,68 @@ def test_the_layers_add_up_to_the_call(tmp_path, capsys):
     assert layers[0]["forward"] > 2 * 8 * 8 * 6 * 20 and layers[0]["backward"] == 0 < layers[3]["backward"]
     assert 0 < max(call["stack_bytes"] for call in calls.values()) <= manifest["memory"]["stack_bytes"]
     assert found["code_bytes"] > 1000
-    assert "modelled cycles" in run(capsys, "profile", tmp_path / "out")[1]
+    assert (found["cycle_model"], found["layer_unit"]) == ("cortex-m4", "m4_cycles")
+    assert calls["train"]["cycles"] == calls["train"]["m4_cycles"] and calls["train"]["milliseconds"] is None
+    table = run(capsys, "profile", tmp_path / "out", "--clock", "2MHz")[1]
+    assert "modelled cycles  ms at 2 MHz" in table and f" {calls['train']['cycles'] / 2000:.3f} " in table
+
+
+def profiled(tmp_path, capsys, target, *flags):
+    needs.qemu()
+    gradlet.compile(small_cnn(tmp_path / "cnn.tflite"), tmp_path / "out", target=target, train="none")
+    status, printed, error = run(capsys, "profile", tmp_path / "out", *flags)
+    assert status == 0
+    return printed, error
+
+
+@pytest.mark.parametrize(("core", "least", "most"), [("cortex-m7", 0.5, 1.3), ("cortex-m55", 1.1, 2)])
+def test_llvm_gives_the_cycles_of_other_cores(tmp_path, capsys, core, least, most):
+    needs.tool("llvm-mca-19")
+    printed, error = profiled(tmp_path, capsys, core, "--json", "--clock", "400MHz")
+    found = json.loads(printed)
+    call, layers = found["calls"]["predict"], found["layers"]
+    assert (found["cycle_model"], found["clock_hz"], error) == (core, 400_000_000, "")
+    assert least < call["cycles"] / call["instructions"] < most
+    assert call["milliseconds"] == pytest.approx(call["cycles"] / 400_000)
+    assert sum(row["cycles"]["forward"] for row in layers) == pytest.approx(call["cycles"], rel=0.03)
+    assert sum(row["milliseconds"] for row in layers) == pytest.approx(call["milliseconds"], rel=0.03)
+    assert call["m4_cycles"] is None and found["layer_unit"] == "instructions"
+    assert sum(row["forward"] for row in layers) == pytest.approx(call["instructions"], rel=0.03)
+
+
+def test_the_m85_is_told_whose_cycles_it_gets(tmp_path, capsys):
+    needs.tool("llvm-mca-19")
+    printed, _ = profiled(tmp_path, capsys, "cortex-m85")
+    assert "Modelled cycles by layer" in printed and "These are a cortex-m55's cycles" in printed
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"), [("cortex-m55", "llvm-mca is not on PATH"), ("cortex-m3", "no model of the cortex-m3")]
+)
+def test_without_a_model_there_are_instructions_and_a_reason(tmp_path, capsys, monkeypatch, target, reason):
+    (tmp_path / "bin").mkdir()
+    programs = {path.name: path for folder in reversed(os.get_exec_path()) for path in Path(folder).glob("*")}
+    for name, path in programs.items():
+        if not name.startswith("llvm-"):
+            (tmp_path / "bin" / name).symlink_to(path.absolute())
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    printed, error = profiled(tmp_path, capsys, target, "--clock", "64MHz")
+    assert "no cycles or milliseconds" in error and reason in error
+    assert "Instructions by layer" in printed and "MHz" not in printed
+
+
+@pytest.mark.parametrize(
+    ("text", "hertz"),
+    [("64MHz", 64e6), ("133.33 mhz", 133.33e6), ("32.768kHz", 32768), ("1GHz", 1e9), ("48_000_000", 48e6)],
+)
+def test_a_clock_is_read_in_hertz(text, hertz):
+    assert read_clock(text) == hertz
+
+
+@pytest.mark.parametrize("text", ["", "64", "0MHz", "-8MHz", "64MB", "64M", "fast", "nanMHz", "1e999Hz", "64000MHz"])
+def test_a_bad_clock_is_refused(tmp_path, capsys, text):
+    status, printed, error = run(capsys, "profile", tmp_path, f"--clock={text}")
+    assert (status, printed) == (2, "") and f"such as 64MHz or 32.768kHz, not {text!r}" in error
 
 
 def test_without_plugins_systick_counts_the_same_instructions(tmp_path):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder, open_folder
+from gradlet.cli.clock import read_clock
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import print_table, printable
 from gradlet.data import read_dataset
@@ -18,19 +20,22 @@ from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.targets.boards import BOARDS
 from gradlet.tools.jobs import job_of
-from gradlet.tools.profile import Cost, flash_bytes, measure
+from gradlet.tools.profile import Cost, OpPhase, flash_bytes, measure
 from gradlet.tools.script import Script
 
 _PHASES = tuple(map(str, Phase))
+_BESIDES_OPS = "checks, loss, schedule"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     parser.add_argument("--data", type=Path, metavar="FILE", help="use its first sample rather than noise")
+    parser.add_argument("--clock", metavar="RATE", help="the core's clock, such as 64MHz, to give milliseconds too")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    clock = None if arguments.clock is None else read_clock(arguments.clock)
     folder = open_folder(arguments.folder)
     job = job_of(folder)
     if arguments.data:
@@ -40,26 +45,23 @@ def run(arguments: argparse.Namespace) -> int:
         sample = draw_sample(Reference(pipeline.design(job)), np.random.default_rng(0))
     script, names = _script(folder, sample)
     calls, layers = (dict(zip(names, measure(script, by_layer), strict=True)) for by_layer in (False, True))
-    has_cycles = bool(calls["predict"].cycles.total())
-    if problem := calls["predict"].plugin_problem:
-        print(f"gradlet: no cycles and only rough counts, as the plugin did not load: {problem}", file=sys.stderr)
+    problem = calls["predict"].problem or layers["predict"].problem
+    if problem:
+        print(f"gradlet: no cycles{' or milliseconds' if clock else ''}: {problem}", file=sys.stderr)
     learning = [layers[name] for name in ("train", "update") if name in layers]
     functions = ["init", "predict"]
     if learning:
         functions.append(folder.train_function)
     code, constants = flash_bytes(folder, functions)
+    core = BOARDS[folder.manifest["target"]].core
+    model = None if problem else core
     found = {
-        "core": BOARDS[folder.manifest["target"]].core,
-        "calls": {
-            name: {
-                "instructions": cost.instructions.total(),
-                "m4_cycles": cost.cycles.total() if has_cycles else None,
-                "stack_bytes": cost.stack_bytes,
-            }
-            for name, cost in calls.items()
-        },
-        "layer_unit": "m4_cycles" if has_cycles else "instructions",
-        "layers": _layers(learning or [layers["predict"]], job.model.ops, has_cycles),
+        "core": core,
+        "cycle_model": model,
+        "clock_hz": clock,
+        "calls": {name: _call(cost, model, clock) for name, cost in calls.items()},
+        "layer_unit": "m4_cycles" if model == "cortex-m4" else "instructions",
+        "layers": _layers(learning or [layers["predict"]], job.model.ops, model, clock),
         "code_bytes": code,
         "constant_bytes": constants,
     }
@@ -84,35 +86,74 @@ def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str]]:
     return script, list(commands)
 
 
-def _layers(costs: list[Cost], ops: tuple[Source, ...], has_cycles: bool) -> list[dict[str, Any]]:
-    rows: dict[int, dict[str, Any]] = {}
+def _milliseconds(cycles: int, clock: int) -> float:
+    return 1000 * cycles / clock
+
+
+def _call(cost: Cost, model: str | None, clock: int | None) -> dict[str, Any]:
+    cycles = cost.cycles.total()
+    return {
+        "instructions": cost.instructions.total(),
+        "cycles": cycles if model else None,
+        "m4_cycles": cycles if model == "cortex-m4" else None,
+        "milliseconds": _milliseconds(cycles, clock) if model and clock else None,
+        "stack_bytes": cost.stack_bytes,
+    }
+
+
+def _layers(costs: list[Cost], ops: tuple[Source, ...], model: str | None, clock: int | None) -> list[dict[str, Any]]:
+    instructions: Counter[OpPhase] = Counter()
+    cycles: Counter[OpPhase] = Counter()
     for cost in costs:
-        for (op, phase), amount in (cost.cycles if has_cycles else cost.instructions).items():
-            named = {"op": op, "kind": ops[op].kind} if op >= 0 else {"op": None, "kind": "checks, loss, schedule"}
-            rows.setdefault(op if op >= 0 else len(ops), named | dict.fromkeys(_PHASES, 0))[phase] += amount
-    return [rows[position] for position in sorted(rows)]
+        instructions.update(cost.instructions)
+        cycles.update(cost.cycles)
+    rows = []
+    for op in sorted({op for op, _ in instructions}, key=lambda op: (op < 0, op)):
+        row: dict[str, Any] = {"op": op, "kind": ops[op].kind} if op >= 0 else {"op": None, "kind": _BESIDES_OPS}
+        row |= {phase: (cycles if model == "cortex-m4" else instructions)[op, phase] for phase in _PHASES}
+        row["cycles"] = {phase: cycles[op, phase] for phase in _PHASES} if model else None
+        row["milliseconds"] = _milliseconds(sum(row["cycles"].values()), clock) if model and clock else None
+        rows.append(row)
+    return rows
+
+
+def _print_calls(found: dict[str, Any]) -> None:
+    headings = {"instructions": "instructions"}
+    if found["cycle_model"]:
+        headings["cycles"] = "modelled cycles"
+        if clock := found["clock_hz"]:
+            headings["milliseconds"] = f"ms at {clock / 1e6:g} MHz"
+    headings["stack_bytes"] = "stack B"
+    rows = [[name, *map(call.get, headings)] for name, call in found["calls"].items()]
+    print_table(["call", *headings.values()], rows)
+
+
+def _print_layers(found: dict[str, Any]) -> None:
+    layers = found["layers"]
+    amounts = [layer["cycles"] or layer for layer in layers]
+    phases = [phase for phase in _PHASES if any(amount[phase] for amount in amounts)]
+    total = sum(amount[phase] for amount in amounts for phase in phases) or 1
+    has_time = bool(found["cycle_model"] and found["clock_hz"])
+    print(f"\n{'Modelled cycles' if found['cycle_model'] else 'Instructions'} by layer:")
+    rows = []
+    for layer, amount in zip(layers, amounts, strict=True):
+        named = "" if layer["op"] is None else layer["op"], printable(layer["kind"], 30)
+        time = [layer["milliseconds"]] if has_time else []
+        share = sum(amount[phase] for phase in phases) / total
+        rows.append([*named, *(amount[phase] or "" for phase in phases), *time, f"{share:5.1%}"])
+    print_table(["op", "kind", *phases, *(["ms"] if has_time else []), "share"], rows)
 
 
 def _print(found: dict[str, Any], folder: Folder, functions: list[str]) -> None:
-    has_cycles, layers = found["layer_unit"] == "m4_cycles", found["layers"]
     print(f"{folder.name} on an emulated {found['core']}. Zero gradients are skipped, so costs vary with the data.\n")
-    keys = {"instructions": "instructions", "m4_cycles": "modelled cycles", "stack_bytes": "stack B"}
-    if not has_cycles:
-        del keys["m4_cycles"]
-    print_table(["call", *keys.values()], [[name, *map(call.get, keys)] for name, call in found["calls"].items()])
+    _print_calls(found)
     if "update" in found["calls"]:
         print(f"train is one sample; update comes once in {folder.recipe['batch_size']}.")
-    if found["core"] != "cortex-m4":
-        print("Cycles are modelled only for --target cortex-m4.")
-    phases = [phase for phase in _PHASES if any(row[phase] for row in layers)]
-    total = sum(row[phase] for row in layers for phase in phases) or 1
-    print(f"\n{keys[found['layer_unit']].capitalize()} by layer:")
-    rows = []
-    for layer in layers:
-        op = "" if layer["op"] is None else layer["op"]
-        share = sum(layer[phase] for phase in phases) / total
-        rows.append([op, printable(layer["kind"], 30), *(layer[phase] or "" for phase in phases), f"{share:5.1%}"])
-    print_table(["op", "kind", *phases, "share"], rows)
+    if found["cycle_model"]:
+        print("The model has no wait states or cache misses, so expect a board to take longer.")
+        if folder.manifest["target"] == "cortex-m85":
+            print("These are a cortex-m55's cycles. A cortex-m85 runs the same instructions, and usually needs fewer.")
+    _print_layers(found)
     sizes = f"{found['code_bytes']:,} B of code and {found['constant_bytes']:,} B of constants"
     print(f"\nflash  {sizes} for {', '.join(functions)}")
     deepest = max(call["stack_bytes"] for call in found["calls"].values())

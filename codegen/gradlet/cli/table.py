@@ -11,14 +11,20 @@ def printable(text: str, width: int = 200) -> str:
     return plain if len(plain) <= width else f"...{plain[3 - width :]}"
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
     """Numbers stand to the right."""
-    cells = [headings, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
+    cells = [headings, *(list(map(_spell, row)) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    numeric = [any(isinstance(row[column], int) for row in rows) for column in range(len(headings))]
+    numeric = [any(not isinstance(row[column], str) for row in rows) for column in range(len(headings))]
     for row in cells:
         columns = zip(row, widths, numeric, strict=True)
         print("  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in columns).rstrip())
+
+
+def _spell(cell: str | float) -> str:
+    if isinstance(cell, str):
+        return cell
+    return f"{cell:,.3f}" if isinstance(cell, float) else f"{cell:,}"
 
 
 def spell_ram(memory: Memory) -> str:

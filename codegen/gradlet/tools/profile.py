@@ -1,4 +1,4 @@
-"""What a folder's C costs on an emulated core: instructions, modelled Cortex-M4 cycles, stack and flash."""
+"""What a folder's C costs on an emulated core: instructions, modelled cycles, stack and flash."""
 
 import sys
 import tempfile
@@ -6,15 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
 from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR, REMEDY
+from gradlet.targets.pipelines import CORES, find_pipeline
 from gradlet.targets.toolchain import ToolFailed, host_compiler, require_tool, run_tool, runtime_file
 from gradlet.tools.players import build_player, play_on, player_source
 from gradlet.tools.script import Script
 
 PLUGIN_OPTIONS = ("-plugin", "./plugin.so,out=counts")
+_WITH_CODE = ("-plugin", "./plugin.so,out=counts,code=on")
 _PLUGIN_APIS = (1, 3, 2)
 """QEMU 9.0 refuses 1 and 3. Later ones accept 2 but call it as 3, so 2 comes last."""
 OpPhase = tuple[int, str]
@@ -23,13 +26,23 @@ OpPhase = tuple[int, str]
 
 @dataclass
 class Cost:
-    """Of one API call. There are cycles only for Cortex-M4 code, and only where QEMU loads plugins."""
+    """Of one API call. Cycles are those of the core on the folder's emulated board."""
 
     instructions: Counter[OpPhase] = field(default_factory=Counter)
     cycles: Counter[OpPhase] = field(default_factory=Counter)
     stack_bytes: int = 0
-    plugin_problem: str | None = None
-    """Why there are no cycles, and why the instructions are only as exact as a timer's ticks."""
+    problem: str | None = None
+    """Why there are no cycles, and what else is missing for the same reason."""
+
+
+class _Block(NamedTuple):
+    """Straight-line code, and what the plugin counted for it in one region."""
+
+    instructions: int
+    cycles: float
+    runs: int
+    jumps: int
+    code: bytes
 
 
 def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> list[Cost]:
@@ -42,10 +55,16 @@ def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> 
         has_plugin = not problem
         defines = [flag for flag, is_set in (("-DPROBE_LAYERS", by_layer), ("-DPROBE_TICKS", not has_plugin)) if is_set]
         image = build_player(script.folder, source, [*defines, "-include", scratch / "probe.h", scratch / "probe.c"])
-        printed = play_on(image, script, PLUGIN_OPTIONS if has_plugin else ["-icount", "shift=0"])
-        counts = (scratch / "counts").read_text() if has_plugin else None
-    costs = _costs(printed, counts, BOARDS[script.folder.manifest["target"]].core == "cortex-m4")
-    return [replace(cost, plugin_problem=problem) for cost in costs]
+        printed = play_on(image, script, _WITH_CODE if has_plugin else ["-icount", "shift=0"])
+        regions = _regions((scratch / "counts").read_text()) if has_plugin else []
+    if problem:
+        problem = f"the plugin did not load, so the counts are rough too: {problem}"
+    else:
+        try:
+            regions = _timed(regions, BOARDS[script.folder.manifest["target"]].core)
+        except GradletError as error:
+            problem = str(error)
+    return [replace(cost, problem=problem) for cost in _costs(printed, regions, has_cycles=not problem)]
 
 
 def flash_bytes(folder: Folder, functions: Sequence[str]) -> tuple[int, int]:
@@ -89,8 +108,34 @@ def _plugin_problem(scratch: Path) -> str | None:
     return None
 
 
-def _costs(printed: str, counts: str | None, is_m4: bool) -> list[Cost]:
-    regions = iter((counts or "").split("--\n"))
+def _regions(counts: str) -> list[list[_Block]]:
+    return [
+        [
+            _Block(int(instructions), int(cycles), int(runs), int(jumps), bytes.fromhex(code))
+            for function, instructions, cycles, runs, jumps, code in map(str.split, region.splitlines())
+            if not function.startswith("gradlet_probe")
+        ]
+        for region in counts.split("--\n")
+    ]
+
+
+def _timed(regions: list[list[_Block]], core: str) -> list[list[_Block]]:
+    """With that core's cycles. The plugin gives the Cortex-M4's."""
+    if core == "cortex-m4":
+        return regions
+    if core not in CORES:
+        raise GradletError(f"there is no model of the {core}, only of the cortex-m4, m7 and m55")
+    timings = find_pipeline(CORES[core]).timings(block.code for region in regions for block in region)
+
+    def timed(block: _Block) -> _Block:
+        timing = timings[block.code]
+        return block._replace(cycles=block.runs * timing.cycles + block.jumps * timing.jump_cycles)
+
+    return [list(map(timed, region)) for region in regions]
+
+
+def _costs(printed: str, regions: list[list[_Block]], has_cycles: bool) -> list[Cost]:
+    remaining = iter(regions)
     costs, per_tick = [Cost()], 0.0
     for tag, *words in map(str.split, filter(str.strip, printed.splitlines())):
         if tag == "@calibration":
@@ -99,10 +144,9 @@ def _costs(printed: str, counts: str | None, is_m4: bool) -> list[Cost]:
             costs[-1].stack_bytes = int(words[0])
             costs.append(Cost())
         elif tag == "@region":
-            layer = int(words[0]), words[1]
-            costs[-1].instructions[layer] += round(int(words[2]) * per_tick)
-            for symbol, instructions, cycles in map(str.split, next(regions, "").splitlines()):
-                if not symbol.startswith("gradlet_probe"):
-                    costs[-1].instructions[layer] += int(instructions)
-                    costs[-1].cycles[layer] += int(cycles) if is_m4 else 0
+            layer, blocks = (int(words[0]), words[1]), next(remaining, [])
+            ticked = round(int(words[2]) * per_tick)
+            costs[-1].instructions[layer] += ticked + sum(block.instructions for block in blocks)
+            if has_cycles:
+                costs[-1].cycles[layer] += round(sum(block.cycles for block in blocks))
     return costs[:-1]

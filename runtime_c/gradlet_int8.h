@@ -17,9 +17,48 @@ enum {
     GRADLET_FRACTION, GRADLET_EXPONENT
 };
 
+#if defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__)
+#define GRADLET_INT8_THUMB1 1
+
+/* These cores keep only the low word of a product, and the library's routine for both is slow. So wide products are
+ * made of halves. */
+GRADLET_INLINE int64_t gradlet_long_product(int32_t a, int32_t b, int32_t plus) {
+    const int32_t a_low = a & 0xFFFF, a_high = a >> 16, b_low = b & 0xFFFF, b_high = b >> 16;
+    const uint32_t lowest = (uint32_t)a_low * (uint32_t)b_low;
+    const int32_t first = a_high * b_low + (int32_t)(lowest >> 16) + plus, second = a_low * b_high + (first & 0xFFFF);
+    const int32_t high = a_high * b_high + (first >> 16) + (second >> 16);
+    return (int64_t)((uint64_t)(uint32_t)high << 32 | (uint32_t)second << 16 | (lowest & 0xFFFFu));
+}
+
+GRADLET_INLINE uint64_t gradlet_unsigned_product(uint32_t a, uint32_t b) {
+    const uint32_t a_low = a & 0xFFFFu, a_high = a >> 16, b_low = b & 0xFFFFu, b_high = b >> 16;
+    const uint32_t lowest = a_low * b_low, first = a_high * b_low + (lowest >> 16);
+    const uint32_t second = a_low * b_high + (first & 0xFFFFu);
+    return (uint64_t)(a_high * b_high + (first >> 16) + (second >> 16)) << 32 | second << 16 | (lowest & 0xFFFFu);
+}
+
+/* Term k of two pixels, the next word at r0, against the rows of weights at r1 and r2. A centered byte times a weight
+ * fits in 16 bits, so each product holds two. Its upper half lacks what a negative lower half borrowed, and that is the
+ * carry which the shift leaves. */
+#define GRADLET_MAC_ROW(k, row, whole, high) \
+    "ldrb r4, [" #row ", #" #k "]\n sxtb r4, r4\n muls r4, r3, r4\n add " #whole ", r4\n" \
+    "asrs r4, r4, #16\n adcs " #high ", r4\n"
+#define GRADLET_MAC_TWO_PIXELS(k) "ldmia r0!, {r3}\n" GRADLET_MAC_ROW(k, r1, r8, r5) GRADLET_MAC_ROW(k, r2, r12, r6)
+
+#else
+#define GRADLET_INT8_THUMB1 0
+
+/* a * b + plus * 2^16, for `plus` from 0 to 2^15. */
+GRADLET_INLINE int64_t gradlet_long_product(int32_t a, int32_t b, int32_t plus) {
+    return (int64_t)a * b + plus * 65536LL;
+}
+
+GRADLET_INLINE uint64_t gradlet_unsigned_product(uint32_t a, uint32_t b) { return (uint64_t)a * b; }
+#endif
+
 /* a * b / 2^31, with halves rounded up. */
 GRADLET_INLINE int32_t gradlet_high_product(int32_t a, int32_t b) {
-    return (int32_t)(((int64_t)a * b + (1L << 30)) >> 31);
+    return (int32_t)(gradlet_long_product(a, b, 0x4000) >> 31);
 }
 
 /* value / 2^shift, with halves rounded away from zero. */
@@ -39,7 +78,8 @@ GRADLET_INLINE int32_t gradlet_rescale(uint32_t sum, int32_t fraction, int expon
 GRADLET_INLINE int32_t gradlet_rescale_once(uint32_t sum, const uint32_t *scale, int shrinks) {
     const int32_t sign = (int32_t)sum >> 31;
     const uint32_t size = (sum ^ (uint32_t)sign) - (uint32_t)sign;
-    const uint64_t product = (uint64_t)size * scale[0] + ((uint64_t)size * scale[1] >> 32);
+    const uint64_t product =
+        gradlet_unsigned_product(size, scale[0]) + (gradlet_unsigned_product(size, scale[1]) >> 32);
     const uint32_t high = (uint32_t)(product >> 32), shift = scale[2] - 1;
     const uint32_t halves = shrinks || shift >= 32 ? high >> (shift - 32)
         : product >> shift >> 30 ? (uint32_t)1 << 30 : (uint32_t)(product >> shift);

@@ -13,6 +13,16 @@
 /* Makes GCC forget where a pointer came from, or it would spill what lies there, or many offsets from it. */
 #define GRADLET_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
 
+/* Keeps the loads ahead of it in a row, where they overlap. */
+#define GRADLET_LOADED() __asm__ volatile("" ::: "memory")
+
+/* A load that stays where it is written. */
+GRADLET_INLINE uint32_t gradlet_load_here(const void *at) {
+    uint32_t word = gradlet_load_four(at);
+    __asm__ volatile("" : "+r"(word));
+    return word;
+}
+
 /* What gradlet_center adds to a pair of halfwords. */
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return ((uint32_t)-zero_point & 0xFFFFu) * 0x10001u; }
 
@@ -63,6 +73,42 @@ GRADLET_INLINE uint32_t gradlet_mac_pair(uint32_t sum, uint32_t a, uint32_t b) {
     return sum;
 }
 
+/* Bytes 0 and 2, or bytes 1 and 3, as halfwords. */
+GRADLET_INLINE uint32_t gradlet_even_bytes(uint32_t bytes) {
+    __asm__ volatile("sxtb16 %0, %1" : "=r"(bytes) : "r"(bytes));
+    return bytes;
+}
+
+GRADLET_INLINE uint32_t gradlet_odd_bytes(uint32_t bytes) {
+    __asm__ volatile("sxtb16 %0, %1, ror #8" : "=r"(bytes) : "r"(bytes));
+    return bytes;
+}
+
+/* The pairs of two inputs and of two rows of weights whose products a step has left to the next. */
+typedef struct {
+    uint32_t a, b, w0, w1;
+} gradlet_pending;
+
+/* gradlet_mac_2x2 for the Cortex-M7, where each line is a cycle: a product, and beside it a load or a widening. */
+GRADLET_INLINE void gradlet_mac_2x2_dual(uint32_t *a0, uint32_t *b0, uint32_t *a1, uint32_t *b1, gradlet_pending *p,
+        const int16_t *a, const int16_t *b, const int8_t *w0, const int8_t *w1) {
+    const uint32_t first = gradlet_load_here(w0), second = gradlet_load_here(w1);
+    *a1 = gradlet_mac_pair(*a1, p->a, p->w1), p->a = gradlet_load_here(a);
+    *b0 = gradlet_mac_pair(*b0, p->b, p->w0), p->w0 = gradlet_even_bytes(first);
+    *b1 = gradlet_mac_pair(*b1, p->b, p->w1), p->b = gradlet_load_here(b);
+    *a0 = gradlet_mac_pair(*a0, p->a, p->w0), p->w1 = gradlet_even_bytes(second);
+    *a1 = gradlet_mac_pair(*a1, p->a, p->w1), p->a = gradlet_load_here(a + 2);
+    *b0 = gradlet_mac_pair(*b0, p->b, p->w0), p->w0 = gradlet_odd_bytes(first);
+    *b1 = gradlet_mac_pair(*b1, p->b, p->w1), p->b = gradlet_load_here(b + 2);
+    *a0 = gradlet_mac_pair(*a0, p->a, p->w0), p->w1 = gradlet_odd_bytes(second);
+}
+
+GRADLET_INLINE void gradlet_mac_pending(uint32_t *b0, uint32_t *a1, uint32_t *b1, const gradlet_pending *p) {
+    *b0 = gradlet_mac_pair(*b0, p->b, p->w0);
+    *a1 = gradlet_mac_pair(*a1, p->a, p->w1);
+    *b1 = gradlet_mac_pair(*b1, p->b, p->w1);
+}
+
 /* A word for each of four channels: the upper row's centered value in its low half, the lower row's in its high. */
 GRADLET_INLINE void gradlet_pair_four(uint32_t *to, const int8_t *upper, const int8_t *lower, uint32_t centering) {
     uint32_t front, back, words[4];
@@ -83,6 +129,11 @@ GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t
 
 GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) {
     ((gradlet_four_bytes *)to)->value = gradlet_load_four(from);
+}
+
+/* Adds bytes 0 and 2 to the halfwords of `even`, and bytes 1 and 3 to those of `odd`. */
+GRADLET_INLINE void gradlet_add_four(uint32_t *even, uint32_t *odd, uint32_t bytes) {
+    __asm__("sxtab16 %0, %0, %2\n sxtab16 %1, %1, %2, ror #8" : "+&r"(*even), "+r"(*odd) : "r"(bytes));
 }
 
 /* The larger, or the smaller, of each of four pairs of signed bytes. */
@@ -113,6 +164,7 @@ GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) {
 #else
 #define GRADLET_INT8_DSP 0
 #define GRADLET_AFRESH(pointer) ((void)0)
+#define GRADLET_LOADED() ((void)0)
 
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return (uint32_t)-zero_point; }
 
@@ -144,13 +196,22 @@ GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t
 GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) { memcpy(to, from, 4); }
 
 GRADLET_INLINE int32_t gradlet_add_high(int32_t onto, int32_t a, int32_t b) {
-    return (int32_t)((uint32_t)onto + (uint32_t)(((int64_t)a * b + 0x80000000LL) >> 32));
+    return (int32_t)((uint32_t)onto + (uint32_t)(gradlet_long_product(a, b, 0x8000) >> 32));
 }
 
 GRADLET_INLINE int8_t gradlet_saturate_int8_t(int32_t value) { return (int8_t)gradlet_hold(value, -128, 127); }
 GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) { return (int16_t)gradlet_hold(value, -32768, 32767); }
 
 #endif
+
+/* Quicker than a call of memcpy, which the compiler must not make of it. `count` is at least 1. */
+GRADLET_INLINE void gradlet_copy_few(int8_t *to, const int8_t *from, int count) {
+    const int8_t *const end = from + count;
+    GRADLET_AS_WRITTEN do {
+        *to++ = *from++;
+        GRADLET_AFRESH(to);
+    } while (from != end);
+}
 
 /* Pairs `count` pixels of rows `row` and `row + 1`, for four channels of an image. Rows outside it are zero. */
 GRADLET_HELPER void gradlet_pair_rows(uint32_t *to, const int8_t *image, int row, int height, int width, int count,

@@ -13,12 +13,14 @@ KERNEL_STACK = 320
 BUILDS = {
     "pc": ("cortex-m4", False, SANITIZED, TILED | PLAIN),
     "pc-helium-twins": ("cortex-m55", False, SANITIZED, TILED),
+    "pc-thumb1-twins": ("cortex-m0plus", False, SANITIZED, TILED),
+    "m7": ("cortex-m7", True, [], TILED),
     "m4": ("cortex-m4", True, [], TILED | PLAIN),
     "m4-unoptimised": ("cortex-m4", True, ["-O0"], TILED),
     "m55": ("cortex-m55", True, [], TILED),
     "m55-unoptimised": ("cortex-m55", True, ["-O0"], TILED),
     "m55-clang": ("cortex-m55", "clang", [], TILED),
-    "m0plus": ("cortex-m0plus", True, ["-Os"], TILED),
+    "m0plus": ("cortex-m0plus", True, ["-Os"], TILED | PLAIN),
 }
 
 
@@ -74,6 +76,7 @@ def test_awkward_layers_still_get_tiled_kernels(target):
     kernels = {name: call_of(node, target).kernel for name, node in TILED.items()}
     assert not [name for name, kernel in kernels.items() if "plain" in kernel.template]
     assert target != "cortex-m4" or all("paired" in kernels[name].template for name in TILED if "paired" in name)
+    assert target != "cortex-m55" or all("vector" in kernels[name].template for name in TILED if "lined" in name)
     assert all(
         kernels[name].in_place for name in ("paired", "depthwise", "depthwise-in-blocks", "depthwise-long", "add")
     )

@@ -25,6 +25,10 @@ class InstructionSet:
     int8_slowdown: int = 3
     """Of the tiled int8 layers, against their cycles with the DSP extension."""
     int8_headers: tuple[str, ...] = ("gradlet_int8.h", "gradlet_int8_dsp.h")
+    is_thumb1: bool = False
+    """It has eight handy registers, and no product of 64 bits or that adds."""
+    dual_issues: bool = False
+    """A load is free beside a product. On other cores loads are cheapest in a row."""
 
     @property
     def has_vectors(self) -> bool:
@@ -57,7 +61,15 @@ class Target:
     """The advised GCC optimisation flags, without CPU flags."""
 
 
-_CORES = {PLAIN: ("m0plus", "m3"), DSP: ("m4", "m7", "m33"), HELIUM: ("m55", "m85")}
+_CORES = {
+    "m0plus": replace(PLAIN, is_thumb1=True),
+    "m3": PLAIN,
+    "m4": DSP,
+    "m7": replace(DSP, dual_issues=True),
+    "m33": DSP,
+    "m55": HELIUM,
+    "m85": HELIUM,
+}
 TARGETS = {"portable": Target("portable", FPU)} | {
-    f"cortex-{core}": Target(f"cortex-{core}", isa) for isa, cores in _CORES.items() for core in cores
+    f"cortex-{core}": Target(f"cortex-{core}", isa) for core, isa in _CORES.items()
 }

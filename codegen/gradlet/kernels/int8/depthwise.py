@@ -97,6 +97,14 @@ def lined(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     )
 
 
+class Step(Params):
+    """Loads some columns of weights and of inputs, and then does `products`, each a result of the run and a tap."""
+
+    taps: list[int]
+    columns: list[int]
+    products: list[tuple[int, int]]
+
+
 class PairedParams(Params):
     layer: Geometry
     rescaling: tiling.Rescaling
@@ -107,7 +115,7 @@ class PairedParams(Params):
     run: int
     """Neighbouring results that share their loads."""
     is_ragged: bool
-    schedule: list[tuple[int, list[int]]]
+    schedule: list[Step]
     skips_padding: bool
 
 
@@ -128,7 +136,7 @@ def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     rescaling, tables = tiling.rescaling_of(node, form, isa)
 
     def row_cycles(run: int) -> int:
-        loads = sum(len(fresh) + 2 for _, fresh in _schedule(window, run))
+        loads = sum(len(step.taps) + len(step.columns) + 1 for step in _schedule(window, run))
         per_run = 20 + run * rescaling.cycles + pairs * ((10 if skips else 4) + loads + run * window.size[1])
         return 4 * (36 + ceil_div(columns, run) * per_run)
 
@@ -156,12 +164,20 @@ def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     )
 
 
-def _schedule(window: Window, run: int) -> list[tuple[int, list[int]]]:
-    """Columns of taps in an order that keeps few inputs alive, each with the inputs that it is the first to meet."""
-    stride, loaded, steps = window.stride[1], set[int](), []
-    for tap in sorted(range(window.size[1]), key=lambda column: column % stride):
-        steps.append((tap, [column for column in range(tap, tap + run * stride, stride) if column not in loaded]))
-        loaded.update(steps[-1][1])
+def _schedule(window: Window, run: int) -> list[Step]:
+    """Whichever needs fewer registers: keep the inputs and go tap by tap, or keep the taps and take inputs by twos."""
+    stride, taps = window.stride[1], range(window.size[1])
+    columns = {(n, tap): n * stride + tap for n in range(run) for tap in taps}
+    if run > len(taps) + 1:
+        turns = {product: column // 2 for product, column in columns.items()}
+    else:
+        turns = {(n, tap): tap % stride * len(taps) + tap for n, tap in columns}
+    steps: list[Step] = []
+    for turn in sorted(set(turns.values())):
+        products = sorted((product for product in columns if turns[product] == turn), key=columns.__getitem__)
+        new_taps = {tap for _, tap in products}.difference(*(step.taps for step in steps))
+        new_columns = {columns[product] for product in products}.difference(*(step.columns for step in steps))
+        steps.append(Step(sorted(new_taps), sorted(new_columns), products))
     return steps
 
 

@@ -17,6 +17,7 @@ _LARGEST_OFFSET = 4000
 _SHORTEST_COPY_LOOP = 24
 _MOST_UNROLLED_VECTORS = 10
 _PANEL_VECTORS = 7
+_THUMB1_RESCALING_CYCLES = 100
 
 
 class Unrolling(Params):
@@ -49,6 +50,7 @@ class ConvParams(TiledParams):
     """Whether a row of the window is one run of the image."""
     terms: Unrolling
     pitch: int
+    dual_issues: bool
 
     def widening(self, count: int) -> Unrolling:
         return Unrolling(count, count // 4 * 4, next(trip for trip in (16, 8, 4) if count // 4 * 4 % trip == 0))
@@ -124,7 +126,7 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
     """Two pixels at a time. Their windows, laid out as rows, are its patches."""
     rescaling, tables = rescaling_of(node, form, isa, isa.has_vectors)
     window, depth, is_ragged = layer.window, layer.terms, layer.depth % 4 > 0
-    is_direct = window == POINT and (isa.has_vectors or not is_ragged)
+    is_direct = window == POINT and (isa.has_vectors or isa.is_thumb1 or not is_ragged)
     if isa.has_vectors:
         template, starts, pitch = "int8/vector_conv", _uncentered(form, weight), depth
         steps = (depth - 1) // 16
@@ -137,6 +139,13 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
             scratch["starts"] = Tensor("starts", layer.result[3:], "uint32")
         if not is_direct:
             scratch["patches"] = Tensor("patches", (2, pitch), "int8")
+    elif isa.is_thumb1:
+        template, starts, pitch = "int8/thumb1_conv", {"bias": bias_of(form)}, depth
+        terms = Unrolling(depth, depth // 8 * 8 if depth >= 16 else 0, 8)
+        tile_cycles = 60 + 4 * _THUMB1_RESCALING_CYCLES + 28 * depth
+        blocks = channel_blocks(layer, 2, tile_cycles // isa.int8_slowdown)
+        cycles = 200 + 30 * depth + (0 if is_direct else 400 + 100 * window.taps) + blocks.each // 2 * tile_cycles
+        scratch = {"patches": Tensor("patches", (depth,), "uint32")}
     else:
         template = "int8/conv"
         starts = {"bias": bias_of(form)}
@@ -151,7 +160,7 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
         cycles = (40 + 2 * patch_cycles + blocks.each // 2 * tile_cycles) * isa.int8_slowdown
         scratch = {"patches": Tensor("patches", (2, pitch), "int16")}
     copies_rows = window.dilation[1] == 1 and window.size[1] > 1
-    params = ConvParams(layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, terms, pitch)
+    params = ConvParams(layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, terms, pitch, isa.dual_issues)
     reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
     units, shape = ceil_div(layer.places, 2) * blocks.units, params.layer.label
     return Kernel(template, reads, {"y": node.output}, params, units, cycles, shape, isa.int8_headers, scratch)

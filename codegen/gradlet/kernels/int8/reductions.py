@@ -14,6 +14,7 @@ from gradlet.ops import Pool, Reduce, Softmax
 from gradlet.targets.cores import InstructionSet
 
 _UNIT_CYCLES = 8000
+_MOST_BYTES_IN_A_HALFWORD = 256
 
 
 class PoolParams(Params):
@@ -29,7 +30,9 @@ def pool(node: Node, op: Pool, isa: InstructionSet) -> Kernel | None:
         return None
     (x,), y, layer = node.inputs, node.output, Geometry.of(node)
     channels, per_channel = y.shape[3], 50 + 16 * op.window.size[0] + 12 * op.window.taps
-    in_fours = isa.has_dsp and form.kind == "max" and y.dtype == "int8" and channels >= 4
+    averages_fours = form.kind == "average" and op.window.taps <= _MOST_BYTES_IN_A_HALFWORD
+    in_fours = isa.has_dsp and (form.kind == "max" or averages_fours) and y.dtype == "int8" and channels >= 4
+    per_channel += 120 if in_fours and averages_fours else 0
     blocks = Cut(channels, max(_UNIT_CYCLES // per_channel, 1) * (4 if in_fours else 1))
     cycles = 150 + per_channel * (blocks.longest // 4 + channels % 4 if in_fours else blocks.longest)
     params = PoolParams(form, layer, blocks, in_fours)

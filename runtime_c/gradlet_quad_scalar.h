@@ -19,6 +19,11 @@ GRADLET_INLINE float gradlet_plus(float x, float y) {
     return x;
 }
 
+GRADLET_INLINE float gradlet_minus(float x, float y) {
+    __asm__ volatile("vsub.f32 %0, %1, %2" : "=t"(x) : "t"(x), "t"(y));
+    return x;
+}
+
 /* Loads in a row overlap, so this keeps each from being put off until its value is needed. */
 GRADLET_INLINE float gradlet_read(const float *p) {
     float x;
@@ -45,6 +50,7 @@ GRADLET_INLINE float gradlet_times(float x, float y) { return gradlet_soft_produ
 GRADLET_INLINE float gradlet_times(float x, float y) { return x * y; }
 #endif
 GRADLET_INLINE float gradlet_plus(float x, float y) { return x + y; }
+GRADLET_INLINE float gradlet_minus(float x, float y) { return x - y; }
 #endif
 
 GRADLET_INLINE gradlet_quad gradlet_quad_of(float a, float b, float c, float d) {
@@ -164,8 +170,11 @@ GRADLET_INLINE gradlet_quad gradlet_scale(gradlet_quad q, float x, int lanes) {
 }
 
 GRADLET_INLINE gradlet_quad gradlet_sub(gradlet_quad p, gradlet_quad q, int lanes) {
-    (void)lanes;
-    return gradlet_quad_of(p.a - q.a, p.b - q.b, p.c - q.c, p.d - q.d);
+    p.a = gradlet_minus(p.a, q.a);
+    if (lanes > 1) p.b = gradlet_minus(p.b, q.b);
+    if (lanes > 2) p.c = gradlet_minus(p.c, q.c);
+    if (lanes > 3) p.d = gradlet_minus(p.d, q.d);
+    return p;
 }
 
 /* p / (sqrt(q) + x) */

@@ -4,6 +4,7 @@ read → select → simplify → differentiate → fuse → lower → schedule �
 """
 
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,19 @@ from gradlet.ir import Graph, Model, Tensor
 from gradlet.ir.check import check
 from gradlet.kernels.legalize import Lowered, legalize
 from gradlet.link.extensions import overheads
+from gradlet.link.extensions.time_slices import fits_slices
 from gradlet.link.linker import link_module
 from gradlet.link.module import Module
-from gradlet.memory.plan import Plan, plan_memory
+from gradlet.memory.plan import Plan, TooLittleRam, plan_memory
 from gradlet.passes.activations import fuse_biases
+from gradlet.passes.cells import fuse_cells, single_cells
 from gradlet.passes.constant_channels import drop_constant_channels
 from gradlet.passes.density import mark_densities
 from gradlet.passes.epilogues import fuse_epilogues
+from gradlet.passes.joins import join_pads
 from gradlet.passes.layout import settle_layout
+from gradlet.passes.open_loop import is_recurrence
+from gradlet.passes.recurrences import mark_projections, shorten_recurrences
 from gradlet.passes.saved import save_less
 from gradlet.recipe.resolve import input_shapes, resolve
 from gradlet.recipe.settings import Recipe
@@ -31,6 +37,14 @@ from gradlet.select.variables import Variable, lift
 from gradlet.targets.cores import TARGETS, Target
 from gradlet.train.programs import Design, build_programs
 from gradlet.train.state import plan_state
+
+
+class Recurrence(Enum):
+    """The ways to run recurrent layers, from the quickest to the smallest. All give the same bits."""
+
+    SAVED = auto()
+    RECOMPUTED = auto()
+    UNFUSED = auto()
 
 
 def compile_model(path: Path, recipe: Mapping[str, Any], options: Mapping[str, Any], out: Path) -> Module:
@@ -69,10 +83,19 @@ def design(job: Job) -> Design:
     return differentiate(job, *simplify(job))
 
 
-def fuse(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
-    """A program that keeps masks in place of activations, and whose small steps are epilogues."""
-    lean, stand_ins = save_less(graph)
-    return check(fuse_epilogues(mark_densities(lean))), stand_ins
+def fuse(graph: Graph, recurrence: Recurrence) -> tuple[Graph, dict[Tensor, Tensor]]:
+    """A program that keeps masks in place of activations, and whose small steps are epilogues or cells."""
+    graph, stand_ins = save_less(graph)
+    if recurrence is not Recurrence.UNFUSED and _recurs(graph):
+        graph = join_pads(graph)
+    graph = mark_projections(fuse_epilogues(mark_densities(graph)))
+    if recurrence is Recurrence.SAVED:
+        graph = shorten_recurrences(graph)
+    return check(single_cells(graph) if recurrence is Recurrence.UNFUSED else fuse_cells(graph)), stand_ins
+
+
+def _recurs(graph: Graph) -> bool:
+    return any(map(is_recurrence, graph.walk()))
 
 
 def lower(graph: Graph, target: Target) -> Lowered:
@@ -80,17 +103,27 @@ def lower(graph: Graph, target: Target) -> Lowered:
     return legalize(graph, target)
 
 
-def schedule(design: Design, program: str) -> Scheduler:
+def schedule(design: Design, program: str, recurrence: Recurrence = Recurrence.UNFUSED) -> Scheduler:
     """One program, fused, lowered and put in order. The scheduler can then trade work for room."""
     target = TARGETS[design.recipe.target]
-    graph, stand_ins = fuse(drop_constant_channels(design.programs[program].graph, design.state.tensors()))
+    graph, stand_ins = fuse(drop_constant_channels(design.programs[program].graph, design.state.tensors()), recurrence)
     return Scheduler(lower(graph, target), stand_ins, design.state, target)
 
 
 def place(design: Design) -> Plan:
     """An address for every buffer. Under `ram`, it asks the schedulers for lower peaks until all fits."""
-    schedulers = {program: schedule(design, program) for program in design.programs}
-    return plan_memory(schedulers, design.state, overheads(design), design.recipe.ram)
+    has_choice = any(_recurs(program.graph) for program in design.programs.values())
+    refusals = []
+    for recurrence in Recurrence if has_choice else [Recurrence.UNFUSED]:
+        schedulers = {program: schedule(design, program, recurrence) for program in design.programs}
+        kernels = schedulers["train"].lowered.kernels.values() if "train" in schedulers else ()
+        if recurrence is not Recurrence.UNFUSED and not fits_slices(design, kernels):
+            continue
+        try:
+            return plan_memory(schedulers, design.state, overheads(design), design.recipe.ram)
+        except TooLittleRam as refusal:
+            refusals.append(refusal)
+    raise min(refusals, key=lambda refusal: refusal.smallest)
 
 
 def link(design: Design, plan: Plan, path: Path) -> Module:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gradlet.ir import AddOnto, Clamp, Epilogue, GateBy, Node, Tensor
 from gradlet.ops import conv, linear, pool
+from gradlet.ops.cell import Cell, Formula
 from gradlet.ops.elementwise import Clip, Convert, Gate, Map, Mask
 from gradlet.ops.optimizers import Optimizer, Update
 from gradlet.ops.reduce import Reduce
@@ -71,6 +72,22 @@ def update(size, clears, **settings):
     return node(Update(optimizer, clears), (size,), *moments, (size,), (1,), coefficients)
 
 
+def cell(width, count, formulas, stored, hosts=(), scalars=0, **epilogue):
+    """A formula is an op, or the name of a function, and then its operands."""
+    parsed = tuple(Formula(Map(op) if isinstance(op, str) else op, tuple(rest)) for op, *rest in formulas)
+    op = Cell(width, parsed, stored, tuple((len(parts) * width,) for parts in stored), hosts)
+    return node(op, *[(width,)] * count, *[(1,)] * scalars, **epilogue)
+
+
+def lstm_cell(width):
+    """On four projections, four recurrent products and the two states."""
+    totals = [("add", gate, gate + 4) for gate in range(4)]
+    gates = [("sigmoid", 10), ("sigmoid", 11), ("tanh", 12), ("sigmoid", 13)]
+    state = [("mul", 15, 9), ("mul", 14, 16), ("add", 18, 19), ("tanh", 20), ("mul", 17, 21)]
+    stored = (14,), (15,), (16,), (17,), (22,), (20,), (8,), (9,), (21,)
+    return cell(width, 10, totals + gates + state, stored, hosts=(0, 1, 2, 3, 8, 9))
+
+
 def same(image, size, stride=(1, 1), dilation=(1, 1)):
     return Window(size, stride, dilation).same(image)
 
@@ -96,6 +113,8 @@ LAYERS = {
     "vector": dense(1, 70, 11, density=0.5, clamp=RELU, dw={"factor": True}, gate=RELU),
     "vector-long": dense(1, 301, 6, dw={"onto": True}, onto=True),
     "vector-short": dense(1, 3, 37, clamp=RELU6),
+    "vector-small": dense(1, 20, 42, clamp=RELU, onto=True, gate=RELU, bits=True),
+    "vector-widest": dense(1, 64, 9, gate=RELU6),
     "sequence": dense(13, 17, 9, density=0.5, clamp=RELU, dw={"onto": True}),
     "max-pool": max_pool((1, 7, 9, 6), Window((2, 2), (2, 2)), clamp=RELU, gate=RELU),
     "max-pool-overlapping": max_pool((2, 6, 5, 3), same((6, 5), (3, 3), (2, 2)), onto=True),
@@ -108,6 +127,19 @@ CASES = {name + direction: each for name, layer in LAYERS.items() for direction,
     "matmul": node(linear.MatMul(), (2, 1, 7, 5), (3, 5, 9)),
     "matmul-transposed": node(linear.MatMul(True, True), (3, 6, 7), (3, 5, 6), onto=True),
     "matmul-column": node(linear.MatMul(False, True), (9, 33), (1, 33)),
+    "dense-row": node(linear.DenseRow(), (1, 21), (6, 21), (6,)),
+    "reversed-dw": node(linear.DenseWeightGrad(reverse=True), (19, 1, 10), (19, 1, 43)),
+    "reversed-dw-wide": node(linear.DenseWeightGrad(reverse=True), (11, 140), (11, 270)),
+    "reversed-bias": node(linear.DenseBiasGrad((27,), reverse=True), (13, 1, 27)),
+    "cell-lstm": lstm_cell(16),
+    "cell-lstm-odd": lstm_cell(11),
+    "cell-gradients": cell(
+        10, 3, [("sigmoid_grad", 0, 1), ("tanh_grad", 0, 2), ("neg", 5), ("sub", 3, 6)], ((7, 4, 0), (4,)), scalars=1
+    ),
+    "cell-gated": cell(7, 2, [(Clip(UNIT), 0), (Gate(RELU6), 2, 1), (Clip(RELU), 3)], ((4,),)),
+    "cell-narrow": cell(2, 1, [("tanh", 0)], ((1,),)),
+    "cell-join": cell(9, 3, [], ((2, 0, 1),)),
+    "cell-descent": cell(10, 8, [], (tuple(range(8)),), factor=True),
     "bias-gradient": node(Reduce("sum", (0, 1, 2)), (1, 5, 7, 21), factor=True),
     "mean": node(Reduce("mean", (1,)), (3, 9, 6)),
     "residual": node(Map("add"), (3, 11), (3, 11), clamp=RELU),

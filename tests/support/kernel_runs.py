@@ -36,8 +36,8 @@ int main(void) {
     in = fopen("request", "rb");
     for (int kernel; (kernel = word()) >= 0;) {
         const int units = word(), chunk = word(), count = word();
-        void *buffers[12];
-        int sizes[12], shared[12];
+        void *buffers[16];
+        int sizes[16], shared[16];
         char refused = 0;
         for (int i = 0; i < count; i++) {
             sizes[i] = word(), shared[i] = word();

@@ -40,7 +40,7 @@ def row_loops(plan, routine):
     return [step for step in steps if isinstance(step, Repeat) and isinstance(step.node.op, RowLoop)]
 
 
-def results_of(design, plan, model, out, flags=("-O0",)):
+def results_of(design, plan, model, out, flags=("-O0",), player=host_player):
     """Every byte that a few calls give. The player fills the arena with NaN before each."""
     write_folder(out, pipeline.emit(pipeline.link(design, plan, model)))
     folder, rng = open_folder(out), np.random.default_rng(0)
@@ -54,7 +54,7 @@ def results_of(design, plan, model, out, flags=("-O0",)):
         script.add("predict", *sample[: len(folder.inputs)])
     if design.state.trained:
         script.add("weights")
-    with host_player(folder, flags) as play:
+    with player(folder, flags) as play:
         play(script)
     assert not any(reply.status for reply in script.replies)
     assert all(np.isfinite(array).all() for reply in script.replies for array in reply.arrays)

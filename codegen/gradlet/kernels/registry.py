@@ -7,7 +7,7 @@ from typing import Any
 
 from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
-from gradlet.kernels.f32 import convolutions, lanewise, pools, products, vectors
+from gradlet.kernels.f32 import cell, convolutions, lanewise, pools, products, vectors
 from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows
 from gradlet.kernels.int8 import depthwise, depthwise_gradients, gradients, layers, plain, pointwise, reductions
 from gradlet.kernels.kernel import Kernel
@@ -57,10 +57,12 @@ KERNELS = [
     Entry([ops.DenseWeightGrad, ops.ConvWeightGrad], gradients.weight_grad, _DESCENT, quantized=True),
     Entry([ops.DepthwiseInputGrad], depthwise_gradients.input_grad, USUAL_STEPS, quantized=True),
     Entry([ops.DepthwiseWeightGrad], depthwise_gradients.weight_grad, _DESCENT, quantized=True),
+    Entry([ops.Dense, ops.DenseRow, ops.DenseInputGrad], vectors.matvec, USUAL_STEPS),
     Entry([ops.Dense], vectors.dot, USUAL_STEPS),
     Entry([ops.DenseWeightGrad], vectors.outer, USUAL_STEPS),
-    Entry([ops.Dense, ops.DenseInputGrad, ops.DenseWeightGrad], products.dense, USUAL_STEPS),
+    Entry([ops.Dense, ops.DenseRow, ops.DenseInputGrad, ops.DenseWeightGrad], products.dense, USUAL_STEPS),
     Entry([ops.MatMul], products.matmul, USUAL_STEPS),
+    Entry([ops.DenseBiasGrad], products.bias_grad),
     Entry([ops.Reduce], products.sum_of_rows, USUAL_STEPS),
     Entry([ops.Conv, ops.Depthwise], convolutions.conv, USUAL_STEPS),
     Entry([ops.ConvTranspose, ops.DepthwiseInputGrad], convolutions.input_grad, USUAL_STEPS),
@@ -69,6 +71,7 @@ KERNELS = [
     Entry([ops.MaxPool, ops.MaxPoolIndex], pools.max_pool, USUAL_STEPS),
     Entry([ops.MaxPoolGrad], pools.max_pool_grad, USUAL_STEPS),
     Entry([ops.MaxPool, ops.MaxPoolIndex, ops.AveragePool, ops.AveragePoolGrad], pools.plain_pool, USUAL_STEPS),
+    Entry([ops.Cell], cell.cell, (AddOnto,)),
     Entry([ops.Map, ops.Clip, ops.Gate, ops.Convert, ops.Broadcast], lanewise.lanewise, USUAL_STEPS),
     Entry(
         [ops.Map, ops.Clip, ops.Gate, ops.GateOutward, ops.Convert, ops.Cast, ops.Broadcast, ops.Zeros],

@@ -1,12 +1,13 @@
 """The primitives, a module per family. Each op has a shape rule, a NumPy reference and a gradient rule."""
 
 # ruff: noqa: F401
+from gradlet.ops.cell import CELL_FUNCTIONS, Cell, Formula, overwritten_rows
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
 from gradlet.ops.effects import Check, Count, CountStep, Guard, Store, Trace, Zeros, can_refuse
 from gradlet.ops.elementwise import RELU, Cast, Clip, Convert, Gate, GateOutward, Map, Mask, broadcast_shape
 from gradlet.ops.guards import CheckDemand, Demand, Tolerance
 from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer
-from gradlet.ops.linear import Dense, DenseInputGrad, DenseWeightGrad, MatMul
+from gradlet.ops.linear import Dense, DenseBiasGrad, DenseInputGrad, DenseRow, DenseWeightGrad, MatMul
 from gradlet.ops.losses import LOSSES, Loss, LossGrad, LossKind
 from gradlet.ops.modes import BatchNorm, Dropout, has_dropout
 from gradlet.ops.movement import Concat, Gather, Pad, Reshape, ScatterAdd, Slice, Transpose, inverse

@@ -38,6 +38,10 @@ class Dense(Layer):
         return [Reach(axis)] if axis < node.output.rank - 1 else []
 
 
+class DenseRow(Dense):
+    """A dense layer on some rows of a sequence. Its sums keep one order, even on a single row."""
+
+
 class DenseInputGrad(LayerGrad):
     """(dy [..., N], weight [N, K])"""
 
@@ -54,6 +58,9 @@ class DenseInputGrad(LayerGrad):
 class DenseWeightGrad(WeightGrad):
     """(x [..., K], dy [..., N])"""
 
+    reverse: bool = False
+    """The rows are summed last to first, as a reversed loop would."""
+
     def shape(self, *inputs: Tensor) -> Shape:
         return inputs[1].shape[-1], inputs[0].shape[-1]
 
@@ -63,6 +70,19 @@ class DenseWeightGrad(WeightGrad):
 
     def macs(self, node: Node) -> int:
         return node.inputs[0].size * node.output.shape[0]
+
+
+class DenseBiasGrad(Op):
+    """(dy [trips, ...]): the sum that a loop would make of the rows. Elsewhere a bias's gradient is a Reduce."""
+
+    to: Shape
+    reverse: bool
+
+    def shape(self, *inputs: Tensor) -> Shape:
+        return self.to
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0].sum(0)).reshape(self.to)
 
 
 class MatMul(Op):

@@ -7,7 +7,7 @@ from gradlet.ir import ALIGNMENT, Graph, Loop, Node, Phase, Tensor, ViewRoots, p
 from gradlet.kernels.generic.movement import copy_kernel
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
-from gradlet.ops import Convert
+from gradlet.ops import Convert, overwritten_rows
 from gradlet.schedule.calls import Buffer, Call, Repeat, Statement, View
 
 
@@ -39,6 +39,8 @@ class _Scope:
     ) -> None:
         self.graph, self.kernels, self.views, self.depth = graph, kernels, views, depth
         self.owned = set(owned)
+        self.rows: dict[Tensor, View] = {}
+        """In a loop's body: the row of its stack, for each tensor that a kernel may write straight to there."""
         self.steps: list[Statement] = []
         self.position = 0
         self.root = ViewRoots(graph.nodes).root
@@ -96,23 +98,26 @@ class _Scope:
 
     def call(self, node: Node, kernel: Kernel) -> None:
         reads = {**kernel.reads, **node.epilogue.operands}
-        taken = [
-            self.view(tensor) if self.is_updated_in_place(tensor) else self.writable(node, tensor)
-            for tensor in node.overwritten
-        ]
+        taken = [self.taken(node, x, y) for x, y in zip(node.overwritten, node.outputs, strict=False)]
         storage = taken or self.reusable(node, kernel, reads.values())
         for index, tensor in enumerate(node.outputs):
-            is_shared = index < len(storage)
-            self.views[tensor] = (
-                replace(storage[index], dtype=tensor.dtype, value=tensor) if is_shared else self.allocate(tensor)
-            )
+            if index >= len(taken) and tensor in self.rows:
+                self.views[tensor] = self.rows[tensor]
+            elif index < len(storage):
+                value = None if storage[index].strides else tensor
+                self.views[tensor] = replace(storage[index], dtype=tensor.dtype, value=value)
+            else:
+                self.views[tensor] = self.allocate(tensor)
         read = {name: self.view(tensor) for name, tensor in reads.items()}
         written = {name: self.views[tensor] for name, tensor in kernel.writes.items()}
         scratch = {name: _fresh(tensor) for name, tensor in kernel.scratch.items()}
         self.steps.append(Call(node, kernel, read, written, scratch, tuple(taken)))
 
-    def is_updated_in_place(self, tensor: Tensor) -> bool:
-        return self.depth == 0 and self.view(tensor).buffer.space in ("state", "caller")
+    def taken(self, node: Node, tensor: Tensor, output: Tensor) -> View:
+        """The storage in which an output replaces the tensor that it overwrites."""
+        view = self.view(tensor)
+        is_update = self.depth == 0 and view.buffer.space in ("state", "caller")
+        return view if is_update or view == self.rows.get(output) else self.writable(node, tensor)
 
     def reusable(self, node: Node, kernel: Kernel, reads: Iterable[Tensor]) -> list[View]:
         others = [tensor for tensor in reads if tensor not in kernel.in_place]
@@ -124,8 +129,14 @@ class _Scope:
     def loop(self, node: Node, loop: Loop) -> None:
         body = loop.body
         carries = [replace(self.writable(node, tensor), value=None) for tensor in node.inputs[: loop.carries]]
-        stacks = [self.allocate(tensor) for tensor in node.outputs[loop.carries :]]
         outer = carries + [self.view(tensor) for tensor in node.inputs[loop.carries :]]
+        hosts = overwritten_rows(loop)
+        for host in hosts.values():
+            outer[host] = replace(self.writable(node, node.inputs[host]), value=None)
+        stacks = [
+            outer[hosts[position]] if position in hosts else self.allocate(node.outputs[position])
+            for position in range(loop.carries, len(node.outputs))
+        ]
         views = {
             tensor: self.row(view, tensor) if loop.is_scanned(position) else view
             for position, (tensor, view) in enumerate(zip(body.inputs, outer, strict=True))
@@ -136,9 +147,13 @@ class _Scope:
             if tensor.nbytes % ALIGNMENT:
                 row, views[tensor] = views[tensor], inner.allocate(tensor)
                 inner.copy(node, row, views[tensor])
+        stacked = body.outputs[loop.carries :]
+        rows = [(tensor, self.row(stack, tensor)) for tensor, stack in zip(stacked, stacks, strict=True)]
+        inner.rows = {y: row for y, row in rows if y not in body.outputs[: loop.carries] and not y.nbytes % ALIGNMENT}
         inner.lower()
-        for tensor, stack in zip(body.outputs[loop.carries :], stacks, strict=True):
-            inner.copy(node, inner.view(tensor), self.row(stack, tensor))
+        for tensor, row in rows:
+            if inner.view(tensor) != row:
+                inner.copy(node, inner.view(tensor), row)
         inner.carry_over(node, carries)
         self.steps.append(Repeat(node, loop.trips, loop.reverse, self.depth, tuple(inner.steps)))
         self.views.update(zip(node.outputs, carries + stacks, strict=True))

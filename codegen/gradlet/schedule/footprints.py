@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gradlet.ir import ALIGNMENT, Loop, Node, Tensor, ViewRoots, rounded_up, view_offset
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.legalize import Lowered
+from gradlet.ops import overwritten_rows
 
 CALL_CYCLES = 100
 _CYCLES_PER_MAC, _CYCLES_PER_RESULT = 3, 10
@@ -117,7 +118,8 @@ class Footprints:
             body = Footprints(Lowered(node.op.body, self.lowered.kernels, self.lowered.fallbacks))
             scratch = max(body.live_bytes(body.nodes), default=0)
             cycles = node.op.trips * sum(body.of[inner].cycles for inner in body.nodes)
-            hosts, writes = [(tensor,) for tensor in node.inputs[: node.op.carries]], node.outputs
+            reused = (*range(node.op.carries), *overwritten_rows(node.op).values())
+            hosts, writes = [(node.inputs[position],) for position in reused], node.outputs
         else:
             kernel, taken = self.lowered.kernels[node], node.overwritten
             scratch, cycles = scratch_bytes(kernel), _likely_cycles(node, kernel)

@@ -11,6 +11,7 @@ from gradlet.ir.check import check
 from gradlet.ops import Check, RandomKey, Reduce, Store
 from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
+from gradlet.passes.last_rows import read_final_states
 from gradlet.passes.modes import with_dropout, with_running_averages, without_dropout
 from gradlet.passes.quantized import read_by_losses
 from gradlet.recipe import Recipe
@@ -132,7 +133,7 @@ def _arguments(stem: str, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 
 def _tidy(graph: Graph) -> Graph:
-    return fuse_activations(fold_constants(graph))
+    return fuse_activations(fold_constants(read_final_states(graph)))
 
 
 def _program(nodes: Sequence[Node], arguments: Arguments, state: State) -> Program:

@@ -15,7 +15,7 @@ from gradlet.kernels.index import Value, variable
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.nest import nest, strides_in
 from gradlet.kernels.units import Cut, ceil_div
-from gradlet.ops import Dense, DenseInputGrad, DenseWeightGrad, MatMul, Reduce
+from gradlet.ops import Dense, DenseBiasGrad, DenseInputGrad, DenseWeightGrad, MatMul, Reduce
 from gradlet.targets.cores import DSP, LANES, QUAD_HEADERS, InstructionSet
 
 _LARGEST_BAND, _LARGEST_TILE = 20_000, 50_000
@@ -126,6 +126,12 @@ def _matrices(rows: int, columns: int, depth: int, a_transposed: bool = False, b
     )
 
 
+def _backwards(product: Product) -> Product:
+    """The same product of one block and one loop, with each sum starting from its last term."""
+    (block,), (level,) = product.blocks, product.levels
+    return replace(product, blocks=(replace(block, start=level * (block.counts[0] - 1)),), levels=(level * -1,))
+
+
 def dense(node: Node, op: Dense | DenseInputGrad | DenseWeightGrad, isa: InstructionSet) -> Kernel:
     layer = Geometry.of(node)
     reads = named("a b bias", node.inputs)
@@ -135,6 +141,7 @@ def dense(node: Node, op: Dense | DenseInputGrad | DenseWeightGrad, isa: Instruc
         product = replace(_matrices(layer.places, layer.depth, layer.per_group), density=op.density)
     else:
         product = replace(_matrices(layer.per_group, layer.depth, layer.places, a_transposed=True), density=op.density)
+        product = _backwards(product) if op.reverse else product
         reads = named("a b", node.inputs[::-1])
     return product_kernel(node, product, reads, isa, layer.label)
 
@@ -147,6 +154,18 @@ def matmul(node: Node, op: MatMul, isa: InstructionSet) -> Kernel:
     return product_kernel(node, product, {"a": a, "b": b}, isa, dims(y.shape[-2], depth, y.shape[-1]))
 
 
+def _sums(rows: int, terms: int, columns: int) -> Product:
+    block, row = Block(Strides(), 1, rows, (terms,)), Strides(terms * columns, 0, columns)
+    return Product((block,), (Strides(columns),), columns, Strides(1, 0, 1), row, kind="sum")
+
+
+def bias_grad(node: Node, op: DenseBiasGrad, isa: InstructionSet) -> Kernel:
+    (dy,), columns = node.inputs, node.output.size
+    product = _sums(1, dy.shape[0], columns)
+    product = _backwards(product) if op.reverse else product
+    return product_kernel(node, product, {"a": dy}, isa, dims(dy.shape[0], columns))
+
+
 def sum_of_rows(node: Node, op: Reduce, isa: InstructionSet) -> Kernel | None:
     """Bias gradients and global means: neighbouring axes are summed, and the last is not among them."""
     (x,), y = node.inputs, node.output
@@ -157,7 +176,5 @@ def sum_of_rows(node: Node, op: Reduce, isa: InstructionSet) -> Kernel | None:
     terms = x.size // y.size
     if columns == 1 or math.prod(x.shape[axes[0] : axes[-1] + 1]) != terms:
         return None
-    block = Block(Strides(), 1, y.size // columns, (terms,))
-    row = Strides(terms * columns, 0, columns)
-    product = Product((block,), (Strides(columns),), columns, Strides(1, 0, 1), row, kind="sum")
+    product = _sums(y.size // columns, terms, columns)
     return product_kernel(node, product, {"a": x}, isa, dims(terms, columns), 1 / terms if op.kind == "mean" else 1.0)

@@ -1,15 +1,48 @@
 """Dense layers on a single row, where each weight is used once and a product's tiles have nothing to share."""
 
 from gradlet.ir import Node
-from gradlet.kernels.epilogue import store_cycles
+from gradlet.kernels.epilogue import over_gate, store_cycles
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.units import Cut, ceil_div
-from gradlet.ops import Dense, DenseWeightGrad
+from gradlet.ops import Dense, DenseInputGrad, DenseWeightGrad
 from gradlet.targets.cores import LANES, QUAD_HEADERS, InstructionSet
 
 _SHORTEST_DOT = 16
 """Below this, adding up the lanes costs more than they save."""
 _TALLEST_BAND = 64
+_LONGEST_ROW = 64
+"""A load reaches across four rows of a matrix that is no wider."""
+_FEWEST_RESULTS, _BAND_QUADS, _LONGEST_UNROLL = 8, 4, 4
+
+
+class MatvecParams(Params):
+    bands: Cut
+    depth: int
+    unroll: int
+    along: int
+    across: int
+    """Floats between the weights of one sum's terms, and between those of neighbouring sums."""
+    per_pointer: int
+    """Sums whose weights one pointer reaches."""
+
+
+def matvec(node: Node, op: Dense | DenseInputGrad, isa: InstructionSet) -> Kernel | None:
+    """Without vectors, short sums gain nothing from lanes that must be added up. The bits are those of a product."""
+    (x, weight, *_), y = node.inputs, node.output
+    rows, columns = weight.shape
+    skips_zeros = isinstance(op, DenseInputGrad) and op.density < 1
+    is_small_vector = x.size * y.size == weight.size and columns <= _LONGEST_ROW and rows <= 4 * _LONGEST_ROW
+    if isa.float_lanes != 1 or skips_zeros or not is_small_vector or y.size < _FEWEST_RESULTS:
+        return None
+    bands, depth = Cut.even(y.size, _BAND_QUADS, LANES), x.size
+    unroll = max(steps for steps in range(1, _LONGEST_UNROLL + 1) if depth % steps == 0)
+    along, across = (1, columns) if isinstance(op, Dense) else (columns, 1)
+    per_pointer = min(((isa.load_reach - unroll) // across + 1) // LANES * LANES, bands.each)
+    params = MatvecParams(bands, depth, unroll, along, across, per_pointer)
+    width = bands.longest
+    cycles = depth * (3 * width + 5) + depth // unroll * 10 + width * (2 + store_cycles(node)) + 30
+    reads, shape = named("x w bias", node.inputs), dims(columns, rows)
+    return Kernel("f32/matvec", reads, {"y": y}, params, bands.units, cycles, shape, QUAD_HEADERS, {}, over_gate(node))
 
 
 class DotParams(Params):

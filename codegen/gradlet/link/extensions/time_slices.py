@@ -1,11 +1,12 @@
 """Time slices: the training step as a numbered list of pieces, which `train_resume` works through within a budget."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from gradlet.errors import GradletError
+from gradlet.kernels.kernel import Kernel
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.link.routines import Invocation, Iteration, LinkedRoutine, LinkedStatement
@@ -79,6 +80,18 @@ def _buffer_count(design: Design) -> int:
     return 1 + len(design.programs["train"].arguments.all)
 
 
+def _fixed_cycles(design: Design) -> int:
+    return SLICE_CYCLES + BUFFER_CYCLES * _buffer_count(design)
+
+
+def fits_slices(design: Design, kernels: Iterable[Kernel]) -> bool:
+    """Whether a time slice, if the recipe has them, can hold a unit of each kernel."""
+    limit = design.recipe.slice_cycles
+    if not (limit and design.state.trained):
+        return True
+    return all(_fixed_cycles(design) + PIECE_CYCLES + CALL_CYCLES + kernel.cycles <= limit for kernel in kernels)
+
+
 def _refusal(limit: int, least: int, piece: Piece) -> GradletError:
     statement = piece.statements[0]
     source = statement.call.node.source if isinstance(statement, Invocation) else None
@@ -107,7 +120,7 @@ class TimeSlices(Extension):
     def link(cls, design: Design, core: Core, constants: Constants) -> Self:
         limit = design.recipe.slice_cycles
         assert limit
-        fixed = SLICE_CYCLES + BUFFER_CYCLES * _buffer_count(design)
+        fixed = _fixed_cycles(design)
         small = max((limit - fixed) // _PIECES_PER_SLICE, 0)
         routines, pieces = [core.routines["train"]], list[Piece]()
         _cut(routines[0].statements, (), small, pieces)

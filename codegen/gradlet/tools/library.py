@@ -1,7 +1,8 @@
 """A folder's C, built for the PC and called through cffi, and its statuses as messages."""
 
+import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -61,11 +62,15 @@ class Library:
 
     def call(self, function: str, *arguments: Array | int | float | None, returns: str = "int") -> Any:
         """Arrays and None go as pointers, ints as uint32_t and floats as float."""
+        return self.bind(function, *arguments, returns=returns)()
+
+    def bind(self, function: str, *arguments: Array | int | float | None, returns: str = "int") -> Callable[[], Any]:
+        """That call, to be made many times: finding the arrays' addresses takes longer than a small model's step."""
         if function not in self._functions:
             types = ", ".join({int: "uint32_t", float: "float"}.get(type(each), "void *") for each in arguments)
             self.ffi.cdef(f"{returns} {self.folder.name}_{function}({types or 'void'});")
             self._functions[function] = getattr(self._symbols, f"{self.folder.name}_{function}")
-        return self._functions[function](*map(self._passed, arguments))
+        return functools.partial(self._functions[function], *map(self._passed, arguments))
 
     def new_metrics(self) -> Array:
         """A zeroed NAME_metrics. Those of older folders are smaller."""

@@ -275,16 +275,20 @@ class Trainer:
         """The metrics come from the generated C too."""
         folder, library = self._folder, self._library
         losses = np.zeros(len(self.manifest["losses"]), np.float32)
-        function, totals, samples = _on(function, data), library.new_metrics(), 0
+        group, totals, samples = 1 if function == "evaluate" else self._samples_per_call, library.new_metrics(), 0
+        arrays = *data.inputs, *data.targets
+        given = [np.empty((group, *array.shape[1:]), array.dtype) for array in arrays]
+        outputs = [np.empty((group, *port.shape), port.dtype) for port in folder.outputs]
+        run = library.bind(_on(function, data), library.state, library.arena, *given, *outputs, losses)
+        scored = *given[len(data.inputs) :], *outputs
+        adds = [library.bind("metrics_add", totals, *(a[n : n + 1] for a in scored), losses) for n in range(group)]
         for indices in calls:
-            inputs, targets = ([array[indices] for array in arrays] for arrays in (data.inputs, data.targets))
-            outputs = [np.empty((len(indices), *port.shape), port.dtype) for port in folder.outputs]
-            succeed(
-                library.call(function, library.state, library.arena, *inputs, *targets, *outputs, losses), indices[0]
-            )
-            for row in range(len(indices)):
-                library.call("metrics_add", totals, *(a[row : row + 1] for a in (*targets, *outputs)), losses)
-            samples += len(indices)
+            for array, buffer in zip(arrays, given, strict=True):
+                buffer[...] = array[indices]
+            succeed(run(), indices[0])
+            for add in adds:
+                add()
+            samples += group
             if applies and samples % folder.recipe["batch_size"] == 0:
                 self.flush()
         means, accuracies, errors = (

@@ -73,6 +73,13 @@ typedef uint32_t gradlet_word;
 typedef int64_t gradlet_long;
 #endif
 
+/* Whether the vectors of GCC and Clang reach a PC's vector unit. */
+#if defined(__GNUC__) && ((defined(__x86_64__) && defined(__SSE2__)) || (defined(__aarch64__) && defined(__ARM_NEON)))
+#define GRADLET_HAS_PC_VECTORS 1
+#else
+#define GRADLET_HAS_PC_VECTORS 0
+#endif
+
 /* Goes before a loop that Clang would vectorise or unroll at the cost of hundreds of bytes of stack. */
 #ifdef __clang__
 #define GRADLET_AS_WRITTEN _Pragma("clang loop vectorize(disable) unroll(disable)")

@@ -20,7 +20,7 @@
 #define GRADLET_QUAD_IS_HELIUM 1
 #define GRADLET_QUAD_IS_PC 0
 #include "gradlet_quad_helium.h"
-#elif defined(__GNUC__) && ((defined(__x86_64__) && defined(__SSE2__)) || (defined(__aarch64__) && defined(__ARM_NEON)))
+#elif GRADLET_HAS_PC_VECTORS
 #define GRADLET_QUAD_IS_HELIUM 0
 #define GRADLET_QUAD_IS_PC 1
 #include "gradlet_quad_pc.h"

@@ -1,11 +1,11 @@
-"""How the CC environment variable is read."""
+"""How the CC environment variable is read, and which flags its compiler gets."""
 
 import os
 
 import pytest
 
 from gradlet.errors import GradletError
-from gradlet.targets.toolchain import host_compiler
+from gradlet.targets.toolchain import host_compiler, vector_flags
 
 GCC, CLANG, SHARE = r"C:\msys64\ucrt64\bin\gcc.exe", r"C:\Program Files\LLVM\bin\clang.exe", r"\\server\tools\cc.exe"
 
@@ -46,3 +46,18 @@ def test_a_bad_one_is_quoted_as_it_was_written(monkeypatch, text, message):
     with pytest.raises(GradletError) as error:
         host_compiler()
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("script", "own_flags", "flags"),
+    [
+        ("echo '#define __AVX2__ 1'", [], ["-mavx2"]),
+        ("echo '#define __AVX2__ 1'", ["-march=x86-64"], []),
+        ("echo '#define __AVX__ 1'", [], []),
+        ("echo '#define __aarch64__ 1'", [], []),
+        ("echo 'error: unknown option'; exit 1", [], []),
+    ],
+)
+def test_avx2_is_asked_for_only_where_it_runs(tmp_path, script, own_flags, flags):
+    (tmp_path / "gcc").write_text(f"#!/bin/sh\n{script}\n")
+    assert vector_flags(["gcc", *own_flags]) == flags

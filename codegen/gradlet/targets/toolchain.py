@@ -32,6 +32,20 @@ def host_compiler() -> list[str]:
     return [program, *words[length:]]
 
 
+def vector_flags(compiler: Sequence[str]) -> list[str]:
+    """AVX2 where this PC has it, unless the command has a machine flag of its own. AArch64's vectors need no flag.
+
+    That is as quick as -march=native, and brings no fused multiply-add that could change a result.
+    """
+    if any(word.startswith("-m") for word in compiler):
+        return []
+    try:
+        macros = run_tool([*compiler, "-march=native", "-dM", "-E", "-x", "c", "-"], timeout=60)
+    except ToolFailed:
+        return []
+    return ["-mavx2"] if "__AVX2__" in macros else []
+
+
 def _words(command: str) -> list[str]:
     lexer = shlex.shlex(command, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""

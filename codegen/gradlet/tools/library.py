@@ -13,7 +13,7 @@ import numpy as np
 from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
 from gradlet.ir import Array
-from gradlet.targets.toolchain import host_compiler, run_tool
+from gradlet.targets.toolchain import host_compiler, run_tool, vector_flags
 
 
 class Status(IntEnum):
@@ -34,8 +34,10 @@ class Status(IntEnum):
 
 
 def host_command(folder: Folder) -> list[str]:
-    """The PC's compiler, with those of the advised flags that are not for Arm's GCC alone."""
-    return [*host_compiler(), *(flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-")))]
+    """The PC's compiler, with its vectors and those of the advised flags that are not for Arm's GCC alone."""
+    compiler = host_compiler()
+    advised = (flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-")))
+    return [*compiler, *vector_flags(compiler), *advised]
 
 
 def build(folder: Folder, extra: Sequence[str | Path] = ()) -> tuple[cffi.FFI, Any]:

@@ -52,6 +52,16 @@ class ConvParams(TiledParams):
     pitch: int
     dual_issues: bool
 
+    @property
+    def is_near(self) -> bool:
+        """Whether the offset of a vector load reaches over a whole patch."""
+        return self.pitch <= 128
+
+    @property
+    def keeps_patches(self) -> bool:
+        """Whether two patches fit in the vector registers beside the weights."""
+        return self.pitch <= 48
+
     def widening(self, count: int) -> Unrolling:
         return Unrolling(count, count // 4 * 4, next(trip for trip in (16, 8, 4) if count // 4 * 4 % trip == 0))
 

@@ -83,7 +83,7 @@ def design(job: Job) -> Design:
     return differentiate(job, *simplify(job))
 
 
-def fuse(graph: Graph, recurrence: Recurrence) -> tuple[Graph, dict[Tensor, Tensor]]:
+def fuse(graph: Graph, target: Target, recurrence: Recurrence) -> tuple[Graph, dict[Tensor, Tensor]]:
     """A program that keeps masks in place of activations, and whose small steps are epilogues or cells."""
     graph, stand_ins = save_less(graph)
     if recurrence is not Recurrence.UNFUSED and _recurs(graph):
@@ -91,7 +91,10 @@ def fuse(graph: Graph, recurrence: Recurrence) -> tuple[Graph, dict[Tensor, Tens
     graph = mark_projections(fuse_epilogues(mark_densities(graph)))
     if recurrence is Recurrence.SAVED:
         graph = shorten_recurrences(graph)
-    return check(single_cells(graph) if recurrence is Recurrence.UNFUSED else fuse_cells(graph)), stand_ins
+    if recurrence is Recurrence.UNFUSED:
+        return check(single_cells(graph)), stand_ins
+    # On a scalar FPU, a loop with two activations would not fit a flash cache.
+    return check(fuse_cells(graph, one_activation_each=target.isa.float_lanes == 1)), stand_ins
 
 
 def _recurs(graph: Graph) -> bool:
@@ -106,7 +109,8 @@ def lower(graph: Graph, target: Target) -> Lowered:
 def schedule(design: Design, program: str, recurrence: Recurrence = Recurrence.UNFUSED) -> Scheduler:
     """One program, fused, lowered and put in order. The scheduler can then trade work for room."""
     target = TARGETS[design.recipe.target]
-    graph, stand_ins = fuse(drop_constant_channels(design.programs[program].graph, design.state.tensors()), recurrence)
+    graph = drop_constant_channels(design.programs[program].graph, design.state.tensors())
+    graph, stand_ins = fuse(graph, target, recurrence)
     return Scheduler(lower(graph, target), stand_ins, design.state, target)
 
 

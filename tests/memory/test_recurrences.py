@@ -87,12 +87,17 @@ def test_helium_gives_the_same_bits_too(tmp_path):
 
 @pytest.mark.parametrize(("name", "gates", "stacks"), [("gru", 3, 5), ("lstm", 4, 7)])
 def test_a_trip_is_the_recurrent_products_and_one_cell(name, gates, stacks):
-    plan = pipeline.place(design_of(needs.corpus(f"bench/{name}.onnx"), **SGD))
+    plan = pipeline.place(design_of(needs.corpus(f"bench/{name}.onnx"), target="cortex-m55", **SGD))
     forward, backward = trips(plan)
     assert forward == ["Dense"] * gates + ["Cell"]
     assert [op for op in backward if op != "Convert"] == ["Cell"] + ["DenseInputGrad"] * gates
     # Gates go over their projections, and their gradients over them.
     assert plan.arena_bytes < (stacks + 1) * 64 * 32 * 4
+
+
+def test_a_scalar_fpu_has_a_cell_for_each_activation():
+    plan = pipeline.place(design_of(needs.corpus("bench/lstm.onnx"), target="cortex-m4", **SGD))
+    assert [ops.count("Cell") for ops in trips(plan)] == [5, 1]
 
 
 def test_input_gradients_leave_the_loop_too(tmp_path):
@@ -101,7 +106,7 @@ def test_input_gradients_leave_the_loop_too(tmp_path):
 
 
 def test_a_limit_recomputes_the_gates():
-    design = design_of(needs.corpus("bench/gru.onnx"), **SGD)
+    design = design_of(needs.corpus("bench/gru.onnx"), target="cortex-m55", **SGD)
     saved = pipeline.place(design)
     recomputing = plan_within(design, saved.ram_bytes - 10_000)
     assert trips(recomputing)[1].count("Dense") == 3 and trips(recomputing)[0].count("Cell") == 1

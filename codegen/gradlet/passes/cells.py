@@ -4,10 +4,11 @@ A formula gives the same bits in any cell, so a RAM limit is free to choose betw
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gradlet.ir import AddOnto, Clamp, GateBy, Graph, Node, Tensor, ViewRoots, placeholder, view_offset
+from gradlet.ir.analyses import downstream, upstream
 from gradlet.ops import CELL_FUNCTIONS, Cell, Clip, Convert, Formula, Gate, Map, Reshape
 from gradlet.passes.open_loop import OpenLoop, is_recurrence
 from gradlet.passes.rewrite import graph_pass
@@ -25,13 +26,17 @@ def single_cells(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(converted(node) if is_recurrence(node) else node for node in graph.nodes))
 
 
-@graph_pass
-def fuse_cells(graph: Graph) -> Graph:
+def fuse_cells(graph: Graph, one_activation_each: bool) -> Graph:
     """As few cells as the other nodes allow. They write carries in place, and rows over rows that are done with."""
-    reads = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.reads)])
-    private = {y for node in graph.nodes if view_offset(node) is None for y in node.outputs if reads[y] == 1}
-    nodes = (_fused(OpenLoop(node), private) if is_recurrence(node) else node for node in graph.nodes)
-    return replace(graph, nodes=tuple(nodes))
+
+    @graph_pass
+    def fuse(graph: Graph) -> Graph:
+        reads = Counter([*graph.outputs, *(tensor for node in graph.nodes for tensor in node.reads)])
+        private = {y for node in graph.nodes if view_offset(node) is None for y in node.outputs if reads[y] == 1}
+        nodes = (_fused(OpenLoop(n), private, one_activation_each) if is_recurrence(n) else n for n in graph.nodes)
+        return replace(graph, nodes=tuple(nodes))
+
+    return fuse(graph)
 
 
 def _width(node: Node) -> int | None:
@@ -47,13 +52,16 @@ def _width(node: Node) -> int | None:
     return width if fits and node.output.dtype == "float32" else None
 
 
-def _fused(loop: OpenLoop, private: Collection[Tensor]) -> Node:
+def _fused(loop: OpenLoop, private: Collection[Tensor], one_activation_each: bool) -> Node:
     _give_rows_their_own_tensors(loop)
     body = loop.body.pruned()
     root = ViewRoots(body.nodes).root
     taken = {root(x) for node in body.nodes if not _width(node) for x in node.overwritten}
     needed, loop.nodes = set(body.outputs), []
-    for group in reversed(_groups(body.nodes)):
+    groups = _groups(body.nodes)
+    if one_activation_each:
+        groups = [part for group in groups for part in _parted(group)]
+    for group in reversed(groups):
         if not _width(group[0]):
             kept = group
         else:
@@ -101,6 +109,16 @@ def _groups(nodes: Sequence[Node]) -> list[list[Node]]:
                 made.update(node.outputs)
         groups.append(group)
     return groups
+
+
+def _parted(group: list[Node]) -> Iterator[list[Node]]:
+    """Each activation but the last goes ahead, with what it needs."""
+    for activation in [node for node in group if node.op in (Map("sigmoid"), Map("tanh"))][:-1]:
+        views = (node for node in group if isinstance(node.op, Reshape))
+        ahead = downstream(views, upstream(group, activation.outputs))
+        yield [node for node in group if node.output in ahead]
+        group = [node for node in group if node.output not in ahead]
+    yield group
 
 
 def _must_precede(earlier: Node, later: Node, root: Callable[[Tensor], Tensor]) -> bool:

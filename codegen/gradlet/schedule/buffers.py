@@ -26,6 +26,14 @@ def _fresh(tensor: Tensor) -> View:
     return _whole(Buffer("arena", tensor))
 
 
+def _first_occupant(graph: Graph, tensor: Tensor) -> Tensor:
+    """Of the storage that a tensor gets from the nodes that add onto it."""
+    for node in reversed(graph.nodes):
+        if node.epilogue.onto and node.output is tensor:
+            tensor = node.epilogue.onto
+    return tensor
+
+
 class _Scope:
     """The main graph, or the body of a loop. It may reuse only the buffers that it owns."""
 
@@ -41,6 +49,8 @@ class _Scope:
         self.owned = set(owned)
         self.rows: dict[Tensor, View] = {}
         """In a loop's body: the row of its stack, for each tensor that a kernel may write straight to there."""
+        self.carries: dict[Tensor, View] = {}
+        """Likewise the storage of a carry, for the tensor that becomes its next value."""
         self.steps: list[Statement] = []
         self.position = 0
         self.root = ViewRoots(graph.nodes).root
@@ -81,6 +91,11 @@ class _Scope:
         is_whole = view.buffer in self.owned and view.nbytes == view.buffer.nbytes
         return is_whole and (root, self.position) in self.last_reads and root not in map(self.root, others)
 
+    def is_vacant(self, buffer: Buffer) -> bool:
+        """Whether nothing in a buffer is read from this node on."""
+        needed = {*self.graph.outputs, *(x for node in self.graph.nodes[self.position :] for x in node.reads)}
+        return not any(self.views[x].buffer is buffer for x in needed if x in self.views)
+
     def writable(self, node: Node, tensor: Tensor) -> View:
         """The tensor's own storage if the node may destroy it, else a copy."""
         view, others = self.view(tensor), list(node.reads)
@@ -106,6 +121,8 @@ class _Scope:
             elif index < len(storage):
                 value = None if storage[index].strides else tensor
                 self.views[tensor] = replace(storage[index], dtype=tensor.dtype, value=value)
+            elif tensor in self.carries and self.is_vacant(self.carries[tensor].buffer):
+                self.views[tensor] = replace(self.carries[tensor], value=tensor)
             else:
                 self.views[tensor] = self.allocate(tensor)
         read = {name: self.view(tensor) for name, tensor in reads.items()}
@@ -150,6 +167,7 @@ class _Scope:
         stacked = body.outputs[loop.carries :]
         rows = [(tensor, self.row(stack, tensor)) for tensor, stack in zip(stacked, stacks, strict=True)]
         inner.rows = {y: row for y, row in rows if y not in body.outputs[: loop.carries] and not y.nbytes % ALIGNMENT}
+        inner.carries = {_first_occupant(body, y): carry for y, carry in zip(body.outputs, carries, strict=False)}
         inner.lower()
         for tensor, row in rows:
             if inner.view(tensor) != row:

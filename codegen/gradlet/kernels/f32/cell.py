@@ -7,7 +7,7 @@ from gradlet.kernels.units import ceil_div
 from gradlet.ops import Cell, Formula, Map
 from gradlet.targets.cores import LANES, SMOOTH_HEADERS, InstructionSet
 
-_CYCLES = {"load": 10, "splat": 8, "store": 14, "clip": 90, "gate": 110, "sigmoid": 330, "tanh": 330}
+_CYCLES = {"load": 10, "splat": 8, "store": 14, "clip": 90, "gate": 110, "sigmoid": 290, "tanh": 300}
 _CYCLES |= {"sigmoid_grad": 20, "tanh_grad": 20}
 _USUAL_CYCLES = 8
 """Bounds for one quad, with room for spilling."""
@@ -32,6 +32,8 @@ class CellParams(Params):
     width: int | None
     """It is left out where it is not needed, so that cells of different sizes share the kernel."""
     lines: tuple[Line, ...]
+    inlines: bool
+    """Whether activations are written out, which lets their constants stay in registers."""
 
 
 class _Listing:
@@ -86,7 +88,7 @@ def cell(node: Node, op: Cell, isa: InstructionSet) -> Kernel | None:
         "f32/cell",
         reads,
         writes,
-        CellParams(op.width if op.width % LANES else None, lines),
+        CellParams(op.width if op.width % LANES else None, lines, inlines=bool(isa.float_lanes)),
         units=ceil_div(op.width, LANES),
         cycles=10 + storing + 12 * further + sum(_CYCLES.get(line.action, _USUAL_CYCLES) for line in lines),
         headers=SMOOTH_HEADERS,

@@ -12,7 +12,7 @@ _SHORTEST_DOT = 16
 _TALLEST_BAND = 64
 _LONGEST_ROW = 64
 """A load reaches across four rows of a matrix that is no wider."""
-_FEWEST_RESULTS, _BAND_QUADS, _LONGEST_UNROLL = 8, 4, 4
+_FEWEST_RESULTS, _BAND_QUADS, _QUADS_TOGETHER, _LONGEST_UNROLL = 8, 4, 3, 4
 
 
 class MatvecParams(Params):
@@ -24,6 +24,11 @@ class MatvecParams(Params):
     """Floats between the weights of one sum's terms, and between those of neighbouring sums."""
     per_pointer: int
     """Sums whose weights one pointer reaches."""
+
+    def load_groups(self, width: int, steps: int) -> list[list[tuple[int, int]]]:
+        """The step and first sum of each quad of weights, as many together as fit in registers. Their loads overlap."""
+        quads = [(step, start) for step in range(steps) for start in range(0, width, LANES)]
+        return [quads[start : start + _QUADS_TOGETHER] for start in range(0, len(quads), _QUADS_TOGETHER)]
 
 
 def matvec(node: Node, op: Dense | DenseInputGrad, isa: InstructionSet) -> Kernel | None:

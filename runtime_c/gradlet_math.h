@@ -224,12 +224,6 @@ GRADLET_HELPER float gradlet_sine(float x, uint32_t quarters) {
     return quarters & 2 ? -size : size;
 }
 
-GRADLET_ONCE float gradlet_largest(const float *values, int count) {
-    float largest = values[0];
-    for (int i = 1; i < count; i++) largest = gradlet_at_least(largest, values[i]);
-    return largest;
-}
-
 /* 32 random bits for each counter: a Weyl sequence through MurmurHash3's finaliser. */
 GRADLET_INLINE uint32_t gradlet_mix(uint32_t key, uint32_t counter) {
     uint32_t bits = key + (counter + 1) * 0x9E3779B9u;

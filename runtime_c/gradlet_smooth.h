@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The exponential and the functions that are made from it. Each is one formula without branches, which gives the same
- * bits for a float and for a lane of a quad. The polynomials are minimax fits. A NaN gives a NaN. */
+/* The exponential and the smooth activations. Each is one formula, which gives the same bits for a float and for a
+ * lane of a quad. The polynomials are minimax fits. A NaN gives a NaN. */
 #ifndef GRADLET_SMOOTH_H
 #define GRADLET_SMOOTH_H
 
@@ -8,16 +8,21 @@
 
 #define GRADLET_LOG2_E 1.44269504f
 
-/* Makes gradlet_NAME(float) and gradlet_NAME_quad(gradlet_quad) of gradlet_NAME_lanes. Where each lane has instructions
- * of its own, the quad's are too many to copy into every caller. */
-#if GRADLET_QUAD_IS_HELIUM
-#define GRADLET_QUAD_FORM GRADLET_INLINE
+/* Makes gradlet_NAME(float) of gradlet_NAME_lanes. */
+#define GRADLET_FLOAT_FORM(name) \
+    GRADLET_ONCE float name(float x) { return gradlet_lane(name##_lanes(gradlet_splat(x), 1), 0); }
+
+/* Makes gradlet_NAME_quad(gradlet_quad), for kernels that use it several times: without vectors, a copy of the formula
+ * for each would not fit a flash cache. The lanes go singly, as GCC copies any struct that it passes to the stack. */
+#if GRADLET_QUAD_IS_HELIUM || GRADLET_QUAD_IS_PC
+#define GRADLET_QUAD_FORM(name) GRADLET_INLINE gradlet_quad name##_quad(gradlet_quad x) { return name##_lanes(x, 4); }
 #else
-#define GRADLET_QUAD_FORM GRADLET_ONCE
+#define GRADLET_QUAD_FORM(name) \
+    GRADLET_ONCE gradlet_quad name##_of_four(float a, float b, float c, float d) { \
+        return name##_lanes(gradlet_quad_of(a, b, c, d), 4); \
+    } \
+    GRADLET_INLINE gradlet_quad name##_quad(gradlet_quad x) { return name##_of_four(x.a, x.b, x.c, x.d); }
 #endif
-#define GRADLET_BOTH_FORMS(name) \
-    GRADLET_ONCE float name(float x) { return gradlet_lane(name##_lanes(gradlet_splat(x), 1), 0); } \
-    GRADLET_QUAD_FORM gradlet_quad name##_quad(gradlet_quad x) { return name##_lanes(x, 4); }
 
 /* 2^-f - 1 for |f| up to one half. */
 GRADLET_INLINE gradlet_quad gradlet_excess(gradlet_quad f, int lanes) {
@@ -39,7 +44,8 @@ GRADLET_INLINE gradlet_quad gradlet_halved(gradlet_quad a, int offset, int lanes
 
 /* e^(-rate * a) + offset, for any a that is not negative. */
 GRADLET_INLINE gradlet_quad gradlet_decayed(gradlet_quad a, float rate, int offset, int lanes) {
-    return gradlet_halved(gradlet_lower(gradlet_scale(a, rate * GRADLET_LOG2_E, lanes), 127.0f, lanes), offset, lanes);
+    a = gradlet_scale(a, rate * GRADLET_LOG2_E, lanes);
+    return gradlet_halved(gradlet_limited(a, 127.0f, lanes), offset, lanes);
 }
 
 /* It works out half the result, so that the power of two is finite wherever the result is. */
@@ -52,26 +58,26 @@ GRADLET_INLINE gradlet_quad gradlet_exp_lanes(gradlet_quad x, int lanes) {
     x = gradlet_mac_lanes(power, power, gradlet_excess(gradlet_scale(x, -GRADLET_LOG2_E, lanes), lanes), lanes);
     return gradlet_add(x, x, lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_exp)
+GRADLET_FLOAT_FORM(gradlet_exp)
 
 /* e^-|x|, which is cheaper. */
 GRADLET_INLINE gradlet_quad gradlet_decay_lanes(gradlet_quad x, int lanes) {
     return gradlet_decayed(gradlet_abs_lanes(x, lanes), 1.0f, 0, lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_decay)
+GRADLET_FLOAT_FORM(gradlet_decay)
 
 /* e^-|x| - 1 */
 GRADLET_INLINE gradlet_quad gradlet_decay_m1_lanes(gradlet_quad x, int lanes) {
     return gradlet_decayed(gradlet_abs_lanes(x, lanes), 1.0f, -1, lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_decay_m1)
+GRADLET_FLOAT_FORM(gradlet_decay_m1)
 
 GRADLET_INLINE gradlet_quad gradlet_sigmoid_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad small = gradlet_decay_lanes(x, lanes);
-    const gradlet_quad above = gradlet_by_sign(x, small, gradlet_splat(1.0f), lanes);
-    return gradlet_quotient(above, gradlet_offset(small, 1.0f, lanes), lanes);
+    const gradlet_quad small = gradlet_decay_lanes(x, lanes), sum = gradlet_offset(small, 1.0f, lanes);
+    return gradlet_quotient(gradlet_by_sign(x, small, gradlet_splat(1.0f), lanes), sum, lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_sigmoid)
+GRADLET_FLOAT_FORM(gradlet_sigmoid)
+GRADLET_QUAD_FORM(gradlet_sigmoid)
 
 /* An odd function of x, from its value at -|x|. */
 GRADLET_INLINE gradlet_quad gradlet_odd(gradlet_quad x, gradlet_quad left, int lanes) {
@@ -82,7 +88,8 @@ GRADLET_INLINE gradlet_quad gradlet_tanh_lanes(gradlet_quad x, int lanes) {
     const gradlet_quad below = gradlet_decayed(gradlet_abs_lanes(x, lanes), 2.0f, -1, lanes);
     return gradlet_odd(x, gradlet_quotient(below, gradlet_offset(below, 2.0f, lanes), lanes), lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_tanh)
+GRADLET_FLOAT_FORM(gradlet_tanh)
+GRADLET_QUAD_FORM(gradlet_tanh)
 
 /* erfc(a / sqrt 2) + offset. The fit is to its logarithm, and keeps growing where the result no longer needs it. */
 GRADLET_INLINE gradlet_quad gradlet_normal_tails(gradlet_quad a, int offset, int lanes) {
@@ -93,14 +100,14 @@ GRADLET_INLINE gradlet_quad gradlet_normal_tails(gradlet_quad a, int offset, int
     sum = gradlet_horner(sum, a, 5.24382517e-2f, lanes);
     sum = gradlet_horner(sum, a, 0.459222615f, lanes);
     sum = gradlet_horner(sum, a, 1.15110409f, lanes);
-    return gradlet_halved(gradlet_lower(gradlet_mul(sum, a, lanes), 127.0f, lanes), offset, lanes);
+    return gradlet_halved(gradlet_limited(gradlet_mul(sum, a, lanes), 127.0f, lanes), offset, lanes);
 }
 
 GRADLET_INLINE gradlet_quad gradlet_erf_lanes(gradlet_quad x, int lanes) {
     const gradlet_quad a = gradlet_scale(gradlet_abs_lanes(x, lanes), 1.41421356f, lanes);
     return gradlet_odd(x, gradlet_normal_tails(a, -1, lanes), lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_erf)
+GRADLET_FLOAT_FORM(gradlet_erf)
 
 /* A function of x that is odd about one half, from its value at -|x|. */
 GRADLET_INLINE gradlet_quad gradlet_odd_about_half(gradlet_quad x, gradlet_quad left, int lanes) {
@@ -111,11 +118,11 @@ GRADLET_INLINE gradlet_quad gradlet_gelu_lanes(gradlet_quad x, int lanes) {
     const gradlet_quad tail = gradlet_scale(gradlet_normal_tails(gradlet_abs_lanes(x, lanes), 0, lanes), 0.5f, lanes);
     return gradlet_mul(x, gradlet_odd_about_half(x, tail, lanes), lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_gelu)
+GRADLET_FLOAT_FORM(gradlet_gelu)
 
 /* Fitted as a whole, as a polynomial times two to the power of a quadratic. That is 127 where a is held. */
 GRADLET_INLINE gradlet_quad gradlet_gelu_slope_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad a = gradlet_lower(gradlet_abs_lanes(x, lanes), 13.096f, lanes);
+    const gradlet_quad a = gradlet_limited(gradlet_abs_lanes(x, lanes), 13.096f, lanes);
     const gradlet_quad rate = gradlet_horner(gradlet_splat(0.656365633f), a, 1.10133874f, lanes);
     const gradlet_quad bell = gradlet_halved(gradlet_mul(rate, a, lanes), 0, lanes);
     gradlet_quad sum = gradlet_horner(gradlet_splat(5.48417331e-4f), a, -2.90939375e-3f, lanes);
@@ -126,7 +133,7 @@ GRADLET_INLINE gradlet_quad gradlet_gelu_slope_lanes(gradlet_quad x, int lanes) 
     sum = gradlet_horner(sum, a, 0.49999994f, lanes);
     return gradlet_odd_about_half(x, gradlet_mul(sum, bell, lanes), lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_gelu_slope)
+GRADLET_FLOAT_FORM(gradlet_gelu_slope)
 
 /* 1 + tanh(u) is twice the sigmoid of 2 u. */
 GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_gate(gradlet_quad x, int lanes) {
@@ -138,17 +145,28 @@ GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_gate(gradlet_quad x, int lanes) {
 GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_lanes(gradlet_quad x, int lanes) {
     return gradlet_mul(gradlet_gelu_tanh_gate(x, lanes), x, lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_gelu_tanh)
+GRADLET_FLOAT_FORM(gradlet_gelu_tanh)
 
 /* Worked out at -|x|, where the gate is small and keeps its digits. It is zero long before a cube could overflow. */
 GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_slope_lanes(gradlet_quad x, int lanes) {
-    const gradlet_quad left = gradlet_scale(gradlet_lower(gradlet_abs_lanes(x, lanes), 16.0f, lanes), -1.0f, lanes);
+    const gradlet_quad left = gradlet_scale(gradlet_limited(gradlet_abs_lanes(x, lanes), 16.0f, lanes), -1.0f, lanes);
     const gradlet_quad gate = gradlet_gelu_tanh_gate(left, lanes);
     gradlet_quad sum = gradlet_horner(gradlet_splat(0.214064449f), gradlet_mul(left, left, lanes), 1.59576912f, lanes);
     sum = gradlet_horner(gradlet_mul(sum, left, lanes), gradlet_sub(gradlet_splat(1.0f), gate, lanes), 1.0f, lanes);
     return gradlet_odd_about_half(x, gradlet_mul(sum, gate, lanes), lanes);
 }
-GRADLET_BOTH_FORMS(gradlet_gelu_tanh_slope)
+GRADLET_FLOAT_FORM(gradlet_gelu_tanh_slope)
+
+GRADLET_INLINE gradlet_quad gradlet_hard_swish_lanes(gradlet_quad x, int lanes) {
+    const gradlet_quad ramp = gradlet_offset(gradlet_scale(x, 1.0f / 6, lanes), 0.5f, lanes);
+    return gradlet_mul(gradlet_stepped(ramp, x, 3.0f, lanes), x, lanes);
+}
+GRADLET_FLOAT_FORM(gradlet_hard_swish)
+
+GRADLET_INLINE gradlet_quad gradlet_hard_swish_slope_lanes(gradlet_quad x, int lanes) {
+    return gradlet_stepped(gradlet_offset(gradlet_scale(x, 1.0f / 3, lanes), 0.5f, lanes), x, 3.0f, lanes);
+}
+GRADLET_FLOAT_FORM(gradlet_hard_swish_slope)
 
 GRADLET_HELPER float gradlet_softplus(float x) {
     float small = gradlet_decay(x);
@@ -164,21 +182,6 @@ GRADLET_HELPER float gradlet_pow(float base, float exponent) {
     if (base > 0.0f) return size;
     if (gradlet_floor(exponent) != exponent) return GRADLET_NAN;
     return gradlet_floor(0.5f * exponent) == 0.5f * exponent ? size : -size;
-}
-
-/* log of the sum of e^(value - largest) */
-GRADLET_HELPER float gradlet_log_sum_exp(const float *values, int count, float largest) {
-    float sum = 0.0f;
-    for (int i = 0; i < count; i++) sum += gradlet_decay(largest - values[i]);
-    return gradlet_log(sum);
-}
-
-/* y may be x. */
-GRADLET_HELPER void gradlet_softmax(const float *x, float *y, int count) {
-    float largest = gradlet_largest(x, count), sum = 0.0f;
-    for (int i = 0; i < count; i++) sum += y[i] = gradlet_decay(largest - x[i]);
-    float share = 1.0f / sum;
-    for (int i = 0; i < count; i++) y[i] *= share;
 }
 
 #endif

@@ -1,15 +1,19 @@
-"""The errors that docs/kernels.md states for the smooth functions, and what they make of infinity and NaN."""
+"""The smooth functions: their errors as docs/kernels.md states them, infinity and NaN, and their cycles."""
 
 import numpy as np
 import pytest
 
 from gradlet.ir import Tensor
+from gradlet.kernels.f32.lanewise import LANE_CYCLES
 from gradlet.ops.elementwise import FUNCTIONS, Map
+from gradlet.ops.reduce import Softmax, SoftmaxGrad
 from support import needs
 from support.float_cases import node
 from support.kernel_runs import SANITIZED, Run, play
 
 BIT = 2.0**-23
+CALL_CYCLES = 130
+"""What time slices allow for a call, besides its units."""
 BUILDS = {
     "pc": ("cortex-m4", False, SANITIZED),
     "pc-fast": ("cortex-m4", False, ["-Ofast"]),
@@ -91,3 +95,51 @@ def test_the_limits_are_exact(results):
 def test_a_nan_stays_one(results):
     for function, (_, extremes) in results[0].items():
         assert np.isnan(extremes[4:]).all(), function
+
+
+@pytest.mark.parametrize("build", ["pc", "m4", "m55"])
+def test_quads_give_the_bits_of_single_floats_within_their_cycles(build, tmp_path):
+    """A strip of rows may be too short for quads where the whole is not. Large operands take the longest."""
+    target, on_qemu, flags = BUILDS[build]
+    needs.qemu() if on_qemu else needs.tool("gcc")
+    rng, runs = np.random.default_rng(0), []
+    for function in sorted(set(LANE_CYCLES) - {"copy"}):
+        count = len(FUNCTIONS[function].rules)
+        long, short = (node(Map(function), *[(size,)] * count) for size in (200, 7))
+        for spread in (2, 2000):
+            values = np.float32(rng.normal(0, spread, (count, 200)))
+            runs.append(Run(long, dict(zip(long.inputs, values, strict=True))))
+            runs.append(Run(short, dict(zip(short.inputs, values[:, :7], strict=True))))
+    calls = play(runs, target, tmp_path, on_qemu, flags)
+    for whole, strip in zip(runs[::2], runs[1::2], strict=True):
+        assert [calls[run.node].kernel.template for run in (whole, strip)] == ["f32/lanewise", "generic/elementwise"]
+        assert whole.outputs[0][:7].tobytes() == strip.outputs[0].tobytes(), whole.node.op
+    assert not overrun(runs, calls)
+
+
+def overrun(runs, calls):
+    claims = [(run, calls[run.node].kernel) for run in runs]
+    return [(run.node.op, run.cycles) for run, k in claims if sum(run.cycles) > CALL_CYCLES + k.units * k.cycles]
+
+
+@pytest.mark.parametrize("build", ["pc", "m4", "m55"])
+def test_softmax_gives_masked_places_nothing_and_shows_a_nan(build, tmp_path):
+    target, on_qemu, flags = BUILDS[build]
+    needs.qemu() if on_qemu else needs.tool("gcc")
+    rows = np.float32(np.random.default_rng(0).normal(-500, 3, (5, 103)))
+    rows[1, 2:] = rows[2, :-1] = -np.inf
+    rows[3, 5] = rows[4, -1] = np.nan
+    shifted = rows[:3].astype(float) - rows[:3].max(1, keepdims=True)
+    logs = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    plain, log = (node(Softmax(log=each), rows.shape) for each in (False, True))
+    back = node(SoftmaxGrad(log=True), logs.shape, logs.shape)
+    runs = [Run(each, {each.inputs[0]: rows}) for each in (plain, log)]
+    runs.append(Run(back, dict(zip(back.inputs, np.float32([np.ones_like(logs), logs]), strict=True))))
+    calls = play(runs, target, tmp_path, on_qemu, flags)
+    found, found_logs, slopes = (run.outputs[0] for run in runs)
+    allowed = BIT * (4 + np.minimum(-shifted, 100)) * np.exp(logs)
+    assert (abs(found[:3] - np.exp(logs)) <= allowed).all()
+    assert np.isnan(found[3:]).all()
+    np.testing.assert_allclose(found_logs[:3], logs, rtol=2 * BIT, atol=2 * BIT)
+    np.testing.assert_allclose(slopes, 1 - 103 * np.exp(logs), atol=103 * 2 * BIT)
+    assert not overrun(runs, calls)

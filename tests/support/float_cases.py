@@ -7,8 +7,9 @@ from gradlet.ir import AddOnto, Clamp, Epilogue, GateBy, Node, Tensor
 from gradlet.ops import conv, linear, pool
 from gradlet.ops.cell import Cell, Formula
 from gradlet.ops.elementwise import Clip, Convert, Gate, Map, Mask
+from gradlet.ops.movement import Pad
 from gradlet.ops.optimizers import Optimizer, Update
-from gradlet.ops.reduce import Reduce
+from gradlet.ops.reduce import Reduce, Softmax, SoftmaxGrad
 from gradlet.ops.schedules import Schedule
 from gradlet.ops.window import Window
 
@@ -151,6 +152,14 @@ CASES = {name + direction: each for name, layer in LAYERS.items() for direction,
     "mask": node(Mask(RELU6), (70,)),
     "descend": node(Convert(), (14,), factor=True),
     "sigmoid": node(Map("sigmoid"), (3, 5), onto=True),
+    "unrolled": node(Map("square_grad"), (519,), (519,), onto=True),
+    "unrolled-runs": node(Map("difference_grad"), (23, 23), (23,), (23, 1)),
+    "pad-onto": node(Pad((range(2), range(1, 7, 2), range(3, 13)), (2, 7, 15), 0.0), (2, 3, 10), onto=True),
+    "row-mean": node(Reduce("mean", (1, 2)), (3, 5, 7), onto=True),
+    "row-sum": node(Reduce("sum", (0,)), (400,)),
+    "softmax-wide": node(Softmax(), (2, 43)),
+    "log-softmax-wide": node(Softmax(log=True), (2, 43)),
+    "softmax-wide-dx": node(SoftmaxGrad(log=False), (2, 43), (2, 43)),
     "last-axis-max": node(Reduce("max", (1,)), (3, 50)),
     "scattered-sum": node(Reduce("sum", (0, 2)), (20, 3, 2), onto=True),
     "maximum": node(Map("maximum"), (40,), (40,)),

@@ -39,6 +39,12 @@ def strides_in(shape: Shape, within: Shape | None = None) -> list[int]:
     return [0] * (len(within or shape) - len(shape)) + strides
 
 
+def ranged(shape: Shape, ranges: Sequence[range]) -> tuple[int, list[int]]:
+    """Where a slice of an array starts, and its strides."""
+    axes = list(zip(ranges, strides_in(shape), strict=True))
+    return sum(taken.start * stride for taken, stride in axes), [taken.step * stride for taken, stride in axes]
+
+
 def nest(extents: Sequence[int], strides: Mapping[str, Sequence[int]]) -> Nest:
     """Drops unit axes, and merges neighbours that every operand walks as one."""
     merged: list[int] = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
-from gradlet.kernels.f32 import cell, convolutions, lanewise, pools, products, vectors
+from gradlet.kernels.f32 import cell, convolutions, lanewise, pools, products, rowwise, vectors
 from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows
 from gradlet.kernels.int8 import depthwise, depthwise_gradients, gradients, layers, plain, pointwise, reductions
 from gradlet.kernels.kernel import Kernel
@@ -73,6 +73,9 @@ KERNELS = [
     Entry([ops.MaxPool, ops.MaxPoolIndex, ops.AveragePool, ops.AveragePoolGrad], pools.plain_pool, USUAL_STEPS),
     Entry([ops.Cell], cell.cell, (AddOnto,)),
     Entry([ops.Map, ops.Clip, ops.Gate, ops.Convert, ops.Broadcast], lanewise.lanewise, USUAL_STEPS),
+    Entry([ops.Pad], lanewise.pad_onto, (AddOnto,)),
+    Entry([ops.Reduce], rowwise.row_sum, USUAL_STEPS),
+    Entry([ops.Softmax, ops.SoftmaxGrad], rowwise.softmax),
     Entry(
         [ops.Map, ops.Clip, ops.Gate, ops.GateOutward, ops.Convert, ops.Cast, ops.Broadcast, ops.Zeros],
         elementwise.elementwise,
@@ -82,7 +85,6 @@ KERNELS = [
     Entry([ops.Mask], masks.mask, quantized=True),
     Entry([ops.Reduce], reduce.reduce, USUAL_STEPS),
     Entry([ops.ArgMax], reduce.argmax),
-    Entry([ops.Softmax, ops.SoftmaxGrad], reduce.softmax),
     Entry([ops.Store], movement.store, quantized=True),
     Entry([ops.Transpose, ops.Slice], movement.rearrange, quantized=True),
     Entry([ops.Pad], movement.pad, quantized=True),

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 LANES = 4
 """Floats in a quad. Every instruction set has the operations of runtime_c/gradlet_quad.h on those."""
 QUAD_HEADERS = ("gradlet_quad.h", "gradlet_quad_scalar.h", "gradlet_quad_helium.h", "gradlet_quad_pc.h")
-SMOOTH_HEADERS = (*QUAD_HEADERS, "gradlet_smooth_steps.h", "gradlet_smooth.h")
-"""For the exponential, and all that is made from it."""
+SMOOTH_HEADERS = (*QUAD_HEADERS, "gradlet_smooth_steps.h", "gradlet_smooth.h", "gradlet_softmax.h")
+"""For the smooth activations, and all else that is made from the exponential."""
 
 
 @dataclass(frozen=True)

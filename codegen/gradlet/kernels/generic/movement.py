@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from gradlet.ir import Node, Shape, Tensor
+from gradlet.ir import Node, Tensor
 from gradlet.kernels.kernel import Kernel, Params, dims
-from gradlet.kernels.nest import Nest, nest, strides_in
+from gradlet.kernels.nest import Nest, nest, ranged, strides_in
 from gradlet.kernels.units import Cut
 from gradlet.ops import Concat, Gather, Pad, ScatterAdd, Slice, Store, Transpose
 from gradlet.targets.cores import InstructionSet
@@ -41,15 +41,10 @@ class RearrangeParams(Params):
     fill: float = 0
 
 
-def _ranged(shape: Shape, ranges: tuple[range, ...]) -> tuple[int, list[int]]:
-    axes = list(zip(ranges, strides_in(shape), strict=True))
-    return sum(taken.start * stride for taken, stride in axes), [taken.step * stride for taken, stride in axes]
-
-
 def rearrange(node: Node, op: Transpose | Slice, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
     if isinstance(op, Slice):
-        start, strides = _ranged(x.shape, op.ranges)
+        start, strides = ranged(x.shape, op.ranges)
     else:
         start, strides = 0, [strides_in(x.shape)[axis] for axis in op.order]
     loops = nest(y.shape, {"x": strides, "y": strides_in(y.shape)})
@@ -59,7 +54,7 @@ def rearrange(node: Node, op: Transpose | Slice, isa: InstructionSet) -> Kernel:
 
 def pad(node: Node, op: Pad, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
-    start, strides = _ranged(y.shape, op.ranges)
+    start, strides = ranged(y.shape, op.ranges)
     loops = nest(x.shape, {"x": strides_in(x.shape), "y": strides})
     fills = Cut(y.size, max(loops.inner_size, 64))
     params = RearrangeParams(loops, 0, start, fills, y.encode(np.full((1,) * y.rank, op.value)).item(0))

@@ -1,12 +1,12 @@
-"""Reductions and softmax."""
+"""Reductions."""
 
 import math
 
 from gradlet.ir import Node
-from gradlet.kernels.kernel import Kernel, Params, dims, named
+from gradlet.kernels.kernel import Kernel, Params, dims
 from gradlet.kernels.nest import Nest, reduction
-from gradlet.ops import ArgMax, Reduce, Softmax, SoftmaxGrad
-from gradlet.targets.cores import SMOOTH_HEADERS, InstructionSet
+from gradlet.ops import ArgMax, Reduce
+from gradlet.targets.cores import InstructionSet
 
 
 class ReduceParams(Params):
@@ -33,19 +33,3 @@ def argmax(node: Node, op: ArgMax, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
     params = ArgMaxParams(x.shape[op.axis], math.prod(x.shape[op.axis + 1 :]))
     return Kernel("generic/argmax", {"x": x}, {"y": y}, params, y.size, 50 + 25 * params.extent, dims(params.extent))
-
-
-class SoftmaxParams(Params):
-    width: int
-    log: bool
-
-
-def softmax(node: Node, op: Softmax | SoftmaxGrad, isa: InstructionSet) -> Kernel:
-    y, width = node.output, node.output.shape[-1]
-    template, names = ("generic/softmax", "x") if isinstance(op, Softmax) else ("generic/softmax_grad", "dy p")
-    reads = named(names, node.inputs)
-    params = SoftmaxParams(width, op.log)
-    cycles = 200 + 120 * width
-    return Kernel(
-        template, reads, {"y": y}, params, y.size // width, cycles, dims(width), SMOOTH_HEADERS, in_place=node.inputs
-    )

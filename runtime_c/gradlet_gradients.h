@@ -1,107 +1,68 @@
 /* SPDX-License-Identifier: MIT */
-/* The integer backward pass: float gradients narrowed to int16, and their products with widened bytes. */
+/* The gradients of dense layers and convolutions: products of packed gradients with widened bytes. */
 #ifndef GRADLET_GRADIENTS_H
 #define GRADLET_GRADIENTS_H
 
 #include "gradlet_rounding.h"
 
-#ifdef __GNUC__
-#define GRADLET_SHARED GRADLET_KERNEL __attribute__((unused)) /* one copy for all layers */
-#else
-#define GRADLET_SHARED GRADLET_KERNEL
-#endif
-
-/* A peak is the gradlet_magnitude of the largest of some gradients. Below this one, 2^-100, they count as zero. */
-#define GRADLET_LEAST_PEAK 0x0D800000u
-
-GRADLET_SHARED uint32_t gradlet_peak(const float *values, int stride, int count) {
-    const gradlet_word *word = (const gradlet_word *)(const void *)values;
-    uint32_t peak = 0;
-    int at = 0;
-    for (; count >= 4; count -= 4, at += 4 * stride) {
-        const uint32_t a = word[at] << 1, b = word[at + stride] << 1;
-        const uint32_t c = word[at + 2 * stride] << 1, d = word[at + 3 * stride] << 1;
-        if (a > peak) peak = a;
-        if (b > peak) peak = b;
-        if (c > peak) peak = c;
-        if (d > peak) peak = d;
-    }
-    for (count &= 3; count; count--, at += stride) {
-        if (word[at] << 1 > peak) peak = word[at] << 1;
-    }
-    return peak >> 1;
-}
-
-/* The words of a list of the channels that have a gradient in some block of rows. */
-enum { GRADLET_LIVE_COUNT, GRADLET_LIVE_PEAK, GRADLET_LIVE_CHANNELS };
-
-/* Adds those from `channel` up to `stop` to the list, which is then filled up with channel 0 to a multiple of 8. */
-GRADLET_SHARED void gradlet_find_live(uint32_t *live, const float *dy, int pitch, int rows, const float *scales,
-        int channel, int stop) {
-    uint32_t count = live[GRADLET_LIVE_COUNT], peak = live[GRADLET_LIVE_PEAK];
-    for (; channel < stop; channel++) {
-        uint32_t own = gradlet_peak(dy + channel, pitch, rows);
-        if (!own) continue;
-        if (scales) own = gradlet_magnitude(gradlet_from_bits(own) * scales[channel]);
-        if (own > peak) peak = own;
-        live[GRADLET_LIVE_CHANNELS + count++] = (uint32_t)channel;
-    }
-    live[GRADLET_LIVE_COUNT] = count;
-    live[GRADLET_LIVE_PEAK] = peak;
-    for (; count & 7; count++) live[GRADLET_LIVE_CHANNELS + count] = 0;
-}
-
-/* What takes gradients with this peak to integers of at most `largest`. */
-GRADLET_INLINE float gradlet_gain(uint32_t peak, float largest) {
-    return peak >= GRADLET_LEAST_PEAK && peak < GRADLET_INFINITE ? largest / gradlet_from_bits(peak) : 0.0f;
-}
-
-/* To the nearest whole number, for |x| below 2^22. Anything else gives some number of that size. */
-GRADLET_INLINE int32_t gradlet_whole(float x) {
-    return (int32_t)(gradlet_bits(x + 12582912.0f) & 0x7FFFFFu) - 0x400000;
-}
-GRADLET_INLINE int16_t gradlet_short(float x) { return (int16_t)gradlet_bits(x + 12582912.0f); }
-
-/* A tile multiplies 2 rows by 4 columns, 8 terms at a time. These say where each operand keeps its terms. */
-GRADLET_INLINE int gradlet_row_start(int row, int terms) { return (row & ~1) * terms + (row & 1) * 8; }
+/* A tile multiplies 2 rows by a panel of 4 columns. Both keep their terms in chunks of 8, which take turns. */
 GRADLET_INLINE int gradlet_column_term(int term) { return term + 3 * (term & ~7); }
 
-#define GRADLET_NARROW_CHUNK                                                                        \
-    const float a = GRADLET_TERM(0), b = GRADLET_TERM(1), c = GRADLET_TERM(2), d = GRADLET_TERM(3); \
-    const float e = GRADLET_TERM(4), f = GRADLET_TERM(5), g = GRADLET_TERM(6), h = GRADLET_TERM(7); \
-    row[0] = gradlet_short(a * gain), row[1] = gradlet_short(b * gain);                             \
-    row[2] = gradlet_short(c * gain), row[3] = gradlet_short(d * gain);                             \
-    row[4] = gradlet_short(e * gain), row[5] = gradlet_short(f * gain);                             \
-    row[6] = gradlet_short(g * gain), row[7] = gradlet_short(h * gain)
-
-/* A row of `count` gradients, `stride` apart, filled up with zeros to a multiple of 8. */
-GRADLET_SHARED void gradlet_narrow_row(int16_t *row, const float *dy, int stride, int count, float gain) {
-    int term = 0, at = 0;
-    GRADLET_AS_WRITTEN for (; count >= 8; count -= 8, at += 8 * stride, row += 16) {
-#define GRADLET_TERM(n) dy[at + n * stride]
-        GRADLET_NARROW_CHUNK;
+/* Two rows of the listed channels, each channel times its factor / 2^15. */
+GRADLET_SHARED void gradlet_scale_rows(int16_t *rows, const int16_t *upper, const int16_t *lower,
+        const uint16_t *channels, const int16_t *factors, int chunks) {
+#if GRADLET_TRAINS_ON_HELIUM
+    __asm__ volatile("dls lr, %[chunks]\n"
+        "1: vldrh.u16 q0, [%[channels]], #16\n vldrh.u16 q1, [%[factors]], #16\n"
+        "vldrh.u16 q2, [%[upper], q0, uxtw #1]\n vqrdmulh.s16 q2, q2, q1\n"
+        "vldrh.u16 q3, [%[lower], q0, uxtw #1]\n vqrdmulh.s16 q3, q3, q1\n"
+        "vstrh.16 q2, [%[rows]], #16\n vstrh.16 q3, [%[rows]], #16\n le lr, 1b"
+        : [rows] "+&r"(rows), [channels] "+&r"(channels), [factors] "+&r"(factors)
+        : [upper] "r"(upper), [lower] "r"(lower), [chunks] "r"(chunks) : "lr", "q0", "q1", "q2", "q3", "memory");
+#else
+    GRADLET_AS_WRITTEN for (; chunks; chunks--, rows += 16, channels += 8, factors += 8) {
+#define GRADLET_SCALE(n) \
+    do { \
+        const int32_t channel = channels[n], factor = factors[n], a = upper[channel], b = lower[channel]; \
+        rows[n] = (int16_t)((a * factor + 0x4000) >> 15), rows[8 + n] = (int16_t)((b * factor + 0x4000) >> 15); \
+    } while (0)
+        GRADLET_SCALE(0); GRADLET_SCALE(1); GRADLET_SCALE(2); GRADLET_SCALE(3);
+        GRADLET_SCALE(4); GRADLET_SCALE(5); GRADLET_SCALE(6); GRADLET_SCALE(7);
+#undef GRADLET_SCALE
     }
-    for (; term < count; term++) row[term] = gradlet_short(GRADLET_TERM(term) * gain);
-    for (; term & 7; term++) row[term] = 0;
-#undef GRADLET_TERM
+#endif
 }
 
-/* The same for the listed channels, each times its weights' scale. */
-GRADLET_SHARED void gradlet_narrow_live(int16_t *row, const float *dy, const float *scales, const uint32_t *live,
-        int count, float gain) {
-    int term = 0;
-    for (; count >= 8; count -= 8, live += 8, row += 16) {
-#define GRADLET_TERM(n) (scales ? dy[live[n]] * scales[live[n]] : dy[live[n]])
-        GRADLET_NARROW_CHUNK;
+/* Two neighbouring channels at `count` places as two rows, filled up with zeros to whole chunks. */
+GRADLET_SHARED void gradlet_transpose_rows(int16_t *rows, const int16_t *dy, int pitch, int count) {
+    int done = 0;
+#if GRADLET_TRAINS_ON_HELIUM
+    if (count >= 8 && pitch < 8192) { /* offsets have 16 bits */
+        const int16_t *from = dy;
+        __asm__ volatile("mov r12, #0\n vidup.u16 q0, r12, #1\n vmul.i16 q0, q0, %[pitch]\n vmov.i16 q1, #1\n"
+            "vadd.i16 q1, q1, q0\n dls lr, %[chunks]\n"
+            "1: vldrh.u16 q2, [%[from], q0, uxtw #1]\n vldrh.u16 q3, [%[from], q1, uxtw #1]\n"
+            "vstrh.16 q2, [%[rows]], #16\n add %[from], %[from], %[pitch], lsl #4\n"
+            "vstrh.16 q3, [%[rows]], #16\n le lr, 1b"
+            : [rows] "+&r"(rows), [from] "+&r"(from) : [pitch] "r"(pitch), [chunks] "r"(count >> 3)
+            : "r12", "lr", "q0", "q1", "q2", "q3", "memory");
+        done = count & ~7;
     }
-    for (; term < count; term++) row[term] = gradlet_short(GRADLET_TERM(term) * gain);
-    for (; term & 7; term++) row[term] = 0;
-#undef GRADLET_TERM
+#endif
+    GRADLET_AS_WRITTEN for (; done + 4 <= count; done += 4, rows += done & 4 ? 4 : 12) {
+        const int16_t *const a = dy + done * pitch, *const b = a + pitch, *const c = b + pitch, *const d = c + pitch;
+        const int16_t a0 = a[0], a1 = a[1], b0 = b[0], b1 = b[1];
+        rows[0] = a0, rows[1] = b0, rows[8] = a1, rows[9] = b1;
+        const int16_t c0 = c[0], c1 = c[1], d0 = d[0], d1 = d[1];
+        rows[2] = c0, rows[3] = d0, rows[10] = c1, rows[11] = d1;
+    }
+    GRADLET_AS_WRITTEN for (; done < count; done++, rows++) rows[0] = dy[done * pitch], rows[8] = dy[done * pitch + 1];
+    GRADLET_AS_WRITTEN for (; done & 7; done++, rows++) rows[0] = rows[8] = 0;
 }
 
 /* Two neighbouring terms of each of a panel's 4 columns, from 4 bytes each. */
 GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const int8_t *second, int zero_point) {
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
+#if GRADLET_TRAINS_ON_DSP
     gradlet_word *const words = (gradlet_word *)(void *)to;
     uint32_t a = gradlet_load_four(first), b = gradlet_load_four(second), c, d;
     __asm__ volatile("pkhtb %2, %1, %0, asr #16\n pkhbt %0, %0, %1, lsl #16\n"
@@ -115,38 +76,57 @@ GRADLET_INLINE void gradlet_widen_pair(int16_t *to, const int8_t *first, const i
 #endif
 }
 
-/* The panel for the listed rows of weights, which lie `pitch` apart. */
-GRADLET_SHARED void gradlet_widen_live(int16_t *panel, const int8_t *w, uint32_t pitch, const uint32_t *live,
-        int count) {
-    for (; count > 0; count -= 8, live += 8, panel += 32) {
-        gradlet_widen_pair(panel, w + live[0] * pitch, w + live[1] * pitch, 0);
-        gradlet_widen_pair(panel + 2, w + live[2] * pitch, w + live[3] * pitch, 0);
-        gradlet_widen_pair(panel + 4, w + live[4] * pitch, w + live[5] * pitch, 0);
-        gradlet_widen_pair(panel + 6, w + live[6] * pitch, w + live[7] * pitch, 0);
+/* The panel for the listed rows of bytes, which lie `pitch` apart. */
+GRADLET_SHARED void gradlet_widen_listed(int16_t *panel, const int8_t *x, uint32_t pitch, const uint16_t *list,
+        int chunks, int zero_point) {
+#if GRADLET_TRAINS_ON_HELIUM
+    if (!(((uintptr_t)x | pitch) & 3)) {
+        /* Gathers the words of the even terms and of the odd ones, and interleaves their halves. */
+        __asm__ volatile("dls lr, %[chunks]\n"
+            "1: vldrh.u16 q0, [%[list]], #16\n vmovlb.u16 q1, q0\n vmul.i32 q1, q1, %[pitch]\n vmovlt.u16 q0, q0\n"
+            "vldrw.u32 q2, [%[x], q1]\n vmul.i32 q0, q0, %[pitch]\n vshr.u32 q1, q2, #16\n vldrw.u32 q3, [%[x], q0]\n"
+            "vmovnt.i32 q2, q3\n vshrnt.i32 q1, q3, #16\n"
+            "vmovlb.s8 q0, q2\n vsub.i16 q0, q0, %[zero]\n vstrh.16 q0, [%[panel]], #16\n"
+            "vmovlt.s8 q2, q2\n vsub.i16 q2, q2, %[zero]\n vstrh.16 q2, [%[panel]], #16\n"
+            "vmovlb.s8 q0, q1\n vsub.i16 q0, q0, %[zero]\n vstrh.16 q0, [%[panel]], #16\n"
+            "vmovlt.s8 q1, q1\n vsub.i16 q1, q1, %[zero]\n vstrh.16 q1, [%[panel]], #16\n le lr, 1b"
+            : [panel] "+&r"(panel), [list] "+&r"(list)
+            : [x] "r"(x), [pitch] "r"(pitch), [chunks] "r"(chunks), [zero] "r"(zero_point)
+            : "lr", "q0", "q1", "q2", "q3", "memory");
+        return;
+    }
+#endif
+    for (; chunks; chunks--, list += 8, panel += 32) {
+        gradlet_widen_pair(panel, x + list[0] * pitch, x + list[1] * pitch, zero_point);
+        gradlet_widen_pair(panel + 2, x + list[2] * pitch, x + list[3] * pitch, zero_point);
+        gradlet_widen_pair(panel + 4, x + list[4] * pitch, x + list[5] * pitch, zero_point);
+        gradlet_widen_pair(panel + 6, x + list[6] * pitch, x + list[7] * pitch, zero_point);
     }
 }
 
-/* sums[4 * r + c] = row r times column c, over `chunks` of 8 terms. With 1 to 32 chunks nothing overflows. */
-#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE)
-/* Two columns at a time, since sums need even registers and r10 may be reserved. The first chunk starts the sums. */
+/* sums[4 * r + c] = row r times column c, for at least one pair of rows, which follow each other without a gap.
+ * With 1 to 32 chunks nothing overflows. */
+#if GRADLET_TRAINS_ON_HELIUM
+/* Two columns at a time, since sums need even registers and r10 may be reserved. Loads and products take turns, so a
+ * chunk's last product waits for the next chunk. The first chunk starts the sums. */
 #define GRADLET_CHUNK(multiply) \
-    "vldrh.u16 q0, [%0], #16\n vldrh.u16 q2, [%1], #16\n" multiply " r4, q0, q2\n" \
-    "vldrh.u16 q1, [%0], #16\n" multiply " r8, q1, q2\n" \
-    "vldrh.u16 q2, [%1], #48\n" multiply " r6, q0, q2\n" multiply " r12, q1, q2\n"
+    "vldrh.u16 q2, [%1], #16\n" multiply " r4, q0, q2\n vldrh.u16 q1, [%0], #16\n" multiply " r8, q1, q2\n" \
+    "vldrh.u16 q3, [%1], #48\n" multiply " r6, q0, q3\n"
 
-GRADLET_INLINE void gradlet_half_tile(const int16_t *rows, const int16_t *columns, int chunks, int32_t *sums) {
-    __asm__ volatile(GRADLET_CHUNK("vmladav.s16") "wls lr, %2, 2f\n"
-        "1:" GRADLET_CHUNK("vmladava.s16") "le lr, 1b\n"
-        "2: strd r4, r6, [%3]\n strd r8, r12, [%3, #16]"
-        : "+&r"(rows), "+&r"(columns) : "r"(chunks - 1), "r"(sums)
-        : "r4", "r6", "r8", "r12", "lr", "q0", "q1", "q2", "memory");
+GRADLET_SHARED void gradlet_tiles(const int16_t *rows, const int16_t *panel, int chunks, int pairs, int32_t *sums) {
+    for (int left = 0; left < 4; left += 2) {
+        const int16_t *from = rows, *columns = panel + 8 * left;
+        int32_t *to = sums + left;
+        int count = pairs;
+        __asm__ volatile("0: vldrh.u16 q0, [%0], #16\n mov r12, #0\n" GRADLET_CHUNK("vmladav.s16") "wls lr, %4, 2f\n"
+            "1: vldrh.u16 q0, [%0], #16\n vmladava.s16 r12, q1, q3\n" GRADLET_CHUNK("vmladava.s16") "le lr, 1b\n"
+            "2: sub %1, %1, %4, lsl #6\n vmladava.s16 r12, q1, q3\n strd r4, r6, [%2], #32\n sub %1, %1, #64\n"
+            "subs %3, %3, #1\n strd r8, r12, [%2, #-16]\n bne 0b"
+            : "+&r"(from), "+&r"(columns), "+&r"(to), "+&r"(count) : "r"(chunks - 1)
+            : "r4", "r6", "r8", "r12", "lr", "q0", "q1", "q2", "q3", "cc", "memory");
+    }
 }
-
-GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int chunks, int32_t *sums) {
-    gradlet_half_tile(rows, panel, chunks, sums);
-    gradlet_half_tile(rows, panel + 16, chunks, sums + 2);
-}
-#elif defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)
+#elif GRADLET_TRAINS_ON_DSP
 /* Two terms of each row and column. The last pair of a chunk also moves the pointers on. The loop can use all 14
  * registers, but a statement has only four sums, so the compiler can spill the others where one is reserved. */
 #define GRADLET_PRODUCTS \
@@ -159,18 +139,29 @@ GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int 
     __asm__ volatile("ldr %[y], [%[p], #16 + " at "]\n ldr %[x], " first "\n" GRADLET_PRODUCTS \
         : "+r"(a), "+r"(b), "+r"(e), "+r"(f), [p] "+&r"(panel), [x] "=&r"(x), [y] "=&r"(y) \
         : [u] "r"(u), [l] "r"(l) : "memory")
+#define GRADLET_CHUNK \
+    GRADLET_PAIR("12", "[%[r], #12]", "[%[p], #12]"); GRADLET_PAIR("8", "[%[r], #8]", "[%[p], #8]"); \
+    GRADLET_PAIR("4", "[%[r], #4]", "[%[p], #4]"); GRADLET_PAIR("0", "[%[r]], #32", "[%[p]], #64")
 
-GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int chunks, int32_t *sums) {
-    const int16_t *volatile end = rows + 16 * chunks; /* no register is left for it */
-    int32_t a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0;
+GRADLET_SHARED void gradlet_tiles(const int16_t *rows, const int16_t *panel, int chunks, int pairs, int32_t *sums) {
+    /* No register is left for these. */
+    const int16_t *volatile start = panel, *volatile end = panel + 32 * chunks;
+    const int16_t *volatile last = rows + 16 * chunks * pairs;
+    int32_t *volatile next = sums;
     do {
+        int32_t a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0;
         uint32_t u, l, x, y;
-        GRADLET_PAIR("12", "[%[r], #12]", "[%[p], #12]");
-        GRADLET_PAIR("8", "[%[r], #8]", "[%[p], #8]");
-        GRADLET_PAIR("4", "[%[r], #4]", "[%[p], #4]");
-        GRADLET_PAIR("0", "[%[r]], #32", "[%[p]], #64");
-    } while (rows != end);
-    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d, sums[4] = e, sums[5] = f, sums[6] = g, sums[7] = h;
+        panel = start;
+        if ((end - panel) & 32) goto odd;
+        do {
+            GRADLET_CHUNK;
+        odd:
+            GRADLET_CHUNK;
+        } while (panel != end);
+        int32_t *const to = next;
+        to[0] = a, to[1] = b, to[2] = c, to[3] = d, to[4] = e, to[5] = f, to[6] = g, to[7] = h;
+        next = to + 8;
+    } while (rows != last);
 }
 #else
 GRADLET_INLINE int32_t gradlet_dot_chunk(const int16_t *a, const int16_t *b) {
@@ -178,30 +169,32 @@ GRADLET_INLINE int32_t gradlet_dot_chunk(const int16_t *a, const int16_t *b) {
         + a[4] * b[4] + a[5] * b[5] + a[6] * b[6] + a[7] * b[7];
 }
 
-GRADLET_SHARED void gradlet_tile(const int16_t *rows, const int16_t *panel, int chunks, int32_t *sums) {
-    for (int column = 0; column < 4; column++) {
-        int32_t upper = 0, lower = 0;
-        for (int chunk = 0; chunk < chunks; chunk++) {
-            const int16_t *a = rows + 16 * chunk, *b = panel + 32 * chunk + 8 * column;
-            upper += gradlet_dot_chunk(a, b);
-            lower += gradlet_dot_chunk(a + 8, b);
+GRADLET_SHARED void gradlet_tiles(const int16_t *rows, const int16_t *panel, int chunks, int pairs, int32_t *sums) {
+    for (; pairs; pairs--, rows += 16 * chunks, sums += 8) {
+        GRADLET_AS_WRITTEN for (int column = 0; column < 4; column++) {
+            int32_t upper = 0, lower = 0;
+            GRADLET_AS_WRITTEN for (int chunk = 0; chunk < chunks; chunk++) {
+                const int16_t *a = rows + 16 * chunk, *b = panel + 32 * chunk + 8 * column;
+                upper += gradlet_dot_chunk(a, b);
+                lower += gradlet_dot_chunk(a + 8, b);
+            }
+            sums[column] = upper;
+            sums[4 + column] = lower;
         }
-        sums[column] = upper;
-        sums[4 + column] = lower;
     }
 }
 #endif
 
-/* A tile of any length. */
-GRADLET_SHARED void gradlet_long_tile(const int16_t *rows, const int16_t *panel, int chunks, float *sums) {
+/* Tiles of any length, divided by 2^shift. */
+GRADLET_SHARED void gradlet_long_tiles(const int16_t *rows, const int16_t *panel, int chunks, int pairs, int32_t *sums,
+        int shift) {
     int32_t part[8];
-    float a = 0.0f, b = 0.0f, c = 0.0f, d = 0.0f, e = 0.0f, f = 0.0f, g = 0.0f, h = 0.0f;
-    for (int done = 0; done < chunks; done += 32) {
-        gradlet_tile(rows + 16 * done, panel + 32 * done, chunks - done < 32 ? chunks - done : 32, part);
-        a += (float)part[0], b += (float)part[1], c += (float)part[2], d += (float)part[3];
-        e += (float)part[4], f += (float)part[5], g += (float)part[6], h += (float)part[7];
+    for (; pairs; pairs--, rows += 16 * chunks, sums += 8) {
+        for (int done = 0; done < chunks; done += 32) {
+            gradlet_tiles(rows + 16 * done, panel + 32 * done, gradlet_min(chunks - done, 32), 1, part);
+            for (int n = 0; n < 8; n++) sums[n] = (done ? sums[n] : 0) + gradlet_shifted(part[n], shift);
+        }
     }
-    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d, sums[4] = e, sums[5] = f, sums[6] = g, sums[7] = h;
 }
 
 #endif

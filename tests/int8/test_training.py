@@ -6,6 +6,7 @@ import pytest
 
 import gradlet
 from gradlet import pipeline
+from gradlet.reference.runner import Reference
 from gradlet.schedule.calls import calls
 from gradlet.tools.library import Diverged
 from support import needs, straight_through
@@ -47,6 +48,26 @@ def test_mcunet_gradients(tmp_path):
     pairs = against_straight_through(model, tmp_path, x, 1, train=train)
     cosines = [a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs]
     assert len(cosines) == 25 and min(cosines) >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "train"),
+    [
+        ("public/mlperf_kws_int8.tflite", "all"),
+        ("public/mlperf_resnet8_int8.tflite", "all"),
+        ("bench/mcunet_int8.tflite", "25-50:bias,27:in[0:12],31:in[0:24],35:in[0:24],50"),
+    ],
+)
+def test_16_bit_gradients_point_where_real_ones_do(tmp_path, name, train):
+    model, x = needs.corpus(name), needs.recording(name)["in0"][0]
+    trainer = trainer_for(model, tmp_path, EXPOSED, loss="cross_entropy", train=train)
+    reference = Reference(design_of(model, EXPOSED, loss="cross_entropy", train=train))
+    trainer.train(x, 1)
+    reference.run("train", [x, np.int32([1])])
+    gradients = trainer.gradients()
+    for slots, real in zip(reference.state.trained, reference.sums(), strict=True):
+        found = gradients[slots.variable.name].astype(float)
+        assert np.vdot(found, real) / np.linalg.norm(found) / np.linalg.norm(real) >= 0.999, slots.variable.name
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,15 @@ from gradlet.ir import (
     Graph,
 )
 from gradlet.ir.execute import execute
+from gradlet.kernels.int8.packed import Packed
 from gradlet.ops.rounding import StoreRounded
 from support import needs
 from support.int8_training_nodes import nodes
-from support.kernel_runs import Run, play
+from support.kernel_runs import Run, as_packed, play
+
+
+def is_gradient(tensor):
+    return tensor.dtype == "float32" or isinstance(tensor, Packed)
 
 
 def descends(node):
@@ -24,17 +29,19 @@ def feed_of(node, case):
         if tensor.dtype == "bits":
             values = rng.random(tensor.shape) < (0.4 if case == "sparse" else 1)
         elif tensor.name == "rates":
-            values = np.float32([-1e-3 if case == "sparse" else -1e6, 0.5, 0.25])[: tensor.size]
-        elif tensor.dtype == "float32" and case == "sparse":
+            values = np.float32([{"sparse": -1e-3, "worst": -1e6, "growing": -1e-9}[case], 0.5, 0.25])[: tensor.size]
+        elif is_gradient(tensor) and case == "sparse":
             live = (rng.random(tensor.shape) < 0.6) & (np.arange(tensor.shape[-1]) % 3 != 1)
             values = np.abs if tensor.name == "moment" else np.asarray
             values = values(np.where(live, rng.normal(size=tensor.shape), 0)).astype("f")
-        elif tensor.dtype == "float32":
+        elif isinstance(tensor, Packed) and case == "growing":
+            values = np.geomspace(1e-3, 1e3, tensor.size, dtype="f").reshape(tensor.shape)
+        elif is_gradient(tensor):
             values = np.ones(tensor.shape, "f")
         else:
             low, high = max(np.iinfo(tensor.dtype).min + 1, -300), min(np.iinfo(tensor.dtype).max, 300)
             values = rng.integers(low if case == "sparse" else high, high + 1, tensor.shape).astype(tensor.dtype)
-        feed[tensor] = values
+        feed[tensor] = as_packed(tensor, values) if isinstance(tensor, Packed) else values
     return feed
 
 
@@ -42,7 +49,7 @@ def assert_right(name, run):
     expected = execute(Graph(tuple(run.feed), run.node.outputs, (run.node,)), run.feed)
     for tensor, found in zip(run.node.outputs, run.outputs, strict=True):
         error = np.abs(found.astype(float) - expected[tensor])
-        if tensor.dtype == "float32":
+        if is_gradient(tensor):
             assert error.max() <= 2e-4 * np.abs(expected[tensor]).max(), name
         else:
             # A step within rounding of the random threshold may go either way.
@@ -50,7 +57,7 @@ def assert_right(name, run):
 
 
 def runs_of(chunk):
-    cases = ("sparse", "worst")
+    cases = ("sparse", "worst", "growing")
     return {(name, case): Run(node, feed_of(node, case), chunk) for name, node in nodes().items() for case in cases}
 
 
@@ -73,11 +80,11 @@ def test_declared_cycles_and_stack_hold(tmp_path):
         assert whole[name].stack <= 256 + kernel.stack, name
 
 
-def test_helium(tmp_path):
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m0plus"])
+def test_other_cores(tmp_path, target):
     needs.qemu()
     runs = runs_of(3)
-    calls = play(list(runs.values()), "cortex-m55", tmp_path, True)
-    assert sum(call.kernel.template.endswith("quads") for call in calls.values()) == 6
+    play(list(runs.values()), target, tmp_path, True)
     for name, run in runs.items():
         assert_right(name, run)
 

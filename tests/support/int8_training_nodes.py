@@ -15,6 +15,8 @@ from gradlet.ir import (
     Tensor,
     placeholder,
 )
+from gradlet.kernels.int8.packed import Packed
+from gradlet.ops import NO_PADDING, AveragePoolGrad, Broadcast, Gate, Reduce
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
 from gradlet.ops.elementwise import Convert, Mask
 from gradlet.ops.optimizers import Optimizer, Update
@@ -34,6 +36,10 @@ LAYERS = {  # input, output channels, window, groups or None for depthwise
     "depthwise_long": ((1, 1, 20, 2), 6, Window((1, 13), (1, 2)), None),
     "column": ((1, 4, 1, 1), 1, Window((2, 1)), 1),
     "depthwise_ones": ((1, 1, 1, 1), 1, Window((1, 1)), None),
+    "pointwise_tall": ((1, 15, 5, 8), 16, Window((1, 1)), 1),
+    "overlapping": ((1, 13, 9, 8), 32, Window((3, 3)).same((13, 9)), 1),
+    "skipping": ((1, 23, 9, 4), 4, Window((1, 1), (3, 2)), 1),
+    "depthwise_wide": ((1, 2, 290, 4), 4, Window((1, 19), (1, 2)).same((2, 290)), None),
 }
 
 
@@ -57,16 +63,28 @@ def nodes():
         weight = coded("w", shape, "int8", rng.uniform(0.001, 0.02, channels), axis=0 if groups else 3)
         if number in (1, 4, 8):
             x, weight = coded("x", image, "uint8", 0.05), coded("w", shape, "uint8", 0.01, 3)
-        dy = Tensor("dy", (Conv(window, groups) if groups else Depthwise(window)).shape(x, weight))
+        dy = Packed("dy", (Conv(window, groups) if groups else Depthwise(window)).shape(x, weight))
         back = ConvTranspose(window, image, groups) if groups else DepthwiseInputGrad(window, image)
         slope = ConvWeightGrad(window, groups) if groups else DepthwiseWeightGrad(window)
-        steps = [AddOnto(Tensor("onto", image)), GateBy(Tensor("gate", image, "bits"), (0, 1))]
-        made[f"{name} dx"] = node_of(back, dy, weight, steps=steps[number % 2 :])
+        gate = GateBy(Tensor("gate", image, "bits"), (0, 1))
+        steps = [AddOnto(Packed("onto", image)), gate][number % 2 :]
+        made[f"{name} dx"] = node_of(back, dy, weight, steps=steps, outputs=(Packed("dx", image),))
+        if number % 3 == 0:
+            made[f"{name} float dx"] = node_of(back, dy, weight, steps=[AddOnto(Tensor("onto", image)), gate])
         made[f"{name} dw"] = node_of(slope, x, dy, steps=[AddOnto(Tensor("onto", shape))] if number % 2 else [])
         rounding = StoreRounded(key, weight.quant, *((0, 255) if weight.dtype == "uint8" else (-127, 127)), number)
         made[f"{name} sgd"] = node_of(
             slope, x, dy, steps=[AddOnto(weight, rate), rounding], outputs=(placeholder(weight),)
         )
+    for shape in ((1, 25, 5, 8), (1, 3, 2, 7)):
+        dy, y, bits = Packed("dy", shape), (Packed("y", shape),), Tensor("gate", shape, "bits")
+        row, gate = Tensor("dy", (1, 1, 1, shape[3])), [GateBy(bits, (0, 1))]
+        pool = AveragePoolGrad(Window(shape[1:3]), NO_PADDING, shape)
+        made[f"pack {shape}"] = node_of(Convert(), Tensor("dy", shape), outputs=y)
+        made[f"gate {shape}"] = node_of(Gate((0, 1)), dy, bits, outputs=y)
+        made[f"sum {shape}"] = node_of(Reduce("sum", (0, 1, 2)), dy, outputs=(Tensor("db", shape[3:]),))
+        made[f"pool {shape}"] = node_of(pool, row, steps=gate, outputs=y)
+        made[f"broadcast {shape}"] = node_of(Broadcast(shape), row, outputs=y)
     wide = coded("wide", (75,), "int16", 0.5, -128)
     narrowed = coded("y", (75,), "int8", 0.5, -128), Tensor("mask", (75,), "bits")
     for high in (100.0, 127.5):

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradlet.emit.kernels import render_kernel
 from gradlet.ir import Graph
+from gradlet.kernels.int8.packed import Layout, Packed
 from gradlet.kernels.legalize import legalize
 from gradlet.link.functions import Functions
 from gradlet.schedule.buffers import assign_buffers
@@ -36,8 +37,8 @@ int main(void) {
     in = fopen("request", "rb");
     for (int kernel; (kernel = word()) >= 0;) {
         const int units = word(), chunk = word(), count = word();
-        void *buffers[16];
-        int sizes[16], shared[16];
+        void *buffers[24];
+        int sizes[24], shared[24];
         char refused = 0;
         for (int i = 0; i < count; i++) {
             sizes[i] = word(), shared[i] = word();
@@ -109,6 +110,8 @@ def _buffers(call, run):
         values = run.feed.get(before.get(tensor, tensor), tensor.data)
         if values is None:
             yield tensor, b"\xff" * tensor.nbytes
+        elif isinstance(tensor, Packed):
+            yield tensor, _packed(tensor, values)
         elif tensor.dtype == "bits":
             yield tensor, np.packbits(values, bitorder="little").tobytes().ljust(tensor.nbytes, b"\0")
         else:
@@ -144,7 +147,28 @@ def play(runs, target, folder, on_qemu, flags=()):
     return calls
 
 
+def as_packed(tensor, values):
+    """What is left of the values in a packed tensor."""
+    return _decoded(tensor, _packed(tensor, values))
+
+
+def _packed(tensor, values):
+    layout = Layout.of(tensor)
+    rows = np.pad(values.reshape(layout.rows, -1).astype(float), ((0, 0), (0, layout.pitch - layout.channels)))
+    with np.errstate(all="ignore"):
+        steps = (np.abs(rows).max(axis=0) / 32767).astype(np.float32)
+        stored = np.nan_to_num(np.rint(rows / steps)).astype(np.int16)
+    return stored.tobytes() + np.where(np.isnan(steps), np.inf, steps).astype(np.float32).tobytes()
+
+
 def _decoded(tensor, content):
+    if isinstance(tensor, Packed):
+        layout = Layout.of(tensor)
+        stored = np.frombuffer(content, np.int16, layout.size).reshape(layout.rows, -1)
+        assert not stored[:, layout.channels :].any()
+        with np.errstate(invalid="ignore"):
+            values = stored * np.frombuffer(content, np.float32, layout.pitch, 2 * layout.size)
+        return values[:, : layout.channels].reshape(tensor.shape)
     if tensor.dtype == "bits":
         return np.unpackbits(np.frombuffer(content, np.uint8), count=tensor.size, bitorder="little").reshape(
             tensor.shape

@@ -1,7 +1,7 @@
 """Values: their shape, their encoding and, for constants, where the source file keeps them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ def constant(values: ArrayLike, name: str = "constant") -> Tensor:
 
 
 def placeholder(like: Tensor) -> Tensor:
-    return Tensor(like.name, like.shape, like.dtype, like.quant)
+    return replace(like, data=None, origin=None)
 
 
 def rounded_up(count: int, multiple: int) -> int:

@@ -7,6 +7,7 @@ from gradlet.errors import GradletError
 from gradlet.integer.forms import binary_form
 from gradlet.integer.unary import lone_operand
 from gradlet.ir import Builder, Clamp, Epilogue, Graph, Loop, Node, SaveMask, Tensor, downstream, upstream, view_offset
+from gradlet.kernels.int8.packing import pack_gradients
 from gradlet.kernels.kernel import Kernel
 from gradlet.kernels.registry import find_kernel
 from gradlet.ops import Clip, Convert, Map, Mask, Pool
@@ -53,7 +54,7 @@ class _Legalizer:
         self.kernels: dict[Node, Kernel] = {}
 
     def graph(self, graph: Graph) -> Graph:
-        return replace(graph, nodes=tuple(legal for node in graph.nodes for legal in self.node(node)))
+        return replace(graph, nodes=tuple(legal for node in pack_gradients(graph).nodes for legal in self.node(node)))
 
     def node(self, node: Node) -> Iterator[Node]:
         if empty := [tensor for tensor in node.outputs if not tensor.size]:

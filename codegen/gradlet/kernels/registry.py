@@ -9,7 +9,16 @@ from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
 from gradlet.kernels.f32 import cell, convolutions, lanewise, pools, products, rowwise, vectors
 from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows
-from gradlet.kernels.int8 import depthwise, depthwise_gradients, gradients, layers, plain, pointwise, reductions
+from gradlet.kernels.int8 import (
+    depthwise,
+    depthwise_gradients,
+    gradients,
+    layers,
+    packed_ops,
+    plain,
+    pointwise,
+    reductions,
+)
 from gradlet.kernels.kernel import Kernel
 from gradlet.targets.cores import InstructionSet, Target
 
@@ -38,6 +47,10 @@ class Entry:
 
 
 KERNELS = [
+    Entry([ops.Convert], packed_ops.pack),
+    Entry([ops.Gate], packed_ops.gate),
+    Entry([ops.Reduce], packed_ops.sum_of_rows, USUAL_STEPS),
+    Entry([ops.AveragePoolGrad, ops.Broadcast], packed_ops.spread, (GateBy,)),
     Entry([ops.Dense, ops.Conv], layers.tiled, USUAL_STEPS, quantized=True),
     Entry([ops.Depthwise], depthwise.lined, USUAL_STEPS, quantized=True),
     Entry([ops.Depthwise], depthwise.paired, USUAL_STEPS, quantized=True),
@@ -56,6 +69,7 @@ KERNELS = [
     Entry([ops.DenseInputGrad, ops.ConvTranspose], gradients.input_grad, USUAL_STEPS, quantized=True),
     Entry([ops.DenseWeightGrad, ops.ConvWeightGrad], gradients.weight_grad, _DESCENT, quantized=True),
     Entry([ops.DepthwiseInputGrad], depthwise_gradients.input_grad, USUAL_STEPS, quantized=True),
+    Entry([ops.DepthwiseInputGrad], gradients.input_grad, USUAL_STEPS, quantized=True),
     Entry([ops.DepthwiseWeightGrad], depthwise_gradients.weight_grad, _DESCENT, quantized=True),
     Entry([ops.Dense, ops.DenseRow, ops.DenseInputGrad], vectors.matvec, USUAL_STEPS),
     Entry([ops.Dense], vectors.dot, USUAL_STEPS),

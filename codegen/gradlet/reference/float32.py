@@ -17,7 +17,8 @@ from gradlet.ops import LOSSES, Guard, LayerGrad, Loss, LossGrad, Map, Softmax, 
 
 ULP = 2.0**-23
 """A float32's last bit, as a share of its value, at the most."""
-_NARROWED = 2.0**-15
+_NARROWED = 2.0**-14
+"""Half a step of a packed gradient, as a share of the largest, at the most."""
 _SATURATING = (Map("sigmoid"), Map("tanh"), Map("erf"))
 """The C approximates these, and may stay a bit short of 1."""
 Watcher = Callable[[Node, list[Array], tuple[Array, ...]], None]

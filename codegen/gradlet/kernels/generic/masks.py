@@ -9,9 +9,7 @@ from gradlet.kernels.units import ceil_div
 from gradlet.ops import Convert, Mask
 from gradlet.targets.cores import InstructionSet
 
-_HEADERS = ("gradlet_rounding.h",)
-_NARROW_CYCLES = 500
-"""A word takes 467 with both ends of a clamp to test, and 364 where the bytes' own range is the clamp."""
+_HEADERS = ("gradlet_rounding.h", "gradlet_masks.h")
 
 
 class MaskParams(Params):
@@ -23,10 +21,8 @@ class MaskParams(Params):
     narrowed: tuple[int, int] | None = None
     bounds: Bounds | None = None
     encoding: tuple[float, int] | None = None
-
-    @property
-    def saturates(self) -> bool:
-        return self.narrowed == (-128, 127)
+    in_words: bool = False
+    """Whether gradlet_narrow does the whole words."""
 
 
 def _passing(x: Tensor, bounds: Bounds) -> range | None:
@@ -52,7 +48,9 @@ def narrow(node: Node, op: Convert, isa: InstructionSet) -> Kernel | None:
     (x,), y, saving = node.inputs, node.output, node.epilogue.find(SaveMask)
     if not saving or x.quant != y.quant or not is_bytes(y) or not (passing := _passing(x, saving.bounds)):
         return None
-    params = MaskParams(x.size if x.size % 32 else None, 8, passing, stored_bounds(y, node.epilogue.clamp))
+    low, high = stored_bounds(y, node.epilogue.clamp)
+    in_words = x.dtype == "int16" and passing == range(low, high + 1) and x.size >= 32
+    params = MaskParams(x.size if x.size % 32 else None, 1 if in_words else 8, passing, (low, high), in_words=in_words)
     writes = {"y": y, "bits": node.outputs[1]}
-    words = ceil_div(x.size, 32)
-    return Kernel("generic/mask", {"x": x}, writes, params, words, _NARROW_CYCLES, headers=_HEADERS, label="narrow")
+    words, cycles = ceil_div(x.size, 32), 350 if in_words and not params.ragged_size else 700
+    return Kernel("generic/mask", {"x": x}, writes, params, words, cycles, headers=_HEADERS, label="narrow")

@@ -1,117 +1,121 @@
-"""The backward pass of quantised depthwise layers, through a padded plane: of one channel in integers, skipping zero
-gradients, or with vectors of four channels in floats."""
+"""The backward pass of quantised depthwise layers, four channels at a time.
+
+One operand's channels are first copied side by side into a plane, whose rows have zeros for the padding.
+"""
 
 import math
 from dataclasses import replace
 
-from gradlet.ir import Node, Op, Tensor
-from gradlet.kernels.epilogue import has_gate_of_bits
-from gradlet.kernels.geometry import Geometry
+import numpy as np
+
+from gradlet.ir import Node, Op, constant
+from gradlet.kernels.geometry import Axis, Geometry
 from gradlet.kernels.int8 import backward
-from gradlet.kernels.int8.backward import STORE_CYCLES, UNIT_CYCLES, BackwardParams, backward_kernel, coding_of
-from gradlet.kernels.kernel import Kernel
+from gradlet.kernels.int8.backward import LONGEST_SUM, UNIT_CYCLES, BackwardParams, backward_kernel, buffers, coding_of
+from gradlet.kernels.kernel import Kernel, Params
 from gradlet.kernels.units import Cut
-from gradlet.targets.cores import LANES, QUAD_HEADERS, InstructionSet
+from gradlet.targets.cores import InstructionSet
 
-_QUAD_HEADERS = (*QUAD_HEADERS, "gradlet_gradients_quad.h")
-_LONGEST_UNROLLED_ROW, _LONGEST_UNROLLED_CLEAR = 12, 16
-
-
-class PlaneParams(BackwardParams):
-    plane: tuple[int, int]
-    parts: int
-    """The units that one plane takes."""
-    run: int
-    """Taps of a row that are written out together."""
+_BLOCK_PIXELS = 128
+"""Whose sums are packed together."""
+_TERM_CYCLES = 14
+_MOST_UNROLLED = 16
 
 
-class InputGradParams(PlaneParams):
-    spreads: Cut
+class Meeting(Params):
+    """The taps that bring a gradient to one pixel of an axis: how many, the first, and the place that it comes from."""
+
+    count: int
+    tap: int
+    place: int
+
+
+def _steps(axis: Axis) -> tuple[int, int]:
+    """From one term of a meeting to the next: how many taps on, and how many places back."""
+    common = math.gcd(axis.stride, axis.dilation)
+    return axis.stride // common, axis.dilation // common
+
+
+def _meeting(axis: Axis, pixel: int, places: range | None = None) -> Meeting:
+    shifts = ((tap, *divmod(pixel - axis.pixel(0, tap), axis.stride)) for tap in range(axis.taps))
+    terms = [(tap, place) for tap, place, rest in shifts if not rest and (places is None or place in places)]
+    return Meeting(len(terms), *terms[0]) if terms else Meeting(0, 0, 0)
+
+
+class InputGradParams(BackwardParams):
+    plane_width: int
+    margin: int
     copies: Cut
-    copy_run: int
-    same_bit: list[int]
-    """Which results of such a run find their gate in the same bit of a word as the first does."""
-    unrolls_clear: bool
-    skips_border: bool
-    largest: int
-    """What the peak gradient is scaled to, so that no sum overflows."""
-
-
-def _plane(layer: Geometry) -> tuple[int, int]:
-    return layer.image[1] + sum(layer.window.padding[0]), layer.image[2] + sum(layer.window.padding[1])
-
-
-def _fits_quads(layer: Geometry, coded: Tensor, isa: InstructionSet) -> bool:
-    """With only four channels, the plane would be as large as the gradient."""
-    is_regular = layer.per_group == 1 and layer.groups % LANES == 0 and layer.groups > LANES
-    return isa.has_vectors and is_regular and coded.dtype == "int8"
+    blocks: Cut
+    """Of the image's lines."""
+    bands: Cut
+    phases: tuple[Meeting, ...]
+    """For the first pixels of a line. A stride further on, each comes again with the next place."""
+    down_steps: tuple[int, int]
+    along_steps: tuple[int, int]
+    unrolled_rows: int
+    """The most rows of taps that meet a pixel, if they are few enough to be written out."""
 
 
 def input_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
-    """Clears the plane, spreads each gradient over it, and copies it out, even over `dy`."""
-    if not backward.takes_input_grad(node, depthwise=True):
+    """Each pixel gathers its gradient from the plane, so the result may overwrite `dy`."""
+    layer = Geometry.of(node)
+    if not backward.takes(node) or layer.per_group > 1 or layer.window.taps > LONGEST_SUM:
         return None
-    (dy, weight), layer = node.inputs, Geometry.of(node)
-    (down, along), taps, plane = layer.axes, layer.window.taps, _plane(layer)
-    run = along.taps if along.taps <= _LONGEST_UNROLLED_ROW else 1
-    on_quads = _fits_quads(layer, weight, isa) and (has_gate_of_bits(node) or not node.epilogue.gate)
-    if on_quads:
-        scratch = {"plane": Tensor("plane", (*plane, LANES)), "taps": Tensor("taps", (taps, LANES))}
-        clearing = 20 * taps + down.pixels * (20 + 6 * along.pixels)
-    else:
-        scratch = {"plane": Tensor("plane", plane, "uint32"), "peak": Tensor("peak", (1,), "uint32")}
-        clearing = layer.per_group * (60 + 10 * down.places * along.places) + down.pixels * (40 + 2 * along.pixels)
-    spreading = layer.per_group * (40 + along.places * (35 + 10 * taps // run + (10 if on_quads else 5) * taps))
-    copying = 20 + along.pixels * STORE_CYCLES
-    spreads = Cut.even(down.places, UNIT_CYCLES // spreading)
-    copies = Cut.even(down.pixels, UNIT_CYCLES // copying)
-    phases = clearing, spreads.each * spreading, copies.each * copying
-    parts = 1 if spreads.units == copies.units == 1 and sum(phases) <= UNIT_CYCLES else 1 + spreads.units + copies.units
+    down, along = layer.axes
+    phases = tuple(_meeting(along, pixel) for pixel in range(min(along.stride, along.pixels)))
+    if not any(phase.count for phase in phases):
+        return None
+    margin = max(0, *((phase.count - 1) * _steps(along)[1] - phase.place for phase in phases if phase.count))
+    width = margin + max(along.places, (along.pixels - 1) // along.stride + max(phase.place for phase in phases) + 1)
+    meetings = [_meeting(down, pixel, range(down.places)) for pixel in range(down.pixels)]
+    rows = max(meeting.count for meeting in meetings)
+    summing = 90 + along.pixels * (40 + rows * (20 + _TERM_CYCLES * max(phase.count for phase in phases)))
+    unrolled = rows if rows * along.taps <= _MOST_UNROLLED else 0
+    copying = 100 + 24 * width
+    copies = Cut.even(layer.image[0] * down.places, UNIT_CYCLES // copying)
+    blocks = Cut.even(layer.image[0] * down.pixels, _BLOCK_PIXELS // along.pixels)
+    bands = Cut.even(blocks.each, UNIT_CYCLES // summing)
     params = InputGradParams(
-        layer,
-        coding_of(node),
-        plane,
-        parts,
-        run,
-        spreads,
-        copies,
-        copy_run=max(n for n in range(1, 5) if along.pixels % n == 0),
-        same_bit=[
-            n for n in range(4) if n * layer.groups % 32 == 0 and has_gate_of_bits(node) and not node.epilogue.onto
-        ],
-        unrolls_clear=along.pixels <= _LONGEST_UNROLLED_CLEAR,
-        skips_border=down.dilation == 1 and 4 * max(layer.window.padding[0]) >= down.pixels and down.taps > 3,
-        largest=min((2**31 - 1) // (255 * taps * layer.per_group) - 1, 1 << 20),
+        layer, coding_of(node), width, margin, copies, blocks, bands, phases, _steps(down), _steps(along), unrolled
     )
-    units = layer.image[0] * layer.groups * parts
-    cycles = 200 + (sum(phases) if parts == 1 else max(phases))
+    pixels, taps = blocks.each * along.pixels, layer.window.taps
+    scratch = buffers("int16", plane=4 * width * copies.count, taps=4 * taps)
+    scratch |= buffers("int32", sums=4 * pixels) | buffers("uint32", units=4)
+    units = params.source.quads * (copies.units + blocks.units * (bands.units + 1))
+    cycles = 200 + max(150 + 45 * taps + copies.each * copying, bands.each * summing, backward.row_cycles(node, pixels))
     kernel = backward_kernel(node, "int8/depthwise_input_grad", params, units, cycles, scratch)
-    kernel = replace(kernel, in_place=(dy,) if layer.image == layer.result else ())
-    return _on_quads(kernel) if on_quads else kernel
+    table = constant(np.array([(each.count, each.tap, each.place) for each in meetings], np.int32), "meetings")
+    is_alike = layer.image == layer.result and node.output.dtype == node.inputs[0].dtype
+    return replace(kernel, reads={**kernel.reads, "meetings": table}, in_place=node.inputs[:1] if is_alike else ())
+
+
+class WeightGradParams(BackwardParams):
+    plane_width: int
+    copies: Cut
+    taps: Cut
+    runs: Cut
+    """Of a line's places. With a shift, each run is summed on its own."""
+    shift: int
+    widens_lanes: bool
 
 
 def weight_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
-    """Lists the nonzero gradients, copies the input to the plane, and sums a run of taps at a time."""
-    if not backward.takes_weight_grad(node):
+    """Centers the input in the plane, and sums one tap at a time."""
+    if not backward.takes(node):
         return None
     layer = Geometry.of(node)
-    on_quads = _fits_quads(layer, node.inputs[0], isa)
-    planes = (layer.image[0], *_plane(layer))
-    run = max(n for n in range(1, 6 if on_quads else 8) if layer.window.size[1] % n == 0)
-    if on_quads:
-        lanes, parts = LANES, 1 + layer.window.taps // run
-        scratch = {"plane": Tensor("plane", (*planes, LANES))}
-    else:
-        lanes, parts = 1, 2 + layer.window.taps // run
-        scratch = {"plane": Tensor("plane", planes, "int16"), "places": Tensor("places", (2 + layer.places,), "uint32")}
-        scratch["values"] = Tensor("values", (layer.places,), "int16")
-    summing = layer.places * (14 + 5 * run) + lanes * run * backward.result_cycles(node)
-    cycles = 300 + max(24 * math.prod(planes), 55 * layer.places, summing)
-    params = PlaneParams(layer, coding_of(node), _plane(layer), parts, run)
-    kernel = backward_kernel(node, "int8/depthwise_weight_grad", params, layer.result[3] * parts, cycles, scratch)
-    return _on_quads(kernel) if on_quads else kernel
-
-
-def _on_quads(kernel: Kernel) -> Kernel:
-    headers = (*kernel.headers, *_QUAD_HEADERS)
-    return replace(kernel, template=f"{kernel.template}_quads", units=kernel.units // LANES, headers=headers)
+    down, along = layer.axes
+    width, shift = along.pixels + sum(layer.window.padding[1]), backward.shift_for(layer.places)
+    runs = Cut.even(along.places, LONGEST_SUM)
+    widens_lanes = layer.per_group == 1 and layer.groups % 4 == 0 and node.inputs[0].dtype == "int8"
+    copying = (120 + 30 * width) if widens_lanes else (250 + 50 * width)
+    line_cycles = 30 + _TERM_CYCLES * along.places + (90 * runs.units if shift else 0)
+    summing = 80 + layer.image[0] * (30 + down.places * line_cycles) + 4 * backward.slope_cycles(node)
+    copies = Cut.even(layer.image[0] * down.pixels, UNIT_CYCLES // copying)
+    taps = Cut.even(layer.window.taps, UNIT_CYCLES // summing)
+    params = WeightGradParams(layer, coding_of(node), width, copies, taps, runs, shift, widens_lanes)
+    scratch = buffers("int16", plane=4 * width * copies.count) | buffers("int32", sums=4 * taps.each)
+    units = params.source.quads * (copies.units + taps.units)
+    cycles = 500 + max(copies.each * copying, taps.each * summing)
+    return backward_kernel(node, "int8/depthwise_weight_grad", params, units, cycles, scratch)

@@ -1,27 +1,31 @@
-"""The backward pass of quantised layers, in integers.
+"""The backward pass of quantised dense layers and convolutions: packed gradients times bytes, in tiles."""
 
-Gradients are float between kernels. A kernel scales a block of them to fill 16 bits or more, multiplies by the int8
-weights or activations where those lie, and scales the sums back. Channels whose gradient is zero cost only a look.
-"""
+from dataclasses import replace
 
-from gradlet.ir import Node, Op, Tensor, rounded_up
-from gradlet.kernels.epilogue import has_gate_of_bits
+import numpy as np
+
+from gradlet.ir import Array, Node, Op, Tensor, constant, rounded_up
 from gradlet.kernels.geometry import POINT, Geometry
 from gradlet.kernels.int8 import backward
-from gradlet.kernels.int8.backward import STORE_CYCLES, UNIT_CYCLES, BackwardParams, backward_kernel, coding_of
+from gradlet.kernels.int8.backward import LONGEST_SUM, UNIT_CYCLES, BackwardParams, backward_kernel, buffers, coding_of
+from gradlet.kernels.int8.packed import Layout
 from gradlet.kernels.kernel import Kernel, Params
 from gradlet.kernels.units import Cut, ceil_div
 from gradlet.targets.cores import InstructionSet
 
-_BLOCK_ROWS = 16
-"""Rows that share one widening of the int8 operand, which then costs under a sixth of a cycle per MAC."""
-_SMALL_SCRATCH = 4096
-_CHUNK, _LONGEST_SUM = 8, 256
-"""Terms that gradlet_tile takes at a time, and the most that 32 bits are sure to hold."""
+_BLOCK_ROWS = 64
+"""Rows that share one widening of the int8 operand, which then costs a twentieth of a cycle per MAC."""
+_SMALL_SCRATCH = 8192
+_CHUNK = 8
+"""Terms that gradlet_tiles takes at a time."""
+_RUN = 16
+"""Pixels that leave the ring together."""
+_SCAN_CYCLES, _RATE_CYCLES = 75, 70
+_OUTER_COLUMNS = 64
 
 
 class Tiling(Params):
-    """A block of rows of gradients, narrowed to int16, meets one panel of 4 columns after another."""
+    """A block of rows of gradients meets one panel of 4 columns after another."""
 
     blocks: Cut
     bands: Cut
@@ -31,64 +35,101 @@ class Tiling(Params):
     """Neighbouring columns that are sure to belong to one tap."""
     padded: int
     """Terms of a row, in whole chunks."""
-    is_long: bool
+    shift: int
 
     @property
     def scratch(self) -> dict[str, Tensor]:
-        heights = {"rows": self.blocks.each, "panel": 4}
-        return {name: Tensor(name, (height, self.padded), "int16") for name, height in heights.items()}
+        return buffers("int16", rows=self.blocks.each * self.padded, panel=4 * self.padded)
 
 
-def _tiling(layer: Geometry, rows: int, terms: int, room: int, storing: int) -> tuple[Tiling, int]:
-    """With the cycles of a unit's tiles. A block has whole pairs of rows, and fits in about `room` bytes."""
+def _tiling(layer: Geometry, rows: int, terms: int, most: int, shift: int, storing: int) -> tuple[Tiling, int]:
+    """With the cycles of a unit's tiles. A block has whole pairs of rows, and about `most` at the most."""
     padded = rounded_up(terms, _CHUNK)
-    blocks = Cut.even(rows, min(max(room, _SMALL_SCRATCH) // (4 * padded), _BLOCK_ROWS // 2), 2)
-    is_long = padded > _LONGEST_SUM
-    tile_cycles = 110 + 9 * padded + 8 * storing + (160 * ceil_div(padded, _LONGEST_SUM) if is_long else 0)
+    blocks = Cut.even(rows, most // 2, 2)
+    tile_cycles = 110 + 9 * padded + 8 * storing + (220 * ceil_div(padded, LONGEST_SUM) if shift else 0)
     bands = Cut.even(blocks.each, UNIT_CYCLES // tile_cycles, 2)
     lanes = 1 if layer.depth % 4 else 4
-    return Tiling(blocks, bands, Cut(layer.terms, 4), lanes, padded, is_long), bands.each // 2 * tile_cycles
+    return Tiling(blocks, bands, Cut(layer.terms, 4), lanes, padded, shift), bands.each // 2 * tile_cycles
+
+
+def _most_rows(dy: Tensor, terms: int) -> int:
+    """Of a block, which takes half the room of a large gradient at the most."""
+    return min(max(dy.size, _SMALL_SCRATCH) // (2 * rounded_up(terms, _CHUNK)), _BLOCK_ROWS)
+
+
+class Ring(Params):
+    """Where windows overlap, each pixel's sums wait in 32 bits until no later place adds to them."""
+
+    pixels: int
+    mask: int
+    clears: Cut
+    flushes: int
+    """The most runs that are done after one block."""
+    run: int = _RUN
+
+
+def _ring(layer: Geometry, blocks: Cut, target: Layout) -> tuple[Ring, Array]:
+    """Also gives the pixels that are done before each block, and at the end."""
+    down, along = layer.axes
+    sample, row, column = np.unravel_index(np.arange(layer.places), layer.result[:3])
+
+    def pixels(ky: int, kx: int) -> Array:
+        iy = np.clip(row * down.stride + down.pixel(0, ky), 0, down.pixels - 1)
+        ix = np.clip(column * along.stride + along.pixel(0, kx), 0, along.pixels - 1)
+        return np.asarray((sample * down.pixels + iy) * along.pixels + ix)
+
+    starts = np.arange(0, layer.places, blocks.each)
+    needed = np.minimum.accumulate(pixels(0, 0)[::-1])[::-1][starts]
+    done = np.array([0, *(needed[1:] // _RUN * _RUN), target.rows], np.int32)
+    reached = np.maximum.reduceat(pixels(down.taps - 1, along.taps - 1), starts) + 1
+    held = int(max(*(reached - done[:-1]), _RUN))
+    mask = (1 << (held - 1).bit_length()) - 1
+    size = min(mask + 1, rounded_up(target.rows, _RUN))
+    return Ring(size, mask, Cut.even(size * target.pitch, 1024), ceil_div(int(np.diff(done).max()), _RUN)), done
 
 
 class InputGradParams(BackwardParams):
     tiling: Tiling
     scans: Cut
-    narrows: Cut
-    sweeps: Cut | None
-    """Overlapping windows add into the output, so the first units clear it and the last gate it."""
+    pairs: Cut
+    """Of a block's rows, as they are made ready."""
+    ring: Ring | None
+    strides: tuple[int, int]
+    """In the weight: from one output channel to the next, and from one column to the next."""
     widens_words: bool
-    skips_gated: bool
-    """Whether a tile looks at its bits of the gate first, and does nothing if all are clear."""
 
 
 def input_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
-    """Per block of places: scan for the live channels, narrow their gradients, then multiply."""
-    if not backward.takes_input_grad(node, depthwise=False):
+    """Lists the channels that have a gradient. Per block of places: brings those to one scale, then multiplies."""
+    if not backward.takes(node):
         return None
-    (dy, weight) = node.inputs
-    layer = Geometry.of(node).in_one_row()
-    coding = coding_of(node)
-    is_pointwise = layer.window == POINT
-    in_fours = layer.depth % 4 == 0
-    scattering = 25 if in_fours else 75
-    storing = STORE_CYCLES if is_pointwise else scattering
-    tiling, cycles = _tiling(layer, layer.places, layer.per_group, dy.nbytes // 2, storing)
-    widens_words = weight.dtype == "int8" and layer.terms % 4 == 0 and not coding.zero_point
-    cycles += 150 + (12 if widens_words else 36) * tiling.padded
-    block, narrow_cycles = tiling.blocks.each, 130 + 17 * tiling.padded
-    scans = Cut.even(layer.per_group, cycles // (75 + 8 * block))
-    narrows = Cut.even(block, cycles // narrow_cycles)
-    units = (
-        layer.groups * tiling.blocks.units * (scans.units + narrows.units + tiling.panels.units * tiling.bands.units)
-    )
-    sweeps = None if is_pointwise else Cut.even(node.output.size, cycles // STORE_CYCLES)
-    if sweeps:
-        units += (0 if node.epilogue.onto else sweeps.units) + (sweeps.units if node.epilogue.gate else 0)
-    skips_gated = has_gate_of_bits(node) and is_pointwise and in_fours
-    params = InputGradParams(layer, coding, tiling, scans, narrows, sweeps, widens_words, skips_gated)
-    scratch = tiling.scratch | {"live": Tensor("live", (2 + tiling.padded,), "uint32")}
-    cycles = 200 + max(cycles, narrows.each * narrow_cycles)
-    return backward_kernel(node, "int8/input_grad", params, units, cycles, scratch)
+    (dy, weight), layer, target = node.inputs, Geometry.of(node).in_one_row(), Layout.of(node.output)
+    in_fours, has_ring = layer.depth % 4 == 0, layer.window != POINT or (layer.groups > 1 and layer.depth % 4 != 0)
+    most = _most_rows(dy, layer.per_group)
+    shift = backward.shift_for(layer.per_group * layer.window.taps)
+    scattering = (15 if in_fours else 45) if has_ring else 0
+    tiling, cycles = _tiling(layer, layer.places, layer.per_group, most, shift, scattering)
+    widens_words = weight.dtype == "int8" and layer.terms % 4 == 0 and not layer.is_depthwise
+    cycles += (400 if has_ring else 150) + (12 if widens_words else 40) * tiling.padded
+    block, scaling_cycles = tiling.blocks.each, 200 + 18 * tiling.padded
+    scans, pairs = Cut.even(layer.per_group, cycles // _SCAN_CYCLES), Cut.even(block, cycles // scaling_cycles, 2)
+    scratch = tiling.scratch | buffers("int32", sums=4 * block) | buffers("uint32", peak=1, counts=layer.groups)
+    scratch |= buffers("uint16", live=layer.groups * tiling.padded)
+    scratch |= buffers("int16", factors=layer.groups * tiling.padded)
+    per_block = layer.groups * (pairs.units + tiling.panels.units * tiling.bands.units)
+    units, ring, tables = 2 * layer.groups * scans.units + tiling.blocks.units * per_block, None, {}
+    if has_ring:
+        ring, done = _ring(layer, tiling.blocks, target)
+        units += ring.clears.units + tiling.blocks.units * ring.flushes * target.quads
+        scratch |= buffers("int32", ring=ring.pixels * target.pitch, corners=3 * block)
+        cycles, tables = max(cycles, 7 * ring.clears.each, 300 + backward.row_cycles(node, _RUN)), {"done": done}
+    else:
+        cycles += backward.row_cycles(node, block)
+    strides = (1, layer.result[3]) if layer.is_depthwise else (layer.terms, 1)
+    params = InputGradParams(layer, coding_of(node), tiling, scans, pairs, ring, strides, widens_words)
+    cycles = 300 + max(cycles, pairs.each // 2 * scaling_cycles)
+    kernel = backward_kernel(node, "int8/input_grad", params, units, cycles, scratch)
+    return replace(kernel, reads={**kernel.reads, **{name: constant(table, name) for name, table in tables.items()}})
 
 
 class OuterParams(BackwardParams):
@@ -97,27 +138,35 @@ class OuterParams(BackwardParams):
 
 class WeightGradParams(BackwardParams):
     tiling: Tiling
+    pairs: Cut
+    lists_places: bool
+    """Whether a panel is just 4 channels of every pixel."""
     widens_pairs: bool
 
 
 def weight_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
-    """Per block of output channels: narrow each over all places, then multiply. One place needs neither."""
-    if not backward.takes_weight_grad(node):
+    """Per block of output channels: lays each out as a row of places, then multiplies. One place needs no tile."""
+    if not backward.takes(node):
         return None
-    (x, dy) = node.inputs
-    layer = Geometry.of(node).in_one_row()
-    storing = backward.result_cycles(node)
+    (x, dy), layer, storing = node.inputs, Geometry.of(node).in_one_row(), backward.slope_cycles(node)
     if layer.window == POINT and layer.places == 1:
-        columns = Cut.even(layer.depth, UNIT_CYCLES // (storing + 10))
-        outer = OuterParams(layer, coding_of(node), columns)
-        cycles = 200 + columns.each * (storing + 10)
-        return backward_kernel(node, "int8/outer", outer, dy.size * columns.units, cycles, {})
-    tiling, cycles = _tiling(layer, layer.per_group, layer.places, dy.nbytes // 4, storing)
-    widens_pairs = (
-        tiling.lanes == 4 and x.dtype == "int8" and (layer.result[2] % 2 == 0 or layer.result[2] == layer.places)
-    )
-    params = WeightGradParams(layer, coding_of(node), tiling, widens_pairs)
-    units = layer.groups * tiling.blocks.units * (tiling.blocks.each + tiling.panels.units * tiling.bands.units)
-    cycles += 300 + (50 if tiling.lanes == 4 else 140) * tiling.padded
-    scratch = tiling.scratch | {"peaks": Tensor("peaks", (tiling.blocks.each,), "uint32")}
-    return backward_kernel(node, "int8/weight_grad", params, units, cycles, scratch)
+        columns = Cut.even(layer.depth, _OUTER_COLUMNS // 4, 4)
+        outer, scratch = OuterParams(layer, coding_of(node), columns), buffers("int32", sums=columns.each)
+        cycles = 400 + columns.each * (storing + 10)
+        return backward_kernel(node, "int8/outer", outer, dy.size * columns.units, cycles, scratch, channels=1)
+    in_words = layer.depth % 4 == 0 and x.dtype == "int8"
+    lists_places = in_words and layer.window == POINT and layer.places <= backward.LONGEST_LIST
+    # Panels that are put together byte by byte are worth sharing among more rows.
+    most = _most_rows(dy, layer.places) * (1 if in_words else 2)
+    tiling, cycles = _tiling(layer, layer.per_group, layer.places, most, backward.shift_for(layer.places), storing)
+    widens_pairs = in_words and (layer.result[2] % 2 == 0 or layer.result[2] == layer.places)
+    cycles += 400 + (14 if lists_places else 50 if tiling.lanes == 4 else 140) * tiling.padded
+    block, turning_cycles = tiling.blocks.each, 150 + 2 * _RATE_CYCLES + 12 * tiling.padded
+    pairs = Cut.even(block, (cycles - 12 * tiling.padded) // turning_cycles, 2)
+    params = WeightGradParams(layer, coding_of(node), tiling, pairs, lists_places, widens_pairs)
+    units = layer.groups * tiling.blocks.units * (pairs.units + tiling.panels.units * tiling.bands.units)
+    scratch = tiling.scratch | buffers("int32", sums=4 * tiling.bands.each)
+    if lists_places:
+        scratch |= buffers("uint16", places=tiling.padded)
+    cycles = max(cycles, pairs.each // 2 * turning_cycles + 12 * tiling.padded)
+    return backward_kernel(node, "int8/weight_grad", params, units, cycles, scratch, channels=block)

@@ -103,10 +103,10 @@ GRADLET_INLINE int32_t gradlet_whole_steps(int32_t sum, int32_t rate, uint32_t r
     return (gradlet_high(sum, rate) + (int32_t)(random >> 12)) >> 20;
 }
 
-/* Whether a bias is so far within its limits that gradlet_stepped may move it by a small step. */
+/* Whether a bias is so far within its limits that gradlet_nudged may move it by a small step. */
 GRADLET_INLINE int gradlet_is_moderate(int32_t bias) { return (uint32_t)bias + 0x20000000u < 0x40000000u; }
 
-GRADLET_INLINE int32_t gradlet_stepped(int32_t old, int32_t steps, int32_t low, int32_t high) {
+GRADLET_INLINE int32_t gradlet_nudged(int32_t old, int32_t steps, int32_t low, int32_t high) {
     return gradlet_hold(old + steps, old < low ? old : low, high);
 }
 
@@ -149,7 +149,7 @@ GRADLET_SHARED void gradlet_descend(const gradlet_descent *descent, uint32_t at,
 #define GRADLET_DESCEND(n) \
     do { \
         const int32_t steps = gradlet_whole_steps(sums[n], rates[n * lane_stride], gradlet_mix(key, n)); \
-        if (GRADLET_RARELY(steps)) descent->w[at + n] = (int8_t)gradlet_stepped(descent->w[at + n], steps, -127, 127); \
+        if (GRADLET_RARELY(steps)) descent->w[at + n] = (int8_t)gradlet_nudged(descent->w[at + n], steps, -127, 127); \
     } while (0)
         GRADLET_DESCEND(0); GRADLET_DESCEND(1); GRADLET_DESCEND(2); GRADLET_DESCEND(3);
 #undef GRADLET_DESCEND

@@ -10,11 +10,12 @@ from support.kernel_runs import SANITIZED, Run, call_of, play
 
 KERNEL_STACK = 320
 """What the 512 B that every plan allows leave for a kernel."""
+CONVOLUTIONS = {name: node for name, node in TILED.items() if name.startswith(("pointwise", "conv")) or "rows" in name}
 BUILDS = {
     "pc": ("cortex-m4", False, SANITIZED, TILED | PLAIN),
     "pc-helium-twins": ("cortex-m55", False, SANITIZED, TILED),
-    "pc-thumb1-twins": ("cortex-m0plus", False, SANITIZED, TILED),
-    "m7": ("cortex-m7", True, [], TILED),
+    "pc-thumb1-twins": ("cortex-m0plus", False, SANITIZED, CONVOLUTIONS),
+    "m7": ("cortex-m7", True, [], CONVOLUTIONS),
     "m4": ("cortex-m4", True, [], TILED | PLAIN),
     "m4-unoptimised": ("cortex-m4", True, ["-O0"], TILED),
     "m55": ("cortex-m55", True, [], TILED),

@@ -163,6 +163,36 @@ GRADLET_SHARED void gradlet_tiles(const int16_t *rows, const int16_t *panel, int
         next = to + 8;
     } while (rows != last);
 }
+#elif GRADLET_HAS_PC_VECTORS
+typedef int16_t gradlet_chunk __attribute__((vector_size(16), aligned(2), may_alias));
+typedef int32_t gradlet_chunk_sums __attribute__((vector_size(16)));
+
+/* The products of two chunks, added in pairs. Compilers do not find these instructions by themselves. */
+GRADLET_INLINE gradlet_chunk_sums gradlet_chunk_products(const int16_t *a, const int16_t *b) {
+    const gradlet_chunk p = *(const gradlet_chunk *)a, q = *(const gradlet_chunk *)b;
+#ifdef __x86_64__
+    return __builtin_ia32_pmaddwd128(p, q);
+#else
+    gradlet_chunk_sums sums;
+    __asm__("smull %0.4s, %1.4h, %2.4h\n smlal2 %0.4s, %1.8h, %2.8h" : "=&w"(sums) : "w"(p), "w"(q));
+    return sums;
+#endif
+}
+
+GRADLET_SHARED void gradlet_tiles(const int16_t *rows, const int16_t *panel, int chunks, int pairs, int32_t *sums) {
+    for (; pairs; pairs--, rows += 16 * chunks, sums += 8) {
+        for (int column = 0; column < 4; column++) {
+            gradlet_chunk_sums upper = {0, 0, 0, 0}, lower = upper;
+            for (int chunk = 0; chunk < chunks; chunk++) {
+                const int16_t *a = rows + 16 * chunk, *b = panel + 32 * chunk + 8 * column;
+                upper += gradlet_chunk_products(a, b);
+                lower += gradlet_chunk_products(a + 8, b);
+            }
+            sums[column] = upper[0] + upper[1] + upper[2] + upper[3];
+            sums[4 + column] = lower[0] + lower[1] + lower[2] + lower[3];
+        }
+    }
+}
 #else
 GRADLET_INLINE int32_t gradlet_dot_chunk(const int16_t *a, const int16_t *b) {
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]

@@ -12,7 +12,10 @@
 /* Hides where a value came from, so that the compiler keeps it in a core register and uses it as written. It also keeps
  * the loop vectoriser off the tiles: GCC 12's gets their sums wrong on x86 with -Ofast -mfma. */
 #define GRADLET_PIN(value) __asm__ volatile("" : "+r"(value))
+/* The same, but the compiler may move it, so that neighbouring results need not wait for each other. */
+#define GRADLET_IN_CORE(value) __asm__("" : "+r"(value))
 #else
+#define GRADLET_IN_CORE(value) ((void)0)
 #define GRADLET_PIN(value) ((void)0)
 #endif
 
@@ -29,6 +32,9 @@
 #define GRADLET_QUAD_IS_PC 0
 #include "gradlet_quad_scalar.h"
 #endif
+
+/* How many lanes one instruction does. */
+#define GRADLET_NATIVE_LANES (GRADLET_QUAD_IS_HELIUM || GRADLET_QUAD_IS_PC ? 4 : 1)
 
 /* A float's bits, read into a core register. They are zero for +0, which is what a gate leaves. */
 GRADLET_INLINE uint32_t gradlet_peek(const float *p) {

@@ -225,7 +225,7 @@ GRADLET_INLINE void gradlet_put_winners(uint8_t *p, gradlet_winners winners, int
 GRADLET_INLINE float gradlet_rectified(float x, float low) {
     if (!GRADLET_BY_BITS(low) || low != 0.0f) return gradlet_at_least(x, low);
     uint32_t bits = gradlet_bits(x) & ~(uint32_t)((int32_t)gradlet_bits(x) >> 31);
-    GRADLET_PIN(bits);
+    GRADLET_IN_CORE(bits);
     return gradlet_from_bits(bits);
 }
 

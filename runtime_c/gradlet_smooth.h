@@ -24,6 +24,28 @@
     GRADLET_INLINE gradlet_quad name##_quad(gradlet_quad x) { return name##_of_four(x.a, x.b, x.c, x.d); }
 #endif
 
+/* Makes gradlet_NAME_lanes of a formula that holds anywhere, and one of half the length for squares below `limit`.
+ * Helium would have to work out both, and so keeps to the first. The PC does both, for the bits of a scalar FPU. */
+#if GRADLET_QUAD_IS_HELIUM
+#define GRADLET_WITH_SHORT_CUT(name, limit) \
+    GRADLET_INLINE gradlet_quad name##_lanes(gradlet_quad x, int lanes) { return name##_anywhere(x, lanes); }
+#elif GRADLET_QUAD_IS_PC
+#define GRADLET_WITH_SHORT_CUT(name, limit) \
+    GRADLET_INLINE gradlet_quad name##_lanes(gradlet_quad x, int lanes) { \
+        const gradlet_quad square = x * x, close = name##_near_zero(x, square, lanes); \
+        return gradlet_where(square < gradlet_splat(limit), close, name##_anywhere(x, lanes)); \
+    }
+#else
+#define GRADLET_WITH_SHORT_CUT(name, limit) \
+    GRADLET_ONCE float name##_far(float x) { return gradlet_lane(name##_anywhere(gradlet_splat(x), 1), 0); } \
+    GRADLET_INLINE gradlet_quad name##_lanes(gradlet_quad x, int lanes) { \
+        const gradlet_quad square = gradlet_mul(x, x, lanes), close = name##_near_zero(x, square, lanes); \
+        GRADLET_EACH_LANE(x, lanes, GRADLET_SELDOM(gradlet_bits(gradlet_lane(square, n)) >= gradlet_bits(limit)) \
+            ? name##_far(gradlet_lane(x, n)) : gradlet_lane(close, n)) \
+        return x; \
+    }
+#endif
+
 /* 2^-f - 1 for |f| up to one half. */
 GRADLET_INLINE gradlet_quad gradlet_excess(gradlet_quad f, int lanes) {
     gradlet_quad sum = gradlet_horner(gradlet_splat(1.53830784e-4f), f, -1.33873976e-3f, lanes);
@@ -103,10 +125,20 @@ GRADLET_INLINE gradlet_quad gradlet_normal_tails(gradlet_quad a, int offset, int
     return gradlet_halved(gradlet_limited(gradlet_mul(sum, a, lanes), 127.0f, lanes), offset, lanes);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_erf_lanes(gradlet_quad x, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_erf_anywhere(gradlet_quad x, int lanes) {
     const gradlet_quad a = gradlet_scale(gradlet_abs_lanes(x, lanes), 1.41421356f, lanes);
     return gradlet_odd(x, gradlet_normal_tails(a, -1, lanes), lanes);
 }
+
+GRADLET_INLINE gradlet_quad gradlet_erf_near_zero(gradlet_quad x, gradlet_quad square, int lanes) {
+    const gradlet_quad t = gradlet_offset(square, -1.0f, lanes);
+    gradlet_quad sum = gradlet_horner(gradlet_splat(5.18250126e-5f), t, -3.8093148e-4f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, 2.33301707e-3f, lanes), t, -1.25446822e-2f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, 5.65705523e-2f, lanes), t, -0.213797241f, lanes);
+    sum = gradlet_horner(sum, t, 0.842700779f, lanes);
+    return gradlet_mul(sum, x, lanes);
+}
+GRADLET_WITH_SHORT_CUT(gradlet_erf, 2.0f)
 GRADLET_FLOAT_FORM(gradlet_erf)
 
 /* A function of x that is odd about one half, from its value at -|x|. */
@@ -114,14 +146,24 @@ GRADLET_INLINE gradlet_quad gradlet_odd_about_half(gradlet_quad x, gradlet_quad 
     return gradlet_by_sign(x, left, gradlet_sub(gradlet_splat(1.0f), left, lanes), lanes);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_gelu_lanes(gradlet_quad x, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_gelu_anywhere(gradlet_quad x, int lanes) {
     const gradlet_quad tail = gradlet_scale(gradlet_normal_tails(gradlet_abs_lanes(x, lanes), 0, lanes), 0.5f, lanes);
     return gradlet_mul(x, gradlet_odd_about_half(x, tail, lanes), lanes);
 }
+
+GRADLET_INLINE gradlet_quad gradlet_gelu_near_zero(gradlet_quad x, gradlet_quad square, int lanes) {
+    const gradlet_quad t = gradlet_offset(square, -2.0f, lanes);
+    gradlet_quad sum = gradlet_horner(gradlet_splat(2.70873244e-7f), t, -4.1888884e-6f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, 5.16287764e-5f, lanes), t, -5.54482453e-4f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, 5.00008184e-3f, lanes), t, -3.77943069e-2f, lanes);
+    sum = gradlet_horner(sum, t, 0.297939748f, lanes);
+    return gradlet_mul(gradlet_horner(sum, x, 0.5f, lanes), x, lanes);
+}
+GRADLET_WITH_SHORT_CUT(gradlet_gelu, 4.0f)
 GRADLET_FLOAT_FORM(gradlet_gelu)
 
 /* Fitted as a whole, as a polynomial times two to the power of a quadratic. That is 127 where a is held. */
-GRADLET_INLINE gradlet_quad gradlet_gelu_slope_lanes(gradlet_quad x, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_gelu_slope_anywhere(gradlet_quad x, int lanes) {
     const gradlet_quad a = gradlet_limited(gradlet_abs_lanes(x, lanes), 13.096f, lanes);
     const gradlet_quad rate = gradlet_horner(gradlet_splat(0.656365633f), a, 1.10133874f, lanes);
     const gradlet_quad bell = gradlet_halved(gradlet_mul(rate, a, lanes), 0, lanes);
@@ -133,6 +175,16 @@ GRADLET_INLINE gradlet_quad gradlet_gelu_slope_lanes(gradlet_quad x, int lanes) 
     sum = gradlet_horner(sum, a, 0.49999994f, lanes);
     return gradlet_odd_about_half(x, gradlet_mul(sum, bell, lanes), lanes);
 }
+
+GRADLET_INLINE gradlet_quad gradlet_gelu_slope_near_zero(gradlet_quad x, gradlet_quad square, int lanes) {
+    const gradlet_quad t = gradlet_offset(square, -2.0f, lanes);
+    gradlet_quad sum = gradlet_horner(gradlet_splat(-2.41405303e-7f), t, 3.57268664e-6f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, -4.23379024e-5f, lanes), t, 4.3351794e-4f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, -3.61216068e-3f, lanes), t, 2.33456902e-2f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, -0.111175589f, lanes), t, 0.444702357f, lanes);
+    return gradlet_horner(sum, x, 0.5f, lanes);
+}
+GRADLET_WITH_SHORT_CUT(gradlet_gelu_slope, 4.0f)
 GRADLET_FLOAT_FORM(gradlet_gelu_slope)
 
 /* 1 + tanh(u) is twice the sigmoid of 2 u. */
@@ -142,19 +194,39 @@ GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_gate(gradlet_quad x, int lanes) {
     return gradlet_sigmoid_lanes(gradlet_mul(rate, x, lanes), lanes);
 }
 
-GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_lanes(gradlet_quad x, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_anywhere(gradlet_quad x, int lanes) {
     return gradlet_mul(gradlet_gelu_tanh_gate(x, lanes), x, lanes);
 }
+
+GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_near_zero(gradlet_quad x, gradlet_quad square, int lanes) {
+    const gradlet_quad t = gradlet_offset(square, -2.0f, lanes);
+    gradlet_quad sum = gradlet_horner(gradlet_splat(2.7893276e-7f), t, -4.62041953e-6f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, 5.53922255e-5f, lanes), t, -5.69479482e-4f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, 5.01693273e-3f, lanes), t, -3.77213359e-2f, lanes);
+    sum = gradlet_horner(sum, t, 0.297823936f, lanes);
+    return gradlet_mul(gradlet_horner(sum, x, 0.5f, lanes), x, lanes);
+}
+GRADLET_WITH_SHORT_CUT(gradlet_gelu_tanh, 4.0f)
 GRADLET_FLOAT_FORM(gradlet_gelu_tanh)
 
 /* Worked out at -|x|, where the gate is small and keeps its digits. It is zero long before a cube could overflow. */
-GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_slope_lanes(gradlet_quad x, int lanes) {
+GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_slope_anywhere(gradlet_quad x, int lanes) {
     const gradlet_quad left = gradlet_scale(gradlet_limited(gradlet_abs_lanes(x, lanes), 16.0f, lanes), -1.0f, lanes);
     const gradlet_quad gate = gradlet_gelu_tanh_gate(left, lanes);
     gradlet_quad sum = gradlet_horner(gradlet_splat(0.214064449f), gradlet_mul(left, left, lanes), 1.59576912f, lanes);
     sum = gradlet_horner(gradlet_mul(sum, left, lanes), gradlet_sub(gradlet_splat(1.0f), gate, lanes), 1.0f, lanes);
     return gradlet_odd_about_half(x, gradlet_mul(sum, gate, lanes), lanes);
 }
+
+GRADLET_INLINE gradlet_quad gradlet_gelu_tanh_slope_near_zero(gradlet_quad x, gradlet_quad square, int lanes) {
+    const gradlet_quad t = gradlet_offset(square, -2.0f, lanes);
+    gradlet_quad sum = gradlet_horner(gradlet_splat(-1.55157579e-7f), t, 3.79736434e-6f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, -4.78437796e-5f, lanes), t, 4.62041004e-4f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, -3.67099955e-3f, lanes), t, 2.32672393e-2f, lanes);
+    sum = gradlet_horner(gradlet_horner(sum, t, -0.110749379f, lanes), t, 0.444762617f, lanes);
+    return gradlet_horner(sum, x, 0.5f, lanes);
+}
+GRADLET_WITH_SHORT_CUT(gradlet_gelu_tanh_slope, 4.0f)
 GRADLET_FLOAT_FORM(gradlet_gelu_tanh_slope)
 
 GRADLET_INLINE gradlet_quad gradlet_hard_swish_lanes(gradlet_quad x, int lanes) {

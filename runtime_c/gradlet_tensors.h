@@ -39,11 +39,15 @@ GRADLET_HELPER uint32_t gradlet_position(const gradlet_tensor *tensor, uint32_t 
     return position;
 }
 
+/* The stores are volatile, or they would become the only call of memcpy in a small model, and bring its 300 B along. */
 GRADLET_HELPER void gradlet_init_tensors(const gradlet_tensor *tensor, void *state) {
     for (; tensor->count; tensor++) {
-        if (tensor->initial) {
-            memcpy(gradlet_member(state, tensor->values), tensor->initial,
-                   tensor->count * gradlet_element_size(tensor));
+        volatile void *const to = gradlet_member(state, tensor->values);
+        const void *const from = tensor->initial;
+        const int is_wide = gradlet_element_size(tensor) == 4;
+        for (uint32_t i = 0; from && i < tensor->count; i++) {
+            if (is_wide) ((volatile gradlet_word *)to)[i] = ((const gradlet_word *)from)[i];
+            else ((volatile uint8_t *)to)[i] = ((const uint8_t *)from)[i];
         }
     }
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
-from gradlet.kernels.f32 import cell, convolutions, lanewise, pools, products, rowwise, vectors
+from gradlet.kernels.f32 import cell, convolutions, lanewise, lines, pools, products, rowwise, sparse, vectors
 from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows
 from gradlet.kernels.int8 import (
     depthwise,
@@ -78,8 +78,10 @@ KERNELS = [
     Entry([ops.MatMul], products.matmul, USUAL_STEPS),
     Entry([ops.DenseBiasGrad], products.bias_grad),
     Entry([ops.Reduce], products.sum_of_rows, USUAL_STEPS),
+    Entry([ops.Depthwise, ops.DepthwiseInputGrad, ops.DepthwiseWeightGrad], lines.depthwise, USUAL_STEPS),
     Entry([ops.Conv, ops.Depthwise], convolutions.conv, USUAL_STEPS),
     Entry([ops.ConvTranspose, ops.DepthwiseInputGrad], convolutions.input_grad, USUAL_STEPS),
+    Entry([ops.ConvWeightGrad], sparse.weight_grad, (AddOnto,)),
     Entry([ops.ConvWeightGrad, ops.DepthwiseWeightGrad], convolutions.weight_grad, USUAL_STEPS),
     Entry([ops.AveragePool, ops.AveragePoolGrad], convolutions.average_pool, USUAL_STEPS),
     Entry([ops.MaxPool, ops.MaxPoolIndex], pools.max_pool, USUAL_STEPS),
@@ -90,6 +92,7 @@ KERNELS = [
     Entry([ops.Pad], lanewise.pad_onto, (AddOnto,)),
     Entry([ops.Reduce], rowwise.row_sum, USUAL_STEPS),
     Entry([ops.Softmax, ops.SoftmaxGrad], rowwise.softmax),
+    Entry([ops.Standardize, ops.StandardizeGrad], rowwise.standardize, (AddOnto,)),
     Entry(
         [ops.Map, ops.Clip, ops.Gate, ops.GateOutward, ops.Convert, ops.Cast, ops.Broadcast, ops.Zeros],
         elementwise.elementwise,

@@ -27,4 +27,5 @@ from gradlet.ops.reduce import ArgMax, Broadcast, Reduce, Softmax, SoftmaxGrad, 
 from gradlet.ops.rounding import StoreRounded, is_byte_weight
 from gradlet.ops.rows import Blank, PutRows, RowLoop, Rows, SlideRows, TakeRows, with_rows
 from gradlet.ops.schedules import SCHEDULE_KEYS, Schedule
+from gradlet.ops.standardize import Standardize, StandardizeGrad
 from gradlet.ops.window import NO_PADDING, Padding, Pair, Window, Windowed

@@ -1,5 +1,6 @@
 """Convolution and depthwise convolution, each in its three directions."""
 
+from dataclasses import field
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,8 @@ class Conv(Layer, Windowed):
     """(x [N, H, W, I], weight [O, KH, KW, I / groups][, bias [O]])"""
 
     groups: int = 1
+    density: float = field(default=1.0, kw_only=True)
+    """The share of x that is expected not to be zero. It guides the choice of a kernel, and changes no result."""
 
     @property
     def mixes_all_channels(self) -> bool:

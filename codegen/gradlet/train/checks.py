@@ -91,7 +91,8 @@ def _is_arithmetic(node: Node) -> bool:
         return op.function in _ARITHMETIC
     if isinstance(op, ops.Reduce):
         return op.kind not in ("max", "min")
-    return isinstance(op, ops.Layer | ops.MatMul | ops.Loss) or (op.moves_data and not isinstance(op, ops.Pool))
+    is_sum = isinstance(op, ops.Layer | ops.MatMul | ops.Loss | ops.Standardize)
+    return is_sum or (op.moves_data and not isinstance(op, ops.Pool))
 
 
 def _is_exponential(node: Node) -> bool:

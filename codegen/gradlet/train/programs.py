@@ -13,6 +13,7 @@ from gradlet.passes.activations import fuse_activations
 from gradlet.passes.fold import fold_constants
 from gradlet.passes.last_rows import read_final_states
 from gradlet.passes.modes import with_dropout, with_running_averages, without_dropout
+from gradlet.passes.norms import fuse_norms
 from gradlet.passes.quantized import read_by_losses
 from gradlet.recipe import Recipe
 from gradlet.select.grammar import spell_ops
@@ -133,7 +134,7 @@ def _arguments(stem: str, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 
 def _tidy(graph: Graph) -> Graph:
-    return fuse_activations(fold_constants(read_final_states(graph)))
+    return fuse_activations(fuse_norms(fold_constants(read_final_states(graph))))
 
 
 def _program(nodes: Sequence[Node], arguments: Arguments, state: State) -> Program:

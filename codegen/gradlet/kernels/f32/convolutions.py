@@ -12,7 +12,7 @@ from gradlet.kernels.f32.tiling import choose_tiling
 from gradlet.kernels.geometry import Axis, Geometry
 from gradlet.kernels.kernel import Kernel, named
 from gradlet.kernels.nest import Nest, nest
-from gradlet.ops import AveragePool, AveragePoolGrad, Layer, LayerGrad, Pair
+from gradlet.ops import AveragePool, AveragePoolGrad, Conv, Layer, LayerGrad, Pair
 from gradlet.targets.cores import InstructionSet
 
 
@@ -131,8 +131,10 @@ def _unweighted(product: Product) -> Product:
 
 
 def conv(node: Node, op: Layer, isa: InstructionSet) -> Kernel:
+    """Passing over zero activations pays only on the M7, whose loads are cheap."""
     layer = Geometry.of(node)
-    return product_kernel(node, _forward(layer), named("a b bias", node.inputs), isa, layer.label)
+    product = replace(_forward(layer), density=op.density if isinstance(op, Conv) and isa.dual_issues else 1.0)
+    return product_kernel(node, product, named("a b bias", node.inputs), isa, layer.label)
 
 
 def input_grad(node: Node, op: LayerGrad, isa: InstructionSet) -> Kernel:

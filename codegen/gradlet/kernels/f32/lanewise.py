@@ -17,8 +17,9 @@ _SMOOTH_CYCLES = {
     for cycles, functions in {
         22: "hard_swish hard_swish_grad",
         60: "exp erf_grad",
-        72: "sigmoid tanh erf gelu softplus_grad gelu_grad gelu_tanh",
-        100: "gelu_tanh_grad",
+        72: "sigmoid tanh softplus_grad",
+        125: "erf gelu gelu_grad gelu_tanh",
+        150: "gelu_tanh_grad",
     }.items()
     for function in functions.split()
 }

@@ -9,6 +9,7 @@ from functools import cached_property
 from gradlet.ir import Node, Tensor
 from gradlet.kernels.epilogue import has_gate_of_bits, over_gate, store_cycles
 from gradlet.kernels.f32.product import Block, Product, Strides, simplified
+from gradlet.kernels.f32.tile import Tile
 from gradlet.kernels.f32.tiling import Tiling, choose_tiling
 from gradlet.kernels.geometry import Geometry
 from gradlet.kernels.index import Value, variable
@@ -20,6 +21,7 @@ from gradlet.targets.cores import DSP, LANES, QUAD_HEADERS, InstructionSet
 
 _LARGEST_BAND, _LARGEST_TILE = 20_000, 50_000
 """Cycles, beyond which each is more than one unit."""
+_LONGEST_OPENED = 96
 
 
 class ProductParams(Params):
@@ -30,6 +32,15 @@ class ProductParams(Params):
     by_lane: bool
     """Whether results are stored one at a time."""
     scale: float
+    may_open: bool
+    """Whether sums may start as their first product. Without a bias that can leave -0, which a layer must not."""
+
+    def opens(self, tile: Tile) -> bool:
+        """It saves clearing the sums and one addition each, for one more step of code."""
+        product, counts = tile.product, {block.counts for block in tile.product.blocks}
+        is_one_loop = len(product.levels) == len(counts) == self.parts.units == 1 and not tile.has_remainder
+        is_worth_it = tile.height == self.tiling.heights[0] > 1 and 1 < product.blocks[0].counts[0] <= _LONGEST_OPENED
+        return self.may_open and product.is_matrix and tile.isa.float_lanes == 1 and is_one_loop and is_worth_it
 
     @cached_property
     def table(self) -> dict[str, tuple[int, ...]]:
@@ -85,7 +96,7 @@ def product_kernel(
         "f32/product",
         reads,
         {"y": node.output},
-        ProductParams(tiling, by_band, parts, by_lane, scale),
+        ProductParams(tiling, by_band, parts, by_lane, scale, "bias" in reads or not (node.is_forward and node.op.is_layer)),
         units=math.prod(product.repeats.extents) * tiling.down * (1 if by_band else len(tiles) * parts.units),
         cycles=finding + (140 if is_parted else 40) + (sum(tiles) if by_band else max(tiles)),
         shape=shape,

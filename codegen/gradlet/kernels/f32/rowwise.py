@@ -1,9 +1,11 @@
-"""Kernels that work along each row of floats: softmax, and the sums that normalisation is made of. A unit is a row."""
+"""Kernels that work along each row of floats: softmax, norms and sums. A unit is a row."""
+
+import math
 
 from gradlet.ir import Node
 from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.kernel import Kernel, Params, dims, named
-from gradlet.ops import Reduce, Softmax, SoftmaxGrad
+from gradlet.ops import Reduce, Softmax, SoftmaxGrad, Standardize, StandardizeGrad
 from gradlet.targets.cores import SMOOTH_HEADERS, InstructionSet
 
 _SHORTEST_SUM = 8
@@ -22,6 +24,21 @@ def softmax(node: Node, op: Softmax | SoftmaxGrad, isa: InstructionSet) -> Kerne
         template, reads, cycles = "f32/softmax_grad", named("dy p", node.inputs), 250 + (60 if op.log else 16) * width
     params, rows = SoftmaxParams(width, op.log), y.size // width
     return Kernel(template, reads, {"y": y}, params, rows, cycles, dims(width), SMOOTH_HEADERS, in_place=node.inputs)
+
+
+class StandardizeParams(Params):
+    width: int
+    unroll: int
+    epsilon: float
+    centers: bool
+
+
+def standardize(node: Node, op: Standardize | StandardizeGrad, isa: InstructionSet) -> Kernel:
+    y, is_gradient = node.output, isinstance(op, StandardizeGrad)
+    width, reads = math.prod(y.shape[-op.axes :]), named("dy x" if is_gradient else "x", node.inputs)
+    params = StandardizeParams(width, 2 if isa.float_lanes else 1, op.epsilon, op.centers)
+    rows, cycles = y.size // width, 140 + width * ((21 if is_gradient else 12) + store_cycles(node))
+    return Kernel("f32/standardize", reads, {"y": y}, params, rows, cycles, dims(width), SMOOTH_HEADERS, {}, node.inputs)
 
 
 class RowSumParams(Params):

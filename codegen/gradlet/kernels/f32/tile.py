@@ -42,6 +42,11 @@ class Tile:
         return min(counts) if self.unroll == max(counts) > 1 else self.unroll
 
     @property
+    def gathers_in_turn(self) -> bool:
+        """Whether one pointer visits several gathered quads."""
+        return self.product.gathers and self.skips and self.width > LANES
+
+    @property
     def leaves_early(self) -> bool:
         return self.certain_steps < self.unroll
 
@@ -62,7 +67,7 @@ class Tile:
     def pointers(self) -> tuple[int, int]:
         """Into `a`, and into `b`, where the limits are those of gradlet_strided."""
         stride = self.product.column.b if self.product.gathers and not self.isa.has_vectors else 1
-        lanes_per_pointer = self.width if stride < 80 else 2 if stride < 240 else 1
+        lanes_per_pointer = self.width if stride < 80 or self.gathers_in_turn else 2 if stride < 240 else 1
         return ceil_div(self.height, self.rows_per_pointer), ceil_div(self.width, lanes_per_pointer)
 
     @cached_property

@@ -70,9 +70,9 @@ def _shapes(product: Product, isa: InstructionSet) -> Iterator[tuple[int, int, b
         heights = (5, 1, 1, 1)
     yield from ((height, 1, False) for height in range(1, heights[0] + 1))
     yield from ((1, quads, False) for quads in range(2, len(heights) + 1))
+    if product.is_matrix and product.density < 1 and (not product.gathers or isa.dual_issues):
+        yield from ((1, quads, True) for quads in range(1, len(isa.tile_heights) + 1))
     if product.is_matrix and not product.gathers:
-        if product.density < 1:
-            yield from ((1, quads, True) for quads in range(1, len(heights) + 1))
         yield from ((height, 2, False) for height in range(2, heights[1] + 1))
 
 

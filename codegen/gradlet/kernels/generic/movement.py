@@ -34,11 +34,22 @@ def store(node: Node, op: Store, isa: InstructionSet) -> Kernel:
 
 class RearrangeParams(Params):
     nest: Nest
+    run: Nest
+    """The innermost loop, which is unrolled. The outermost never is, since its trips are the units."""
     x_start: int = 0
     y_start: int = 0
     fills: Cut | None = None
     """For a pad, the first units set the whole output to `fill`."""
     fill: float = 0
+
+
+def _with_run(loops: Nest) -> tuple[Nest, Nest]:
+    cut = max(len(loops.extents) - 1, 1)
+    outer, inner = (
+        nest(loops.extents[part], {name: steps[part] for name, steps in loops.strides.items()})
+        for part in (slice(cut), slice(cut, None))
+    )
+    return outer, inner
 
 
 def rearrange(node: Node, op: Transpose | Slice, isa: InstructionSet) -> Kernel:
@@ -48,8 +59,8 @@ def rearrange(node: Node, op: Transpose | Slice, isa: InstructionSet) -> Kernel:
     else:
         start, strides = 0, [strides_in(x.shape)[axis] for axis in op.order]
     loops = nest(y.shape, {"x": strides, "y": strides_in(y.shape)})
-    cycles = _CYCLES_PER_ELEMENT * loops.inner_size
-    return Kernel("generic/rearrange", {"x": x}, {"y": y}, RearrangeParams(loops, start), loops.extents[0], cycles)
+    params, cycles = RearrangeParams(*_with_run(loops), start), _CYCLES_PER_ELEMENT * loops.inner_size
+    return Kernel("generic/rearrange", {"x": x}, {"y": y}, params, loops.extents[0], cycles)
 
 
 def pad(node: Node, op: Pad, isa: InstructionSet) -> Kernel:
@@ -57,7 +68,7 @@ def pad(node: Node, op: Pad, isa: InstructionSet) -> Kernel:
     start, strides = ranged(y.shape, op.ranges)
     loops = nest(x.shape, {"x": strides_in(x.shape), "y": strides})
     fills = Cut(y.size, max(loops.inner_size, 64))
-    params = RearrangeParams(loops, 0, start, fills, y.encode(np.full((1,) * y.rank, op.value)).item(0))
+    params = RearrangeParams(*_with_run(loops), 0, start, fills, y.encode(np.full((1,) * y.rank, op.value)).item(0))
     units = fills.units + loops.extents[0]
     cycles = _CYCLES_PER_ELEMENT * fills.each
     return Kernel("generic/rearrange", {"x": x}, {"y": y}, params, units, cycles, dims(*y.shape))

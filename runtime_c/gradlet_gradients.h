@@ -148,14 +148,19 @@ GRADLET_SHARED void gradlet_tiles(const int16_t *rows, const int16_t *panel, int
     const int16_t *volatile start = panel, *volatile end = panel + 32 * chunks;
     const int16_t *volatile last = rows + 16 * chunks * pairs;
     int32_t *volatile next = sums;
+    const volatile int spare_chunks = chunks % 3;
     do {
         int32_t a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0;
         uint32_t u, l, x, y;
+        const int entry = spare_chunks;
         panel = start;
-        if ((end - panel) & 32) goto odd;
+        if (entry == 1) goto one;
+        if (entry == 2) goto two;
         do {
             GRADLET_CHUNK;
-        odd:
+        two:
+            GRADLET_CHUNK;
+        one:
             GRADLET_CHUNK;
         } while (panel != end);
         int32_t *const to = next;

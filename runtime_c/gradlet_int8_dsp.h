@@ -16,6 +16,9 @@
 /* Keeps the loads ahead of it in a row, where they overlap. */
 #define GRADLET_LOADED() __asm__ volatile("" ::: "memory")
 
+/* For a variable that has to wait on the stack, since an inner loop needs every register. */
+#define GRADLET_PARKED volatile
+
 /* A load that stays where it is written. */
 GRADLET_INLINE uint32_t gradlet_load_here(const void *at) {
     uint32_t word = gradlet_load_four(at);
@@ -84,6 +87,23 @@ GRADLET_INLINE uint32_t gradlet_odd_bytes(uint32_t bytes) {
     return bytes;
 }
 
+GRADLET_INLINE void gradlet_mac_3x1(uint32_t *sums, uint32_t a, uint32_t b, uint32_t c, uint32_t w) {
+    sums[0] = gradlet_mac_pair(sums[0], a, w), sums[1] = gradlet_mac_pair(sums[1], b, w);
+    sums[2] = gradlet_mac_pair(sums[2], c, w);
+}
+
+/* Four terms of three inputs, which lie `pitch` apart, against two rows of weights: `sums` has each row's three.
+ * With both pointers that takes all 14 registers. Where one is reserved, the compiler spills between the statements. */
+GRADLET_INLINE void gradlet_mac_3x2(uint32_t *sums, const int16_t *x, int pitch, const int8_t *w0, const int8_t *w1) {
+    const uint32_t first = gradlet_load_here(w0), second = gradlet_load_here(w1);
+    uint32_t a = gradlet_load_here(x), b = gradlet_load_here(x + pitch), c = gradlet_load_here(x + 2 * pitch);
+    gradlet_mac_3x1(sums, a, b, c, gradlet_even_bytes(first));
+    gradlet_mac_3x1(sums + 3, a, b, c, gradlet_even_bytes(second));
+    a = gradlet_load_here(x + 2), b = gradlet_load_here(x + pitch + 2), c = gradlet_load_here(x + 2 * pitch + 2);
+    gradlet_mac_3x1(sums, a, b, c, gradlet_odd_bytes(first));
+    gradlet_mac_3x1(sums + 3, a, b, c, gradlet_odd_bytes(second));
+}
+
 /* The pairs of two inputs and of two rows of weights whose products a step has left to the next. */
 typedef struct {
     uint32_t a, b, w0, w1;
@@ -111,20 +131,21 @@ GRADLET_INLINE void gradlet_mac_pending(uint32_t *b0, uint32_t *a1, uint32_t *b1
 
 /* A word for each of four channels: the upper row's centered value in its low half, the lower row's in its high. */
 GRADLET_INLINE void gradlet_pair_four(uint32_t *to, const int8_t *upper, const int8_t *lower, uint32_t centering) {
+    volatile uint32_t *const singly = to; /* a store of two words takes three cycles */
     uint32_t front, back, words[4];
     __asm__("pkhbt %0, %2, %3, lsl #16\n pkhtb %1, %3, %2, asr #16"
             : "=&r"(front), "=r"(back) : "r"(gradlet_load_four(upper)), "r"(gradlet_load_four(lower)));
     gradlet_center(front, centering, words, words + 1);
-    to[0] = words[0], to[1] = words[1];
+    singly[0] = words[0], singly[1] = words[1];
     gradlet_center(back, centering, words + 2, words + 3);
-    to[2] = words[2], to[3] = words[3];
+    singly[2] = words[2], singly[3] = words[3];
 }
 
 /* Four inputs as halfwords without their zero point, in the order that the multiplying steps want. */
 GRADLET_INLINE void gradlet_widen_four(int16_t *to, const int8_t *from, uint32_t centering) {
     uint32_t even, odd;
     gradlet_center(gradlet_load_four(from), centering, &even, &odd);
-    ((gradlet_word *)(void *)to)[0] = even, ((gradlet_word *)(void *)to)[1] = odd;
+    ((volatile gradlet_word *)(void *)to)[0] = even, ((volatile gradlet_word *)(void *)to)[1] = odd;
 }
 
 GRADLET_INLINE void gradlet_copy_four(void *to, const void *from) {
@@ -165,6 +186,7 @@ GRADLET_INLINE int16_t gradlet_saturate_int16_t(int32_t value) {
 #define GRADLET_INT8_DSP 0
 #define GRADLET_AFRESH(pointer) ((void)0)
 #define GRADLET_LOADED() ((void)0)
+#define GRADLET_PARKED
 
 GRADLET_INLINE uint32_t gradlet_centering(int32_t zero_point) { return (uint32_t)-zero_point; }
 
@@ -222,8 +244,12 @@ GRADLET_HELPER void gradlet_pair_rows(uint32_t *to, const int8_t *image, int row
     const int8_t *upper = upper_step ? image + row * width * channels : blank;
     const int8_t *lower = lower_step ? image + (row + 1) * width * channels : blank;
     const uint32_t centering = gradlet_centering(zero_point), *const end = to + 4 * count;
-    gradlet_pair_four(to, upper, lower, centering);
-    while ((to += 4) != end) gradlet_pair_four(to, upper += upper_step, lower += lower_step, centering);
+    int above = 0, below = 0;
+    if (count & 1) gradlet_pair_four(to, upper, lower, centering), to += 4, above = upper_step, below = lower_step;
+    GRADLET_AS_WRITTEN for (; to != end; to += 8, above += upper_step, below += lower_step) {
+        gradlet_pair_four(to, upper + above, lower + below, centering);
+        gradlet_pair_four(to + 4, upper + (above += upper_step), lower + (below += lower_step), centering);
+    }
 }
 
 /* gradlet_rescale plus a zero point, for an exponent below -1: `doubled` is 2 * fraction - 2^32 and `power`

@@ -130,7 +130,9 @@ GRADLET_INLINE void gradlet_copy_rows(int8_t *to, int to_step, const int8_t *fro
 GRADLET_INLINE void gradlet_widen_pixels(int16_t *to, int to_step, const int8_t *from, int from_step, int count,
         int32_t zero_point) {
     GRADLET_AS_WRITTEN for (int i = 0; i < count; i++) {
-        for (int lane = 0; lane < 8; lane++) to[i * to_step + lane] = (int16_t)(from[i * from_step + lane] - zero_point);
+        for (int lane = 0; lane < 8; lane++) {
+            to[i * to_step + lane] = (int16_t)(from[i * from_step + lane] - zero_point);
+        }
     }
 }
 

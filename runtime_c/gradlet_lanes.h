@@ -77,6 +77,18 @@ GRADLET_SHARED void gradlet_sum_lanes(int32_t *sums, const int16_t *x, int pitch
     __asm__ volatile("vmov.i32 q0, #0\n dls lr, %[rows]\n"
         "1: vldrh.s32 q1, [%[x]]\n add %[x], %[x], %[pitch]\n vadd.i32 q0, q0, q1\n le lr, 1b\n vstrw.32 q0, [%[sums]]"
         : [x] "+&l"(x) : [sums] "r"(sums), [pitch] "r"(2 * pitch), [rows] "r"(rows) : "lr", "q0", "q1", "memory");
+#elif GRADLET_TRAINS_ON_DSP
+    int32_t a = 0, b = 0, c = 0, d = 0, e, f;
+#define GRADLET_ADD_ROW \
+    __asm__ volatile("ldr %4, [%6]\n ldr %5, [%6, #4]\n add %6, %6, %7\n" \
+        "sxtah %0, %0, %4\n add %1, %1, %4, asr #16\n sxtah %2, %2, %5\n add %3, %3, %5, asr #16" \
+        : "+r"(a), "+r"(b), "+r"(c), "+r"(d), "=&r"(e), "=&r"(f), "+&r"(x) : "r"(2 * pitch) : "memory")
+    GRADLET_AS_WRITTEN for (; rows & 3; rows--) GRADLET_ADD_ROW;
+    GRADLET_AS_WRITTEN for (; rows; rows -= 4) {
+        GRADLET_ADD_ROW; GRADLET_ADD_ROW; GRADLET_ADD_ROW; GRADLET_ADD_ROW;
+    }
+#undef GRADLET_ADD_ROW
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 #else
     int32_t a = 0, b = 0, c = 0, d = 0;
     GRADLET_AS_WRITTEN for (; rows > 1; rows -= 2, x += 2 * pitch) {

@@ -143,12 +143,16 @@ GRADLET_SHARED void gradlet_pack_sums(int16_t *y, int pitch, int top, int rows, 
         : [y] "+&l"(y), [sums] "+&r"(sums) : [multipliers] "r"(multipliers), [rows] "r"(rows), [pitch] "r"(2 * pitch)
         : "lr", "q0", "q1", "memory");
 #else
+    const int32_t first = multipliers[0], second = multipliers[1], third = multipliers[2], fourth = multipliers[3];
     GRADLET_AS_WRITTEN for (int row = 0; row < rows; row++, sums += 4) {
-        int32_t a = sums[0], b = sums[1], c = sums[2], d = sums[3];
-        volatile int16_t *const to = y + row * pitch; /* GCC would join the halves first, which is slower */
+        const volatile int32_t *const singly = sums; /* a load of two words overlaps with no other */
+        int32_t a = singly[0], b = singly[1], c = singly[2], d = singly[3];
         GRADLET_ALL_LOADED(a, b, c, d);
-        to[0] = (int16_t)gradlet_high(a, multipliers[0]), to[1] = (int16_t)gradlet_high(b, multipliers[1]);
-        to[2] = (int16_t)gradlet_high(c, multipliers[2]), to[3] = (int16_t)gradlet_high(d, multipliers[3]);
+        int16_t *const to = y + row * pitch;
+        /* Without the barrier, GCC would join the halves first, which is slower. */
+        to[0] = (int16_t)gradlet_high(a, first), to[2] = (int16_t)gradlet_high(c, third);
+        GRADLET_STORED();
+        to[1] = (int16_t)gradlet_high(b, second), to[3] = (int16_t)gradlet_high(d, fourth);
     }
 #endif
 }

@@ -24,10 +24,12 @@
 #define GRADLET_TRAINS_ON_HELIUM 0
 #endif
 
-/* Keeps four loads in a row, where they overlap. */
+/* These keep four loads in a row, where they overlap, and stores apart. */
 #if GRADLET_TRAINS_ON_DSP
 #define GRADLET_ALL_LOADED(a, b, c, d) __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d))
+#define GRADLET_STORED() __asm__ volatile("" ::: "memory")
 #else
+#define GRADLET_STORED() ((void)0)
 #define GRADLET_ALL_LOADED(a, b, c, d) ((void)0)
 #endif
 

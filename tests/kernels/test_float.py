@@ -21,6 +21,7 @@ CALL_CYCLES = 130
 BUILDS = {
     "pc": ("cortex-m4", False, SANITIZED),
     "m4": ("cortex-m4", True, []),
+    "m7": ("cortex-m7", True, []),
     "m55": ("cortex-m55", True, []),
     "m55-clang": ("cortex-m55", "clang", ["-Ofast"]),
     "m0plus": ("cortex-m0plus", True, []),
@@ -56,7 +57,9 @@ def played(request, tmp_path_factory):
     needs.qemu() if on_qemu else needs.tool("gcc")
     if on_qemu == "clang":
         needs.tool("clang")
-    runs = {name: runs_of(node, target) for name, node in CASES.items()}
+    # The M7 shares the M4's float kernels, but for those that expect zeros in their input.
+    cases = {name: node for name, node in CASES.items() if request.param != "m7" or name.startswith("behind-a-relu")}
+    runs = {name: runs_of(node, target) for name, node in cases.items()}
     everything = [run for some in runs.values() for run in some]
     return runs, play(everything, target, tmp_path_factory.mktemp(request.param), on_qemu, flags)
 
@@ -113,6 +116,7 @@ def test_gradients_pass_over_zeros_only_where_they_expect_them():
         if isinstance(params, ProductParams) and params.tiling.skips:
             assert isinstance(node.op, LayerGrad) and node.op.density < 1
     assert call_of(CASES["pointwise-dw"], "cortex-m4").kernel.params.tiling.skips
+    assert call_of(CASES["behind-a-relu"], "cortex-m7").kernel.params.tiling.skips
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])

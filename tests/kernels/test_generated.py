@@ -87,7 +87,7 @@ def test_a_suffix_only_breaks_a_tie():
 
 
 def test_a_name_is_true_of_every_caller():
-    any_size = [int8_nodes.conv((1, side, side, 8), 16, 3, bias=False) for side in (5, 9)]
+    any_size = [int8_nodes.conv((1, side, side, 8), 16, 3, bias=False) for side in (6, 9)]
     assert names_of(any_size) == ["kws_i8_conv_3x3_8x16"] * 2
     alike = [convolution((1, *size, 8), 8, Window((1, 1)))[""] for size in ((2, 6), (3, 4))]
     assert names_of(alike) == ["kws_f32_conv_1x1_2x6x8", "kws_f32_conv_1x1_3x4x8"]

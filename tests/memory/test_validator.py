@@ -7,7 +7,7 @@ import pytest
 from gradlet import pipeline
 from gradlet.memory.validate import validate
 from gradlet.ops.conv import Conv
-from gradlet.ops.effects import Check, Count
+from gradlet.ops.effects import Check, CountStep
 from gradlet.ops.rows import PutRows, SlideRows, TakeRows
 from gradlet.schedule.calls import Call
 from support.compiled import design_of
@@ -71,7 +71,7 @@ def test_a_recomputation_after_the_update(recomputing):
 
 def test_a_state_write_ahead_of_a_check(recomputing):
     routine = unpacked(recomputing)
-    count = first(routine.steps, lambda node: isinstance(node.op, Count))
+    count = first(routine.steps, lambda node: isinstance(node.op, CountStep))
     check = first(routine.steps, lambda node: isinstance(node.op, Check))
     assert_refused(routine, "after the state has changed", steps=exchanged(routine.steps, check, count, check))
 

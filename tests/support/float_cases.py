@@ -11,6 +11,7 @@ from gradlet.ops.movement import Pad
 from gradlet.ops.optimizers import Optimizer, Update
 from gradlet.ops.reduce import Reduce, Softmax, SoftmaxGrad
 from gradlet.ops.schedules import Schedule
+from gradlet.ops.standardize import Standardize, StandardizeGrad
 from gradlet.ops.window import Window
 
 RELU, RELU6, UNIT = (0.0, math.inf), (0.0, 6.0), (-1.0, 1.0)
@@ -105,6 +106,11 @@ LAYERS = {
     "grouped": convolution((2, 4, 5, 6), 4, same((4, 5), (2, 3)), groups=2, clamp=RELU),
     "depthwise": convolution((1, 7, 6, 19), 19, same((7, 6), (3, 3)), groups=None, clamp=RELU, gate=RELU),
     "depthwise-strided": convolution((2, 7, 6, 8), 8, same((7, 6), (5, 2), (2, 2)), groups=None),
+    "lines": convolution((1, 5, 29, 8), 8, same((5, 29), (3, 3)), None, clamp=RELU6, gate=RELU, bits=True),
+    "lines-strided": convolution((2, 7, 21, 4), 4, same((7, 21), (3, 5), (2, 2)), None, onto=True, gate=RELU),
+    "lines-sparse-rows": convolution((1, 9, 37, 12), 12, Window((2, 7), (3, 2), (2, 1)), None, clamp=RELU),
+    "pooled": convolution((1, 9, 8, 3), 4, Window((3, 3)), density=0.1, clamp=RELU),
+    "pooled-padded": convolution((2, 7, 8, 2), 3, same((7, 8), (3, 4), (1, 2), (2, 1)), density=0.05),
     "multiplier": convolution((1, 5, 5, 3), 15, same((5, 5), (3, 2)), groups=None, clamp=RELU),
     "deep": convolution((1, 3, 4, 130), 6, same((3, 4), (2, 3)), clamp=RELU),
     "wide": convolution((1, 3, 2, 70), 270, Window((1, 1)), density=0.5, onto=True),
@@ -157,6 +163,12 @@ CASES = {name + direction: each for name, layer in LAYERS.items() for direction,
     "pad-onto": node(Pad((range(2), range(1, 7, 2), range(3, 13)), (2, 7, 15), 0.0), (2, 3, 10), onto=True),
     "row-mean": node(Reduce("mean", (1, 2)), (3, 5, 7), onto=True),
     "row-sum": node(Reduce("sum", (0,)), (400,)),
+    "layer-norm": node(Standardize(1, 1e-5, centers=True), (3, 43)),
+    "layer-norm-dx": node(StandardizeGrad(2, 1e-5, centers=True), (2, 3, 7), (2, 3, 7), onto=True),
+    "rms-norm": node(Standardize(1, 1e-3, centers=False), (8,)),
+    "rms-norm-dx": node(StandardizeGrad(1, 1e-3, centers=False), (2, 130), (2, 130)),
+    "behind-a-relu": node(conv.Conv(Window((1, 1)), density=0.5), (1, 5, 3, 20), (46, 1, 1, 20), (46,), clamp=RELU),
+    "behind-a-relu-padded": node(conv.Conv(same((4, 5), (3, 3)), density=0.5), (1, 4, 5, 16), (16, 3, 3, 16)),
     "softmax-wide": node(Softmax(), (2, 43)),
     "log-softmax-wide": node(Softmax(log=True), (2, 43)),
     "softmax-wide-dx": node(SoftmaxGrad(log=False), (2, 43), (2, 43)),

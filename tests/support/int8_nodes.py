@@ -80,6 +80,8 @@ TILED = {
     "pointwise": conv((1, 3, 3, 8), 6, 1, clamp=RELU, zero=-128),
     "pointwise-deep": conv((1, 1, 5, 212), 75, 1, trained="b", x_zero=127),
     "pointwise-ragged": conv((1, 2, 2, 7), 3, 1, trained="wb", dtype="int16"),
+    "pointwise-threes": conv((1, 5, 11, 92), 7, 1, clamp=NARROW),
+    "pointwise-threes-and-twos": conv((1, 2, 5, 24), 9, 1, trained="b", dtype="int16"),
     "pointwise-long": conv((1, 2, 2, 139), 5, 1, clamp=RELU),
     "pointwise-strided": conv((1, 5, 4, 12), 2, 1, 2, bias=False, clamp=NARROW),
     "conv": conv((1, 4, 5, 16), 10, 3, trained="w"),

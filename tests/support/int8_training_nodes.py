@@ -76,6 +76,7 @@ def nodes():
         made[f"{name} sgd"] = node_of(
             slope, x, dy, steps=[AddOnto(weight, rate), rounding], outputs=(placeholder(weight),)
         )
+    made["pack one row"] = node_of(Convert(), Tensor("dy", (1, 301)), outputs=(Packed("y", (1, 301)),))
     for shape in ((1, 25, 5, 8), (1, 3, 2, 7)):
         dy, y, bits = Packed("dy", shape), (Packed("y", shape),), Tensor("gate", shape, "bits")
         row, gate = Tensor("dy", (1, 1, 1, shape[3])), [GateBy(bits, (0, 1))]

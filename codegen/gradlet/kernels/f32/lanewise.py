@@ -18,8 +18,8 @@ _SMOOTH_CYCLES = {
         22: "hard_swish hard_swish_grad",
         60: "exp erf_grad",
         72: "sigmoid tanh softplus_grad",
-        125: "erf gelu gelu_grad gelu_tanh",
-        150: "gelu_tanh_grad",
+        152: "erf gelu gelu_grad gelu_tanh",
+        180: "gelu_tanh_grad",
     }.items()
     for function in functions.split()
 }

@@ -96,7 +96,9 @@ def product_kernel(
         "f32/product",
         reads,
         {"y": node.output},
-        ProductParams(tiling, by_band, parts, by_lane, scale, "bias" in reads or not (node.is_forward and node.op.is_layer)),
+        ProductParams(
+            tiling, by_band, parts, by_lane, scale, "bias" in reads or not (node.is_forward and node.op.is_layer)
+        ),
         units=math.prod(product.repeats.extents) * tiling.down * (1 if by_band else len(tiles) * parts.units),
         cycles=finding + (140 if is_parted else 40) + (sum(tiles) if by_band else max(tiles)),
         shape=shape,

@@ -6,9 +6,11 @@ from gradlet.ir import Node
 from gradlet.kernels.epilogue import store_cycles
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.ops import Reduce, Softmax, SoftmaxGrad, Standardize, StandardizeGrad
-from gradlet.targets.cores import SMOOTH_HEADERS, InstructionSet
+from gradlet.targets.cores import LANES, SMOOTH_HEADERS, InstructionSet
 
 _SHORTEST_SUM = 8
+_SHORTEST_IN_QUADS = 16
+"""As in runtime_c/gradlet_softmax.h."""
 
 
 class SoftmaxParams(Params):
@@ -19,7 +21,11 @@ class SoftmaxParams(Params):
 def softmax(node: Node, op: Softmax | SoftmaxGrad, isa: InstructionSet) -> Kernel:
     y, width = node.output, node.output.shape[-1]
     if isinstance(op, Softmax):
-        template, reads, cycles = "f32/softmax", named("x", node.inputs), 900 + 62 * width
+        template, reads, cycles = (
+            "f32/softmax",
+            named("x", node.inputs),
+            450 + 48 * width + 30 * (width if width < _SHORTEST_IN_QUADS else width % LANES),
+        )
     else:
         template, reads, cycles = "f32/softmax_grad", named("dy p", node.inputs), 250 + (60 if op.log else 16) * width
     params, rows = SoftmaxParams(width, op.log), y.size // width
@@ -37,8 +43,13 @@ def standardize(node: Node, op: Standardize | StandardizeGrad, isa: InstructionS
     y, is_gradient = node.output, isinstance(op, StandardizeGrad)
     width, reads = math.prod(y.shape[-op.axes :]), named("dy x" if is_gradient else "x", node.inputs)
     params = StandardizeParams(width, 2 if isa.float_lanes else 1, op.epsilon, op.centers)
-    rows, cycles = y.size // width, 140 + width * ((21 if is_gradient else 12) + store_cycles(node))
-    return Kernel("f32/standardize", reads, {"y": y}, params, rows, cycles, dims(width), SMOOTH_HEADERS, {}, node.inputs)
+    rows, cycles = (
+        y.size // width,
+        140 + width * ((14 if is_gradient else 7) + (7 if op.centers else 0) + store_cycles(node)),
+    )
+    return Kernel(
+        "f32/standardize", reads, {"y": y}, params, rows, cycles, dims(width), SMOOTH_HEADERS, {}, node.inputs
+    )
 
 
 class RowSumParams(Params):

@@ -21,7 +21,7 @@ def weight_grad(node: Node, op: ConvWeightGrad, isa: InstructionSet) -> Kernel |
     """A product would test each gradient once for each row of the window. This tests it once for the whole window."""
     layer = Geometry.of(node)
     is_padded = layer.window.padding != NO_PADDING
-    work = 8 + 4 * layer.terms + (4 * layer.window.taps if is_padded else 0)
+    work = 8 + 4 * layer.terms + (2 * layer.window.taps if is_padded else 0)
     pays = _TEST_CYCLES + op.density * work < _PRODUCT_CYCLES * layer.terms
     lines = layer.result[0] * layer.result[1]
     cycles = 60 + 30 * lines + layer.places * (_TEST_CYCLES + work + 3) + layer.terms * store_cycles(node)

@@ -90,5 +90,5 @@ def outer(node: Node, op: DenseWeightGrad, isa: InstructionSet) -> Kernel | None
     width = min(widths, key=lambda each: ceil_div(columns, each) * (penalty if columns % each else 1))
     params = OuterParams(Cut.even(rows, _TALLEST_BAND), Cut(columns, width))
     units = params.rows.units * params.columns.units
-    cycles = params.rows.each * (5 * width + (14 if node.epilogue.onto else 8)) + 4 * width + 40
+    cycles = params.rows.each * (5 * width + 14 if node.epilogue.onto else 3 * width + 12) + 4 * width + 40
     return Kernel("f32/outer", {"x": x, "dy": dy}, {"y": y}, params, units, cycles, dims(columns, rows), QUAD_HEADERS)

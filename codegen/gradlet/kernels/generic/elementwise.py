@@ -18,7 +18,7 @@ _CYCLES = {
         50: "hard_swish hard_swish_grad",
         130: "exp log sin cos sigmoid tanh elu exponent_grad",
         140: "sin_grad cos_grad erf_grad softplus_grad elu_grad",
-        180: "erf softplus gelu gelu_tanh gelu_tanh_grad",
+        200: "erf softplus gelu gelu_tanh gelu_tanh_grad",
         320: "pow base_grad gelu_grad",
     }.items()
     for function in functions.split()

@@ -118,6 +118,10 @@ class PairedParams(Params):
     schedule: list[Step]
     skips_padding: bool
 
+    @property
+    def carries_factors(self) -> bool:
+        return self.rescaling.is_quick and not self.skips_padding
+
 
 def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     """Halves the multiplications by copying rows out in pairs first, where the image is large enough to repay that."""
@@ -137,28 +141,36 @@ def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
 
     def row_cycles(run: int) -> int:
         loads = sum(len(step.taps) + len(step.columns) + 1 for step in _schedule(window, run))
-        per_run = 20 + run * rescaling.cycles + pairs * ((10 if skips else 4) + loads + run * window.size[1])
+        per_run = (
+            (20 if skips else 14)
+            + run * rescaling.cycles
+            + pairs * ((10 if skips else 4) + loads + run * window.size[1])
+        )
         return 4 * (36 + ceil_div(columns, run) * per_run)
 
     run = min(range(1, (columns if columns <= _LONGEST_RUN + 1 else _LONGEST_RUN) + 1), key=row_cycles)
-    copying = 75 + 21 * min(x.shape[2], span)
-    opening = 110 + (pairs - 1) * copying + phases * pairs * (75 + 21 * window.size[1])
+    copying = 75 + 18 * min(x.shape[2], span)
+    opening = 110 + (pairs - 1) * copying + phases * (80 + pairs * (75 + 18 * window.size[1]))
     unit_rows = 2 if window.stride[0] == 1 else 1
     parts = ceil_div(rows, unit_rows)
     computing = 140 + 12 * pairs + ceil_div(unit_rows * window.stride[0], 2) * copying
     if opening + parts * computing + rows * row_cycles(run) > _direct_cycles(layer, rescaling):
         return None
     schedule = _schedule(window, run)
+    params = PairedParams(
+        layer.sizeless(), rescaling, pairs, phases, unit_rows, run, columns % run > 0, schedule, skips
+    )
+    taps = Tensor("taps", (phases, pairs * window.size[1] + 3 * params.carries_factors, 4), "uint32")
     return Kernel(
         "int8/paired_depthwise",
         {"x": x, "w": weight, "bias": tiling.bias_of(form), **tables, "sizes": tiling.size_table(form, layer)},
         {"y": y},
-        PairedParams(layer.sizeless(), rescaling, pairs, phases, unit_rows, run, columns % run > 0, schedule, skips),
+        params,
         units=x.shape[0] * ceil_div(channels, 4) * (parts + 1),
         cycles=max(opening + lines.nbytes // 2, computing + min(unit_rows, rows) * row_cycles(run)) * 9 // 8,
         shape=layer.sizeless().label,
         headers=isa.int8_headers,
-        scratch={"lines": lines, "taps": Tensor("taps", (phases, pairs, window.size[1], 4), "uint32")},
+        scratch={"lines": lines, "taps": taps},
         in_place=(x,) if _may_replace(x, y, window) and channels % 4 == 0 else (),
         stack=4 * pairs,
     )

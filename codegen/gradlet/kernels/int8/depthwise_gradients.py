@@ -19,7 +19,7 @@ from gradlet.targets.cores import InstructionSet
 _BLOCK_PIXELS = 128
 """Whose sums are packed together."""
 _TERM_CYCLES = 14
-_MOST_UNROLLED = 16
+_MOST_UNROLLED, _WIDEST_WRITTEN_OUT = 16, 8
 
 
 class Meeting(Params):
@@ -50,7 +50,7 @@ class InputGradParams(BackwardParams):
     """Of the image's lines."""
     bands: Cut
     phases: tuple[Meeting, ...]
-    """For the first pixels of a line. A stride further on, each comes again with the next place."""
+    """For the first pixels of a line. Behind them, each comes again with the next place."""
     down_steps: tuple[int, int]
     along_steps: tuple[int, int]
     unrolled_rows: int
@@ -64,14 +64,17 @@ def input_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
         return None
     down, along = layer.axes
     phases = tuple(_meeting(along, pixel) for pixel in range(min(along.stride, along.pixels)))
+    if along.pixels <= _WIDEST_WRITTEN_OUT and 4 * along.taps > 3 * along.pixels:
+        # So much of such a line is padding that each pixel gets its own code, which leaves that out.
+        phases = tuple(_meeting(along, pixel, range(along.places)) for pixel in range(along.pixels))
     if not any(phase.count for phase in phases):
         return None
     margin = max(0, *((phase.count - 1) * _steps(along)[1] - phase.place for phase in phases if phase.count))
-    width = margin + max(along.places, (along.pixels - 1) // along.stride + max(phase.place for phase in phases) + 1)
+    width = margin + max(along.places, (along.pixels - 1) // len(phases) + max(phase.place for phase in phases) + 1)
     meetings = [_meeting(down, pixel, range(down.places)) for pixel in range(down.pixels)]
     rows = max(meeting.count for meeting in meetings)
     summing = 90 + along.pixels * (40 + rows * (20 + _TERM_CYCLES * max(phase.count for phase in phases)))
-    unrolled = rows if rows * along.taps <= _MOST_UNROLLED else 0
+    unrolled = rows if rows * sum(phase.count for phase in phases) <= _MOST_UNROLLED else 0
     copying = 100 + 24 * width
     copies = Cut.even(layer.image[0] * down.places, UNIT_CYCLES // copying)
     blocks = Cut.even(layer.image[0] * down.pixels, _BLOCK_PIXELS // along.pixels)

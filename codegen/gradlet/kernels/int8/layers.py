@@ -14,7 +14,8 @@ from gradlet.ops import Window
 from gradlet.targets.cores import InstructionSet
 
 _LARGEST_OFFSET = 4000
-_SHORTEST_COPY_LOOP = 24
+_SHORTEST_COPY_LOOP, _SHORTEST_WIDENING_LOOP = 24, 32
+_FEWEST_PIXELS_IN_THREES, _MOST_MIXED_PIXELS = 9, 50
 _MOST_UNROLLED_VECTORS = 10
 _PANEL_VECTORS = 7
 _THUMB1_RESCALING_CYCLES = 100
@@ -51,6 +52,9 @@ class ConvParams(TiledParams):
     terms: Unrolling
     pitch: int
     dual_issues: bool
+    pixels: int
+    is_mixed: bool
+    """Whether the last pixels go by twos, so that none is done twice."""
 
     @property
     def is_near(self) -> bool:
@@ -63,7 +67,9 @@ class ConvParams(TiledParams):
         return self.pitch <= 48
 
     def widening(self, count: int) -> Unrolling:
-        return Unrolling(count, count // 4 * 4, next(trip for trip in (16, 8, 4) if count // 4 * 4 % trip == 0))
+        whole = count // 4 * 4
+        trip = next(trip for trip in (16, 8, 4) if whole % trip == 0)
+        return Unrolling(count, whole if whole >= _SHORTEST_WIDENING_LOOP else 0, trip)
 
     def copying(self, count: int) -> Unrolling:
         return Unrolling(count, count // 4 * 4 if count >= _SHORTEST_COPY_LOOP else 0)
@@ -133,10 +139,11 @@ def _by_rows(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: 
 
 
 def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa: InstructionSet) -> Kernel:
-    """Two pixels at a time. Their windows, laid out as rows, are its patches."""
+    """Two or three pixels at a time. Their windows, laid out as rows, are its patches."""
     rescaling, tables = rescaling_of(node, form, isa, isa.has_vectors)
     window, depth, is_ragged = layer.window, layer.terms, layer.depth % 4 > 0
     is_direct = window == POINT and (isa.has_vectors or isa.is_thumb1 or not is_ragged)
+    pixels = 2
     if isa.has_vectors:
         template, starts, pitch = "int8/vector_conv", _uncentered(form, weight), depth
         steps = (depth - 1) // 16
@@ -163,14 +170,20 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
         if pitch > depth and weight.data is not None:
             weight = constant(np.pad(weight.data.reshape(-1, depth), ((0, 0), (0, pitch - depth))), weight.name)
             depth = pitch
-        terms = _along_sum(depth, 8)
-        tile_cycles = 30 + 4 * rescaling.cycles + depth // 4 * (23 + _far(2 * depth)) + depth % 4 * 20
+        if isa.has_dsp and not isa.dual_issues and layer.places >= _FEWEST_PIXELS_IN_THREES and not _far(6 * depth):
+            pixels = 3
+        terms = _along_sum(depth, 10 if pixels == 3 else 8)
+        step_cycles = 9 + 7 * pixels + _far(2 * depth)
+        tile_cycles = 30 + 2 * pixels * rescaling.cycles + depth // 4 * step_cycles + depth % 4 * 10 * pixels
         blocks = channel_blocks(layer, 2, tile_cycles)
         patch_cycles = 30 + (6 if is_ragged else 3) * depth + (0 if is_direct else 100 + 60 * window.taps)
-        cycles = (40 + 2 * patch_cycles + blocks.each // 2 * tile_cycles) * isa.int8_slowdown
-        scratch = {"patches": Tensor("patches", (2, pitch), "int16")}
+        cycles = (50 + pixels * patch_cycles + blocks.each // 2 * tile_cycles) * isa.int8_slowdown
+        scratch = {"patches": Tensor("patches", (pixels, pitch), "int16")}
     copies_rows = window.dilation[1] == 1 and window.size[1] > 1
-    params = ConvParams(layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, terms, pitch, isa.dual_issues)
+    is_mixed = pixels == 3 and layer.places % 3 > 0 and layer.places <= _MOST_MIXED_PIXELS
+    params = ConvParams(
+        layer.sizeless(), rescaling, blocks, 2, is_direct, copies_rows, terms, pitch, isa.dual_issues, pixels, is_mixed
+    )
     reads = {"x": node.inputs[0], "w": weight, **starts, **tables, "sizes": size_table(form, layer)}
-    units, shape = ceil_div(layer.places, 2) * blocks.units, params.layer.label
+    units, shape = ceil_div(layer.places, pixels) * blocks.units, params.layer.label
     return Kernel(template, reads, {"y": node.output}, params, units, cycles, shape, isa.int8_headers, scratch)

@@ -41,7 +41,7 @@ class TiledParams(Params):
     layer: Geometry
     rescaling: Rescaling
     blocks: Cut
-    """Of the output channels. A unit is a block of them, for one pixel or two."""
+    """Of the output channels. A unit is a block of them, for one to three pixels."""
     tile: int
 
 

@@ -4,6 +4,7 @@ read → select → simplify → differentiate → fuse → lower → schedule �
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -106,22 +107,29 @@ def lower(graph: Graph, target: Target) -> Lowered:
     return legalize(graph, target)
 
 
-def schedule(design: Design, program: str, recurrence: Recurrence = Recurrence.UNFUSED) -> Scheduler:
+def schedule(
+    design: Design, program: str, recurrence: Recurrence = Recurrence.UNFUSED, is_frugal: bool = False
+) -> Scheduler:
     """One program, fused, lowered and put in order. The scheduler can then trade work for room."""
     target = TARGETS[design.recipe.target]
+    target = replace(target, isa=replace(target.isa, is_frugal=is_frugal))
     graph = drop_constant_channels(design.programs[program].graph, design.state.tensors())
     graph, stand_ins = fuse(graph, target, recurrence)
     return Scheduler(lower(graph, target), stand_ins, design.state, target)
 
 
 def place(design: Design) -> Plan:
-    """An address for every buffer. Under `ram`, it asks the schedulers for lower peaks until all fits."""
+    """An address for every buffer. Under `ram`, it asks the schedulers for lower peaks until all fits.
+
+    The last resort, also for short time slices, is slower kernels that give the same bits.
+    """
     has_choice = any(_recurs(program.graph) for program in design.programs.values())
+    ways = [(recurrence, False) for recurrence in (Recurrence if has_choice else [Recurrence.UNFUSED])]
     refusals = []
-    for recurrence in Recurrence if has_choice else [Recurrence.UNFUSED]:
-        schedulers = {program: schedule(design, program, recurrence) for program in design.programs}
+    for recurrence, is_frugal in (*ways, (Recurrence.UNFUSED, True)):
+        schedulers = {program: schedule(design, program, recurrence, is_frugal) for program in design.programs}
         kernels = schedulers["train"].lowered.kernels.values() if "train" in schedulers else ()
-        if recurrence is not Recurrence.UNFUSED and not fits_slices(design, kernels):
+        if not is_frugal and not fits_slices(design, kernels):
             continue
         try:
             return plan_memory(schedulers, design.state, overheads(design), design.recipe.ram)

@@ -94,7 +94,7 @@ def test_tuned_kernels(tmp_path, target, build, flags):
     ("file", "sound", "faulty", "what"),
     [
         ("gradlet_rounding.h", "(int32_t)(random >> 12)", "(int32_t)(random >> 31) + 0x80000", "updates"),
-        ("net_kernels.h", "* 1.0000305f", "* 1.006f", "gradients"),
+        ("net_kernels.h", "* 3.051851e-05f", "* 3.07e-05f", "gradients"),
     ],
     ids=["rounding-to-nearest", "scale"],
 )

@@ -64,6 +64,8 @@ def nodes():
         if number in (1, 4, 8):
             x, weight = coded("x", image, "uint8", 0.05), coded("w", shape, "uint8", 0.01, 3)
         dy = Packed("dy", (Conv(window, groups) if groups else Depthwise(window)).shape(x, weight))
+        if groups and image[:3] == (1, 1, 1) and window == Window((1, 1)):
+            dy = Tensor("dy", dy.shape)
         back = ConvTranspose(window, image, groups) if groups else DepthwiseInputGrad(window, image)
         slope = ConvWeightGrad(window, groups) if groups else DepthwiseWeightGrad(window)
         gate = GateBy(Tensor("gate", image, "bits"), (0, 1))
@@ -76,7 +78,6 @@ def nodes():
         made[f"{name} sgd"] = node_of(
             slope, x, dy, steps=[AddOnto(weight, rate), rounding], outputs=(placeholder(weight),)
         )
-    made["pack one row"] = node_of(Convert(), Tensor("dy", (1, 301)), outputs=(Packed("y", (1, 301)),))
     for shape in ((1, 25, 5, 8), (1, 3, 2, 7)):
         dy, y, bits = Packed("dy", shape), (Packed("y", shape),), Tensor("gate", shape, "bits")
         row, gate = Tensor("dy", (1, 1, 1, shape[3])), [GateBy(bits, (0, 1))]

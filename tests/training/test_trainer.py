@@ -221,7 +221,7 @@ def test_batch_statistics_with_dropout_and_a_recurrent_layer(tmp_path):
 
 def test_a_recurrent_layers_code_does_not_grow_with_its_length(tmp_path):
     lines = []
-    for length in (5, 500):
+    for length in (50, 500):  # both are long enough for their sums to be unrolled
         graph = f"(float[{length},1,3] x) => (float[1,1,4] y) {{ all, y = LSTM<hidden_size=4>(x, w, r) }}"
         gradlet.compile(onnx_model(tmp_path, graph, w=(1, 16, 3), r=(1, 16, 4)), tmp_path / "out", loss="mse")
         lines.append(sum(len((tmp_path / "out" / name).read_text().splitlines()) for name in ("m.c", "m_kernels.h")))

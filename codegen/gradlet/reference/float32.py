@@ -85,7 +85,8 @@ class Float32:
             # Inside these, a probability near 1 is only as good as its last bit.
             (other,), weight = others, inputs[2].item() if isinstance(node.op, LossGrad) else 1
             return (other + self._drawn(other, ULP * weight),)
-        may_be_exact = not (isinstance(node.op, Softmax) or node.op in _SATURATING)
+        # Where a sum cancels, what is left may fit a float32 by chance.
+        may_be_exact = not (node.op.macs(node) or isinstance(node.op, Softmax) or node.op in _SATURATING)
         return tuple(
             np.where((y.astype(np.float32) == y) & may_be_exact, y, other) if y.dtype.kind == "f" else y
             for y, other in zip(results, others, strict=True)

@@ -29,6 +29,8 @@ class InstructionSet:
     """It has eight handy registers, and no product of 64 bits or that adds."""
     dual_issues: bool = False
     """A load is free beside a product. On other cores loads are cheapest in a row."""
+    is_frugal: bool = False
+    """Of kernels that give the same bits, take the one with the least scratch and the shortest units."""
 
     @property
     def has_vectors(self) -> bool:

@@ -132,8 +132,8 @@ def _unweighted(product: Product) -> Product:
 
 def conv(node: Node, op: Layer, isa: InstructionSet) -> Kernel:
     """Passing over zero activations pays only on the M7, whose loads are cheap."""
-    layer = Geometry.of(node)
-    product = replace(_forward(layer), density=op.density if isinstance(op, Conv) and isa.dual_issues else 1.0)
+    layer, skips = Geometry.of(node), isa.dual_issues and not isa.is_frugal
+    product = replace(_forward(layer), density=op.density if skips and isinstance(op, Conv) else 1.0)
     return product_kernel(node, product, named("a b bias", node.inputs), isa, layer.label)
 
 

@@ -22,7 +22,7 @@ def weight_grad(node: Node, op: ConvWeightGrad, isa: InstructionSet) -> Kernel |
     layer = Geometry.of(node)
     is_padded = layer.window.padding != NO_PADDING
     work = 8 + 4 * layer.terms + (2 * layer.window.taps if is_padded else 0)
-    pays = _TEST_CYCLES + op.density * work < _PRODUCT_CYCLES * layer.terms
+    pays = _TEST_CYCLES + op.density * work < _PRODUCT_CYCLES * layer.terms and not isa.is_frugal
     lines = layer.result[0] * layer.result[1]
     cycles = 60 + 30 * lines + layer.places * (_TEST_CYCLES + work + 3) + layer.terms * store_cycles(node)
     if isa.float_lanes != 1 or layer.groups > 1 or layer.terms > _MOST_TERMS or not pays or cycles > _LONGEST_UNIT:

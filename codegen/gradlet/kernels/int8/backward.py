@@ -7,7 +7,7 @@ from gradlet.integer.forms import is_bytes
 from gradlet.ir import Node, Tensor, constant
 from gradlet.kernels.epilogue import has_gate_of_bits
 from gradlet.kernels.generic.optimizers import rounding_constants
-from gradlet.kernels.geometry import Geometry
+from gradlet.kernels.geometry import POINT, Geometry
 from gradlet.kernels.int8.packed import Layout, Packed
 from gradlet.kernels.kernel import Kernel, Params, named
 from gradlet.kernels.units import ceil_div
@@ -78,7 +78,15 @@ def can_gate_packed(node: Node) -> bool:
 def takes(node: Node) -> bool:
     assert isinstance(node.op, ops.LayerGrad)
     can_store = not isinstance(node.output, Packed) or can_gate_packed(node)
-    return isinstance(node.inputs[node.op.dy_index], Packed) and can_store
+    if reads_floats(node):
+        return can_store and (is_input_grad(node) or is_weight_grad(node))
+    return can_store and isinstance(node.inputs[node.op.dy_index], Packed)
+
+
+def reads_floats(node: Node) -> bool:
+    """A dense layer on one row does, since a step for each of its values would make them larger."""
+    layer = Geometry.of(node)
+    return layer.window == POINT and layer.places == 1 and not layer.is_depthwise
 
 
 def shift_for(terms: int) -> int:

@@ -72,7 +72,7 @@ def lined(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     channels, (images, rows, columns, _), (tall, wide) = x.shape[3], y.shape, window.size
     lines = Tensor("lines", ((columns - 1) * window.stride[1] + wide, tall, 8), "int16")
     fits = y.shape[3] == channels >= 8 and window.dilation == (1, 1) and lines.nbytes <= _MOST_VECTOR_LINE_BYTES
-    is_small = window.taps <= _MOST_VECTOR_TAPS and tall <= _TALLEST_VECTOR_WINDOW
+    is_small = window.taps <= _MOST_VECTOR_TAPS and tall <= _TALLEST_VECTOR_WINDOW and not isa.is_frugal
     if not (isa.has_vectors and fits and is_small and _always_meets(layer) and (form := tiling.tunable_form(node))):
         return None
     copying = 30 + 6 * lines.shape[0]
@@ -117,10 +117,7 @@ class PairedParams(Params):
     is_ragged: bool
     schedule: list[Step]
     skips_padding: bool
-
-    @property
-    def carries_factors(self) -> bool:
-        return self.rescaling.is_quick and not self.skips_padding
+    carries_factors: bool
 
 
 def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
@@ -156,11 +153,11 @@ def paired(node: Node, op: Depthwise, isa: InstructionSet) -> Kernel | None:
     computing = 140 + 12 * pairs + ceil_div(unit_rows * window.stride[0], 2) * copying
     if opening + parts * computing + rows * row_cycles(run) > _direct_cycles(layer, rescaling):
         return None
-    schedule = _schedule(window, run)
+    schedule, carries = _schedule(window, run), rescaling.is_quick and not skips and not isa.is_frugal
     params = PairedParams(
-        layer.sizeless(), rescaling, pairs, phases, unit_rows, run, columns % run > 0, schedule, skips
+        layer.sizeless(), rescaling, pairs, phases, unit_rows, run, columns % run > 0, schedule, skips, carries
     )
-    taps = Tensor("taps", (phases, pairs * window.size[1] + 3 * params.carries_factors, 4), "uint32")
+    taps = Tensor("taps", (phases, pairs * window.size[1] + 3 * carries, 4), "uint32")
     return Kernel(
         "int8/paired_depthwise",
         {"x": x, "w": weight, "bias": tiling.bias_of(form), **tables, "sizes": tiling.size_table(form, layer)},

@@ -42,19 +42,23 @@ class Tiling(Params):
         return buffers("int16", rows=self.blocks.each * self.padded, panel=4 * self.padded)
 
 
-def _tiling(layer: Geometry, rows: int, terms: int, most: int, shift: int, storing: int) -> tuple[Tiling, int]:
-    """With the cycles of a unit's tiles. A block has whole pairs of rows, and about `most` at the most."""
+def _tiling(
+    layer: Geometry, rows: int, terms: int, most: int, shift: int, storing: int, per_term: int
+) -> tuple[Tiling, int]:
+    """With the cycles of a unit: its tiles, and `per_term` for its panel. A block has up to `most` rows, in pairs."""
     padded = rounded_up(terms, _CHUNK)
     blocks = Cut.even(rows, most // 2, 2)
     tile_cycles = 110 + 9 * padded + 8 * storing + (220 * ceil_div(padded, LONGEST_SUM) if shift else 0)
-    bands = Cut.even(blocks.each, UNIT_CYCLES // tile_cycles, 2)
+    bands = Cut.even(blocks.each, max(UNIT_CYCLES - per_term * padded, UNIT_CYCLES // 2) // tile_cycles, 2)
     lanes = 1 if layer.depth % 4 else 4
-    return Tiling(blocks, bands, Cut(layer.terms, 4), lanes, padded, shift), bands.each // 2 * tile_cycles
+    cycles = bands.each // 2 * tile_cycles + per_term * padded
+    return Tiling(blocks, bands, Cut(layer.terms, 4), lanes, padded, shift), cycles
 
 
-def _most_rows(dy: Tensor, terms: int) -> int:
-    """Of a block, which takes half the room of a large gradient at the most."""
-    return min(max(dy.size, _SMALL_SCRATCH) // (2 * rounded_up(terms, _CHUNK)), _BLOCK_ROWS)
+def _most_rows(layer: Geometry, terms: int, isa: InstructionSet) -> int:
+    """Of a block, which takes half the room of a large packed gradient at the most."""
+    small = min(layer.result[3] * layer.terms, _SMALL_SCRATCH) if isa.is_frugal else _SMALL_SCRATCH
+    return min(max(layer.places * layer.result[3], small) // (2 * rounded_up(terms, _CHUNK)), _BLOCK_ROWS)
 
 
 class Ring(Params):
@@ -103,19 +107,22 @@ def input_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     """Lists the channels that have a gradient. Per block of places: brings those to one scale, then multiplies."""
     if not backward.takes(node):
         return None
-    (dy, weight), layer, target = node.inputs, Geometry.of(node).in_one_row(), Layout.of(node.output)
+    weight, layer, target = node.inputs[1], Geometry.of(node).in_one_row(), Layout.of(node.output)
     in_fours, has_ring = layer.depth % 4 == 0, layer.window != POINT or (layer.groups > 1 and layer.depth % 4 != 0)
-    most = _most_rows(dy, layer.per_group)
+    most = _most_rows(layer, layer.per_group, isa)
+    if isa.is_frugal and has_ring and target.rows <= _BLOCK_ROWS:
+        most //= 2  # the ring of a small image is as large as its gradient
     shift = backward.shift_for(layer.per_group * layer.window.taps)
     scattering = (15 if in_fours else 45) if has_ring else 0
-    tiling, cycles = _tiling(layer, layer.places, layer.per_group, most, shift, scattering)
     widens_words = weight.dtype == "int8" and layer.terms % 4 == 0 and not layer.is_depthwise
-    cycles += (400 if has_ring else 150) + (12 if widens_words else 40) * tiling.padded
+    tiling, cycles = _tiling(layer, layer.places, layer.per_group, most, shift, scattering, 12 if widens_words else 40)
+    cycles += 400 if has_ring else 150
     block, scaling_cycles = tiling.blocks.each, 200 + 18 * tiling.padded
     scans, pairs = Cut.even(layer.per_group, cycles // _SCAN_CYCLES), Cut.even(block, cycles // scaling_cycles, 2)
     scratch = tiling.scratch | buffers("int32", sums=4 * block) | buffers("uint32", peak=1, counts=layer.groups)
     scratch |= buffers("uint16", live=layer.groups * tiling.padded)
-    scratch |= buffers("int16", factors=layer.groups * tiling.padded)
+    if not backward.reads_floats(node) or layer.groups > 1:
+        scratch |= buffers("int16", factors=layer.groups * tiling.padded)
     per_block = layer.groups * (pairs.units + tiling.panels.units * tiling.bands.units)
     units, ring, tables = 2 * layer.groups * scans.units + tiling.blocks.units * per_block, None, {}
     if has_ring:
@@ -149,7 +156,7 @@ def weight_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     if not backward.takes(node):
         return None
     (x, dy), layer, storing = node.inputs, Geometry.of(node).in_one_row(), backward.slope_cycles(node)
-    if layer.window == POINT and layer.places == 1:
+    if backward.reads_floats(node):
         columns = Cut.even(layer.depth, _OUTER_COLUMNS // 4, 4)
         outer, scratch = OuterParams(layer, coding_of(node), columns), buffers("int32", sums=columns.each)
         cycles = 400 + columns.each * (storing + 10)
@@ -157,10 +164,12 @@ def weight_grad(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     in_words = layer.depth % 4 == 0 and x.dtype == "int8"
     lists_places = in_words and layer.window == POINT and layer.places <= backward.LONGEST_LIST
     # Panels that are put together byte by byte are worth sharing among more rows.
-    most = _most_rows(dy, layer.places) * (1 if in_words else 2)
-    tiling, cycles = _tiling(layer, layer.per_group, layer.places, most, backward.shift_for(layer.places), storing)
+    most = _most_rows(layer, layer.places, isa) * (1 if in_words else 2)
+    per_term = 14 if lists_places else 130 if layer.depth % 4 else 50
+    shift = backward.shift_for(layer.places)
+    tiling, cycles = _tiling(layer, layer.per_group, layer.places, most, shift, storing, per_term)
     widens_pairs = in_words and (layer.result[2] % 2 == 0 or layer.result[2] == layer.places)
-    cycles += 400 + (14 if lists_places else 50 if tiling.lanes == 4 else 140) * tiling.padded
+    cycles += 400
     block, turning_cycles = tiling.blocks.each, 150 + 2 * _RATE_CYCLES + 12 * tiling.padded
     pairs = Cut.even(block, (cycles - 12 * tiling.padded) // turning_cycles, 2)
     params = WeightGradParams(layer, coding_of(node), tiling, pairs, lists_places, widens_pairs)

@@ -18,6 +18,7 @@ _SHORTEST_COPY_LOOP, _SHORTEST_WIDENING_LOOP = 24, 32
 _FEWEST_PIXELS_IN_THREES, _MOST_MIXED_PIXELS = 9, 50
 _MOST_UNROLLED_VECTORS = 10
 _PANEL_VECTORS = 7
+_FRUGAL_BLOCK = 32
 _THUMB1_RESCALING_CYCLES = 100
 
 
@@ -150,6 +151,8 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
         terms = Unrolling(depth, 16 * steps if steps >= _MOST_UNROLLED_VECTORS else 0, 16)
         tile_cycles = 30 + 4 * rescaling.cycles + depth
         blocks = channel_blocks(layer, 2, tile_cycles, on_vectors=True)
+        if isa.is_frugal and blocks.each > _FRUGAL_BLOCK:
+            blocks = Cut.even(layer.result[3], _FRUGAL_BLOCK // 2, 2)
         cycles = 300 + 90 * window.taps + 4 * depth + blocks.each // 2 * tile_cycles
         scratch = {"sums": Tensor("sums", (2, blocks.each), "uint32")}
         if "bias" in starts:
@@ -170,8 +173,8 @@ def _by_pairs(node: Node, form: LayerForm, weight: Tensor, layer: Geometry, isa:
         if pitch > depth and weight.data is not None:
             weight = constant(np.pad(weight.data.reshape(-1, depth), ((0, 0), (0, pitch - depth))), weight.name)
             depth = pitch
-        if isa.has_dsp and not isa.dual_issues and layer.places >= _FEWEST_PIXELS_IN_THREES and not _far(6 * depth):
-            pixels = 3
+        gains = isa.has_dsp and not isa.dual_issues and layer.places >= _FEWEST_PIXELS_IN_THREES and not _far(6 * depth)
+        pixels = 3 if gains and not isa.is_frugal else 2
         terms = _along_sum(depth, 10 if pixels == 3 else 8)
         step_cycles = 9 + 7 * pixels + _far(2 * depth)
         tile_cycles = 30 + 2 * pixels * rescaling.cycles + depth // 4 * step_cycles + depth % 4 * 10 * pixels

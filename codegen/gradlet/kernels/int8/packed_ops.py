@@ -58,18 +58,18 @@ def pack(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     if not isinstance(y, Packed):
         return None
     target = Layout.of(y)
-    scanning, copying, is_one_row = 40 + 14 * target.rows, 20 + 36 * target.pitch, target.rows == 1
+    scanning, copying = 40 + 14 * target.rows, 20 + 36 * target.pitch
     scans, copies = Cut.even(target.pitch, UNIT_CYCLES // scanning), Cut.even(target.rows, UNIT_CYCLES // copying)
     return Kernel(
         "int8/pack",
         {"x": x},
         {"y": y},
         PackParams(target, scans, copies),
-        units=scans.units + (scans.units if is_one_row else copies.units + 1),
-        cycles=100 + max(scans.each * scanning, 0 if is_one_row else copies.each * copying),
+        units=scans.units + copies.units + 1,
+        cycles=100 + max(scans.each * scanning, copies.each * copying),
         shape=dims(target.rows, target.channels),
         headers=HEADERS,
-        scratch={} if is_one_row else {"steps": Tensor("steps", (target.pitch,), "uint32")},
+        scratch={"steps": Tensor("steps", (target.pitch,), "uint32")},
         in_place=(x,) if target.pitch <= 2 * target.channels else (),
         label="pack",
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gradlet import ops
 from gradlet.ir import Graph, Node, Phase, Tensor
-from gradlet.kernels.int8.backward import can_gate_packed, is_input_grad, is_weight_grad
+from gradlet.kernels.int8.backward import can_gate_packed, is_input_grad, is_weight_grad, reads_floats
 from gradlet.kernels.int8.packed import Packed
 from gradlet.kernels.int8.packed_ops import is_gate_of_bits, is_sum_of_rows, spread_share
 
@@ -36,7 +36,7 @@ def pack_gradients(graph: Graph) -> Graph:
 def _needed_packed(node: Node) -> Tensor | None:
     if node.is_forward or not isinstance(node.op, ops.LayerGrad) or not (is_input_grad(node) or is_weight_grad(node)):
         return None
-    return node.inputs[node.op.dy_index]
+    return None if reads_floats(node) else node.inputs[node.op.dy_index]
 
 
 def _is_sum(node: Node) -> bool:

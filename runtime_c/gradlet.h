@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Changes only if a type or value below does. Each model's header checks it. */
+/* Changes only if a type or value below does, and not for a new one. Each model's header checks it. */
 #define GRADLET_ABI 1
 
 typedef int gradlet_status;
@@ -22,7 +22,8 @@ enum {
     GRADLET_NO_SPACE = 8,
     GRADLET_NO_CHECKPOINT = 9,
     GRADLET_WRONG_MODEL = 10,  /* the checkpoint is of another model, or of other trained parameters */
-    GRADLET_WEIGHTS_ONLY = 11  /* the weights were loaded; the optimizer starts afresh */
+    GRADLET_WEIGHTS_ONLY = 11, /* the weights were loaded; the optimizer starts afresh */
+    GRADLET_NO_FIT = 12        /* too few samples so far, or all alike; what was learned before stays */
 };
 
 /* A region of flash. Callbacks return 0 on success, and offsets count from the region's start. */

@@ -18,6 +18,7 @@ typedef struct {
     uint32_t counters[3]; /* byte offsets in the state of the step, the seed and the rate's multiplier */
     uint8_t identity[GRADLET_IDENTITY_BYTES];
     uint32_t optimizer_identity[2];
+    uint32_t statistics, statistics_words; /* the byte offset of the running statistics, and their size */
 } gradlet_checkpoint;
 
 typedef struct {
@@ -69,6 +70,9 @@ GRADLET_HELPER void gradlet_put_snapshot(gradlet_store *store, const void *sourc
             gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->moments[i]), 4);
         }
     }
+    for (uint32_t i = 0; i < model->statistics_words && !store->failed; i++) {
+        gradlet_store_put_word(store, ((const gradlet_word *)snapshot->state)[model->statistics / 4 + i]);
+    }
 }
 
 /* Reads the whole record, into the state unless that is NULL. */
@@ -94,6 +98,9 @@ GRADLET_HELPER gradlet_status gradlet_get_snapshot(gradlet_store *store, const g
                 for (int i = 0; i < 2 && tensor->moments[i]; i++) {
                     gradlet_get_tensor(store, tensor, gradlet_member(state, tensor->moments[i]), 4);
                 }
+            }
+            for (uint32_t i = 0; state && i < model->statistics_words; i++) {
+                ((gradlet_word *)state)[model->statistics / 4 + i] = gradlet_store_get_word(store);
             }
         }
         gradlet_store_get(store, NULL, size - (left - gradlet_store_left(store)));

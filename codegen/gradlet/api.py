@@ -35,14 +35,14 @@ def load(folder: PathLike) -> Trainer:
 
 
 def read_job(model: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> tuple[Model, Recipe]:
-    return pipeline.read(Path(model), *_settings(recipe, options))
+    return pipeline.read(Path(model), *settings_of(recipe, options))
 
 
 def compile_module(model: PathLike, out: PathLike, recipe: RecipeLike, options: Mapping[str, Any]) -> Module:
-    return pipeline.compile_model(Path(model), *_settings(recipe, options), Path(out))
+    return pipeline.compile_model(Path(model), *settings_of(recipe, options), Path(out))
 
 
-def _settings(recipe: RecipeLike, options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+def settings_of(recipe: RecipeLike, options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     if not isinstance(recipe, Mapping | str | os.PathLike | None):
         raise GradletError(f"recipe must be a TOML file or a mapping, not {recipe!r}")
     if isinstance(recipe, str | os.PathLike):

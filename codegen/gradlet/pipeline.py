@@ -38,6 +38,7 @@ from gradlet.select.variables import Variable, lift
 from gradlet.targets.cores import TARGETS, Target
 from gradlet.train.programs import Design, build_programs
 from gradlet.train.state import plan_state
+from gradlet.train.statistics import plan_statistics
 
 
 class Recurrence(Enum):
@@ -75,7 +76,7 @@ def simplify(job: Job) -> tuple[Graph, list[Variable]]:
 
 def differentiate(job: Job, network: Graph, variables: Sequence[Variable]) -> Design:
     """The state, and a program for each thing that the C can be asked to do. NumPy can run these."""
-    state = plan_state(variables, job.recipe)
+    state = plan_state(variables, job.recipe, plan_statistics(job))
     return Design(job, state, *build_programs(job, network, state))
 
 

@@ -67,15 +67,24 @@ class CheckpointLayout:
     keys: tuple[Key, ...]
     optimizers: tuple[tuple[str | None, int], ...]
     """For each tensor, its optimizer's kind and how many moments that keeps."""
+    taps: bytes = b""
+    """What a fresh head reads, unless that is what the file's last layer read."""
+    statistics: tuple[tuple[str, int], ...] = ()
+    """The name and the words of each, in the order in which they follow the moments."""
 
     @property
     def identity(self) -> bytes:
-        return hashlib.sha256(self.fingerprint + b"".join(key.packed() for key in self.keys)).digest()[:16]
+        return hashlib.sha256(self.fingerprint + b"".join(key.packed() for key in self.keys) + self.taps).digest()[:16]
 
     @property
     def optimizer_identity(self) -> bytes:
         codes = bytes(_OPTIMIZERS.index(kind) | moments << 4 for kind, moments in self.optimizers)
-        return hashlib.sha256(codes).digest()[:8]
+        statistics = "".join(f"{name}={words};" for name, words in self.statistics)
+        return hashlib.sha256(codes + statistics.encode()).digest()[:8]
+
+    @property
+    def statistics_words(self) -> int:
+        return sum(words for _, words in self.statistics)
 
     @property
     def description(self) -> bytes:
@@ -90,7 +99,7 @@ class CheckpointLayout:
     @property
     def optimizer_bytes(self) -> int:
         moments = sum(key.size * count for key, (_, count) in zip(self.keys, self.optimizers, strict=True))
-        return len(self.optimizer_identity) + 4 * (3 + moments)
+        return len(self.optimizer_identity) + 4 * (3 + moments + self.statistics_words)
 
     def sections_bytes(self, with_optimizer: bool) -> int:
         sizes = [len(self.description), self.weights_bytes]

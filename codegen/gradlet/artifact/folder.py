@@ -47,6 +47,10 @@ class Folder:
         return self.path / self.manifest["model"]
 
     @property
+    def factory(self) -> Path | None:
+        return self.path / SOURCE / self.recipe["factory"] if "factory" in self.recipe else None
+
+    @property
     def sources(self) -> list[Path]:
         """The C files that gradlet wrote. The user may keep others beside them."""
         return [self.path / name for name in self.manifest["files"] if name.endswith(".c") and "/" not in name]
@@ -62,6 +66,18 @@ class Folder:
     @property
     def takes_batches(self) -> bool:
         return bool(self.recipe["batch_norm"] == "batch")
+
+    @property
+    def is_one_pass(self) -> bool:
+        return self.recipe.get("method") == "one_pass"
+
+    @property
+    def epochs(self) -> int:
+        return int(self.recipe.get("epochs", 10))
+
+    @property
+    def observes(self) -> bool:
+        return "calibrate" in self.recipe or "novelty" in self.recipe
 
     @property
     def train_function(self) -> str:
@@ -99,7 +115,7 @@ def _read_folder(path: Path) -> Folder:
         parameters = msgspec.convert(manifest["parameters"], list[ParameterEntry]) if "dropout" in manifest else None
         recipe = tomllib.loads((path / RECIPE).read_text("utf-8-sig"))
         folder = Folder(path, manifest, recipe, inputs, outputs, targets, parameters, stamp)
-        needed = [folder.model, *folder.sources, path / f"{folder.name}.h"]
+        needed = [folder.model, *folder.sources, path / f"{folder.name}.h", *filter(None, [folder.factory])]
         _ = folder.takes_batches, folder.exposes_gradients  # A recipe without these keys is damaged.
     except OSError as error:
         raise GradletError(

@@ -20,8 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"wrote {arguments.output}: {module.name}.h, for {recipe.target}")
     if module.trained_count:
         ops = spell_ops(op.index for op in module.report.ops if any(each.trained for each in op.parameters))
-        method = f"{' + '.join(str(loss.kind) for loss in recipe.loss)}, {recipe.optimizer.kind}"
-        print(f"trains {module.trained_count:,} parameters in ops {ops}: {method}, batch {recipe.batch_size}")
+        print(f"trains {module.trained_count:,} parameters in ops {ops}: {recipe.summary}")
     else:
         print("trains nothing")
     print(f"RAM    {spell_ram(module.memory)}")

@@ -67,6 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"note    {note}")
     if arguments.suggest:
         print(f"\nPin this selection, so that later releases train the same parameters:\n  --train '{recipe.train}'")
+        print("It goes by structure alone. If you have samples, `gradlet tune` tries selections and methods on them.")
     return 0
 
 

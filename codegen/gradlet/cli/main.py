@@ -12,7 +12,7 @@ from gradlet.cli.streams import guarded_streams
 from gradlet.errors import GradletError
 from gradlet.version import __version__
 
-COMMANDS = ("inspect", "compile", "verify", "train", "profile", "export")
+COMMANDS = ("new", "inspect", "tune", "compile", "verify", "train", "profile", "export")
 
 
 class _Parser(argparse.ArgumentParser):

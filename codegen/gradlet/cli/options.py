@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gradlet.ops import LOSSES, OPTIMIZER_KEYS
-from gradlet.recipe.settings import PACKAGES
+from gradlet.recipe.settings import METHODS, PACKAGES
 from gradlet.targets.cores import TARGETS
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -14,6 +14,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "train": {"metavar": "SEL", "help": "what learns, such as last:2 or all:bias,11 (default: all)"},
     "freeze": {"metavar": "SEL", "help": "what is taken out of --train"},
     "classes": {"metavar": "N", "type": int, "help": "replace the last layer by a fresh one with N classes"},
+    "values": {"metavar": "N", "type": int, "help": "a fresh linear head with N outputs, for regression"},
+    "tap": {"metavar": "OPS", "help": "the ops that a fresh head reads, such as 6 or 0,2,4; later ones are dropped"},
+    "pool": {"metavar": "AXES", "help": "the axes of a tap to average away, or none (default: all but the channels)"},
+    "method": {"help": f"{' or '.join(METHODS)} (default: gradient)"},
+    "factory": {"metavar": "FILE", "help": "labelled samples from before shipping, whose classes are kept"},
+    "novelty": {"metavar": "SHARE", "type": float, "help": "score novelty, with this share of false alarms"},
     "loss": {"metavar": "KIND", "action": "append", "help": f"{', '.join(LOSSES)}; once, or once per output"},
     "optimizer": {"metavar": "KIND", "help": f"{', '.join(OPTIMIZER_KEYS)} (default: adam)"},
     "lr": {"metavar": "X", "type": float, "help": "learning rate (default: 0.001; for sgd, 0.01)"},

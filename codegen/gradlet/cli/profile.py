@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from gradlet.tools.script import Script
 
 _PHASES = tuple(map(str, Phase))
 _BESIDES_OPS = "checks, loss, schedule"
+_VARIATIONS = 24
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,14 +46,19 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         sample = draw_sample(Reference(pipeline.design(job)), np.random.default_rng(0))
     script, names = _script(folder, sample)
-    calls, layers = (dict(zip(names, measure(script, by_layer), strict=True)) for by_layer in (False, True))
+    calls, layers = (
+        {name: cost for name, cost in zip(names, measure(script, by_layer), strict=True) if name}
+        for by_layer in (False, True)
+    )
     problem = calls["predict"].problem or layers["predict"].problem
     if problem:
         print(f"gradlet: no cycles{' or milliseconds' if clock else ''}: {problem}", file=sys.stderr)
     learning = [layers[name] for name in ("train", "update") if name in layers]
     functions = ["init", "predict"]
-    if learning:
-        functions.append(folder.train_function)
+    functions += [folder.train_function] * bool(folder.trained_count) + [
+        name for name in ("observe", "novelty") if name in calls
+    ]
+    functions += ["flush"] * (folder.is_one_pass or folder.observes)
     code, constants = flash_bytes(folder, functions)
     core = BOARDS[folder.manifest["target"]].core
     model = None if problem else core
@@ -72,18 +79,45 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str]]:
-    script, size = Script(folder), folder.recipe["batch_size"]
-    commands = {"init": ("init", []), "predict": ("predict", sample[: len(folder.inputs)])}
-    if folder.manifest["losses"]:
-        commands["evaluate"] = "evaluate", sample
-    if folder.trained_count:
-        commands["train"] = "train", [np.stack([array] * size) for array in sample] if folder.takes_batches else sample
-        if folder.exposes_gradients or (size > 1 and not folder.takes_batches):
-            commands["update"] = "apply", []
-    for command, arrays in commands.values():
+def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str | None]]:
+    """With the name of each call that is shown. The others gather statistics for it."""
+    script, size, inputs = Script(folder), folder.recipe["batch_size"], sample[: len(folder.inputs)]
+    names: list[str | None] = []
+
+    def add(name: str | None, command: str, arrays: Sequence[Array] = ()) -> None:
         script.add(command, *arrays)
-    return script, list(commands)
+        names.append(name)
+
+    add("init", "init")
+    add("predict", "predict", inputs)
+    if folder.manifest["losses"]:
+        add("evaluate", "evaluate", sample)
+    others = list(_variations(folder, sample)) if folder.observes or folder.is_one_pass else []
+    if folder.observes:
+        for other in others:
+            add(None, "observe", other)
+        add("observe", "observe", sample)
+        add(None if folder.trained_count else "update", "apply")
+    if folder.trained_count:
+        for other in others if folder.is_one_pass else ():
+            add(None, "train", other)
+        add("train", "train", [np.stack([array] * size) for array in sample] if folder.takes_batches else sample)
+        if folder.is_one_pass or folder.exposes_gradients or (size > 1 and not folder.takes_batches):
+            add("update", "apply")
+    if "novelty" in folder.recipe:
+        add("novelty", "novelty", inputs)
+    return script, names
+
+
+def _variations(folder: Folder, sample: list[Array]) -> Iterator[list[Array]]:
+    """Its elements in other orders, under each class in turn."""
+    rng = np.random.default_rng(0)
+    for number in range(_VARIATIONS):
+        inputs = [rng.permuted(array.reshape(-1)).reshape(array.shape) for array in sample[: len(folder.inputs)]]
+        targets = zip(folder.targets, sample[len(inputs) :], strict=True)
+        yield inputs + [
+            np.full_like(y, number % port.classes) if y.dtype.kind == "i" and port.classes else y for port, y in targets
+        ]
 
 
 def _milliseconds(cycles: int, clock: int) -> float:
@@ -147,7 +181,11 @@ def _print_layers(found: dict[str, Any]) -> None:
 def _print(found: dict[str, Any], folder: Folder, functions: list[str]) -> None:
     print(f"{folder.name} on an emulated {found['core']}. Zero gradients are skipped, so costs vary with the data.\n")
     _print_calls(found)
-    if "update" in found["calls"]:
+    if folder.is_one_pass:
+        print(
+            f"train is one sample; update is the flush that solves for the head, here after {_VARIATIONS + 1} samples."
+        )
+    elif "update" in found["calls"] and folder.trained_count:
         print(f"train is one sample; update comes once in {folder.recipe['batch_size']}.")
     if found["cycle_model"]:
         print("The model has no wait states or cache misses, so expect a board to take longer.")

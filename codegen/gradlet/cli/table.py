@@ -11,9 +11,9 @@ def printable(text: str, width: int = 200) -> str:
     return plain if len(plain) <= width else f"...{plain[3 - width :]}"
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]], decimals: int = 3) -> None:
     """Numbers stand to the right."""
-    cells = [headings, *(list(map(_spell, row)) for row in rows)]
+    cells = [headings, *([_spell(cell, decimals) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     numeric = [any(not isinstance(row[column], str) for row in rows) for column in range(len(headings))]
     for row in cells:
@@ -21,10 +21,10 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | float]]) 
         print("  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in columns).rstrip())
 
 
-def _spell(cell: str | float) -> str:
+def _spell(cell: str | float, decimals: int) -> str:
     if isinstance(cell, str):
         return cell
-    return f"{cell:,.3f}" if isinstance(cell, float) else f"{cell:,}"
+    return f"{cell:,.{decimals}f}" if isinstance(cell, float) else f"{cell:,}"
 
 
 def spell_ram(memory: Memory) -> str:

@@ -1,6 +1,7 @@
 """Train on the PC with the generated C: a preview of what the device will learn."""
 
 import argparse
+import math
 import sys
 import warnings
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from gradlet.cli.table import printable
 from gradlet.cli.training_data import read_training_data
 from gradlet.data import Dataset
 from gradlet.errors import GradletError
+from gradlet.select.calibration import SAMPLES
 from gradlet.tools.checkpoint_files import read_checkpoint, stored_names
 from gradlet.tools.class_names import named_output, names_in_model
 from gradlet.tools.confusion import confusions
@@ -33,16 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     parser.add_argument("--data", type=Path, metavar="FILE", required=True, help=".npz, one of a .npy pair, or CSV")
     parser.add_argument("--validate", type=Path, metavar="FILE", help="scored before training and after each epoch")
-    parser.add_argument("--epochs", type=int, metavar="N", default=10, help="passes over the data (default: 10)")
+    parser.add_argument("--epochs", type=int, metavar="N", help="passes over the data (default: the recipe's)")
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="resumed if it exists; saved after each epoch")
     parser.add_argument("--report", action="store_true", help="add the curves to the folder's report.html")
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder, checkpoint = open_folder(arguments.folder), arguments.checkpoint
-    if not folder.trained_count:
+    if not (folder.trained_count or folder.observes):
         raise GradletError(f"{folder.path} trains nothing; compile it with another --train")
-    if arguments.epochs < 1:
+    if arguments.epochs is not None and arguments.epochs < 1:
         raise GradletError(f"--epochs must be 1 or more, not {arguments.epochs}")
     if arguments.report:
         read_report(folder)  # A failure at the end would cost the whole run.
@@ -75,9 +77,17 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
         if data.class_names and not known:
             _warn(f"{checkpoint} holds no class names; check that it learned these classes by the same numbers")
 
+    if "calibrate" in folder.recipe:
+        _calibrate(folder, trainer, data)
+    if not folder.trained_count:
+        if held_out:
+            print(f"after    validation {_spell(trainer.evaluate(held_out))}")
+        return trainer.save(checkpoint) if checkpoint else None
+
     first = trainer.evaluate(data)
     before = first if held_out is None else trainer.evaluate(held_out)
-    ordinary = _ordinary_loss(folder, data, first)
+    # A closed form cannot diverge.
+    ordinary = math.inf if folder.is_one_pass else _ordinary_loss(folder, data, first)
 
     def finish(epoch: Epoch) -> None:
         validation = f"   validation {_spell(epoch.validation)}" if epoch.validation else ""
@@ -97,13 +107,36 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
     scored, where = (data, "training") if held_out is None else (held_out, "validation")
     if last.accuracy is not None:
         _print_confusions(folder, trainer, scored, data.class_names or known, where)
-    print(f"before   {where} {_spell(before)}\nafter    {where} {_spell(history[-1].validation or last)}")
+    if folder.targets or not folder.is_one_pass:
+        print(f"before   {where} {_spell(before)}\nafter    {where} {_spell(history[-1].validation or last)}")
+    if "novelty" in folder.recipe:
+        _print_novelty(trainer, scored, where)
     for warning in caught:
         _warn(str(warning.message))
     if last.loss > _WORSE * ordinary:
         _warn(f"the training loss rose from {first.loss:.4g} to {last.loss:.4g}; lower the learning rate")
     if arguments.report:
         print(f"added the curves to {add_curves(folder, history)}")
+
+
+def _calibrate(folder: Folder, trainer: Trainer, data: Dataset) -> None:
+    """A checkpoint that is standardised already stays so, since its weights were learned in those units."""
+    before = trainer.weights()
+    if folder.recipe["calibrate"] == "standardize" and before.get(SAMPLES, 1):
+        return
+    trainer.observe(data)
+    trainer.flush()
+    if any(not np.array_equal(values, before[name]) for name, values in trainer.weights().items()):
+        print(f"calibrated on {len(data)} samples")
+    else:
+        _warn("the inputs stay as they are: aligning takes 12 samples, and must fit the factory's classes better")
+
+
+def _print_novelty(trainer: Trainer, data: Dataset, where: str) -> None:
+    try:
+        print(f"novelty  {np.mean(trainer.novelty(data) > 1):.1%} of the {where} samples score above 1")
+    except GradletError as error:
+        _warn(str(error))
 
 
 def _ordinary_loss(folder: Folder, data: Dataset, first: Metrics) -> float:

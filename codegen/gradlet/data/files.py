@@ -11,9 +11,10 @@ from gradlet.data.columns import Layout, find_layout
 from gradlet.data.dataset import Dataset, Ports, make_dataset, takes_names
 from gradlet.data.labels import shadow_numbers
 from gradlet.data.matching import in_learned_order, match_layout
-from gradlet.data.numpy_files import read_npy_pair, read_npz
-from gradlet.data.table import read_table
+from gradlet.data.numpy_files import read_npy_pair, read_npz, read_npz_array
+from gradlet.data.table import Table, read_table
 from gradlet.data.values import BadValueError
+from gradlet.data.wording import listing
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 
@@ -30,6 +31,8 @@ class Reading:
     """None for NumPy files."""
     has_names: bool
     """Whether the file gives its labels as text."""
+    groups: Array | None = None
+    """Whose each sample is, if that was asked for."""
 
 
 def read_dataset(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None) -> Dataset:
@@ -45,13 +48,15 @@ def read_file(
     *,
     may_add: bool = False,
     like: Layout | Sequence[str] = (),
+    group: str | None = None,
 ) -> Reading:
     """With `may_add`, new labels take the free class numbers.
 
     A table's columns are matched to `like`: another table's layout, or the names of the columns that fed the inputs.
+    `group` names an array or column that is neither input nor target.
     """
     try:
-        return _read(Path(path), inputs, targets, class_names, may_add, like)
+        return _read(Path(path), inputs, targets, class_names, may_add, like, group)
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from error
     except OSError as error:
@@ -68,16 +73,22 @@ def _read(
     class_names: Sequence[str] | None,
     may_add: bool,
     like: Layout | Sequence[str],
+    group: str | None,
 ) -> Reading:
-    suffix, layout = path.suffix.lower(), None
+    suffix, layout, groups = path.suffix.lower(), None, None
     if suffix in _SPREADSHEETS:
         raise GradletError("spreadsheet workbooks are not read; save the sheet as CSV")
     if suffix == ".npz":
         x, y = read_npz(path, inputs, targets)
+        groups = None if group is None else read_npz_array(path, group)
     elif suffix == ".npy":
+        if group is not None:
+            raise GradletError(f"an .npy file has no array {group!r} to group by; save the arrays in one .npz")
         x, y = read_npy_pair(path, inputs, targets)
     else:
         table = read_table(path.read_bytes())
+        if group is not None:
+            table, groups = _without_column(table, group)
         if isinstance(like, Layout):
             layout = match_layout(table, like, inputs, targets)
         else:
@@ -92,7 +103,20 @@ def _read(
         columns = (layout.inputs + (layout.targets or layout.inputs))[[*inputs, *targets].index(error.port)]
         raise GradletError(f"{layout.table.place(error.sample, columns[error.element])}: {error.problem}") from error
     data = replace(data, columns=layout.input_names if layout else ())
-    return Reading(data, layout, any(array.dtype.kind in "US" for array in y or ()))
+    if groups is not None and (groups.size != len(data) or groups.shape[:1] != (len(data),)):
+        raise GradletError(
+            f"{group!r} has shape {list(groups.shape)}, but must hold one value for each of {len(data)} samples"
+        )
+    has_names = any(array.dtype.kind in "US" for array in y or ())
+    return Reading(data, layout, has_names, None if groups is None else groups.reshape(-1))
+
+
+def _without_column(table: Table, name: str) -> tuple[Table, Array]:
+    found = [column for column in table.columns if table.header[column].casefold() == name.casefold() and name]
+    if len(found) != 1:
+        have = f"its columns are {listing(filter(None, table.header), 12)}" if any(table.header) else "it has no header"
+        raise GradletError(f"it has {'several columns' if found else 'no column'} named {name!r} to group by; {have}")
+    return replace(table, columns=[column for column in table.columns if column not in found]), table.text(found)
 
 
 def _refuse_summary_row(layout: Layout) -> None:

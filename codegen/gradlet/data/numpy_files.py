@@ -33,6 +33,13 @@ def read_npz(path: Path, inputs: Ports, targets: Ports) -> Found:
         return [load(key) for key in x_keys], [load(key) for key in y_keys] or None
 
 
+def read_npz_array(path: Path, key: str) -> Array:
+    with _decoding(f"the array '{key}'"), np.load(path) as arrays:
+        if key not in arrays:
+            raise GradletError(f"it has no array named {key!r} to group by; it holds {listing(arrays)}")
+        return np.asarray(arrays[key])
+
+
 def _keys(keys: list[str], inputs: Ports, targets: Ports) -> tuple[list[str], list[str]]:
     def find(ports: Ports, short: str, free: list[str]) -> list[str]:
         if all(port.name in free for port in ports):

@@ -23,7 +23,9 @@ Data = Callable[[Context], tuple[Any, Any]]
 def client(folder: str | os.PathLike[str], data: Data, *, epochs: int = 1) -> ClientApp:
     """Each round, takes the server's weights and fits them to the `(x, y)` that `data` gives for this node."""
     path = Path(folder).absolute()
-    identity_of(open_folder(path).manifest)
+    identity_of((opened := open_folder(path)).manifest)
+    if opened.is_one_pass:
+        raise GradletError(f'{path} has method = "one_pass", whose heads cannot be averaged; use "gradient" in a fleet')
     if not callable(data):
         raise GradletError("data must be a function that takes Flower's Context and returns (x, y)")
     if not isinstance(epochs, int) or epochs < 1:

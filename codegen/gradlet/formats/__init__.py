@@ -1,11 +1,11 @@
 """Model files in, trained weights back out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
-from gradlet.formats.changes import Head, Labels, NewBias, Rewrite, Written
+from gradlet.formats.changes import Changes, Written
 from gradlet.ir import Model, Shape, limits
 
 _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
@@ -37,23 +37,17 @@ def read_labels(content: bytes, output: int) -> list[str]:
 
 
 def write_model(
-    source: Model,
-    folder: Path,
-    input_shapes: Mapping[str, Shape],
-    rewrites: Sequence[Rewrite],
-    biases: Sequence[NewBias],
-    head: Head | None,
-    labels: Labels | None = None,
+    source: Model, folder: Path, input_shapes: Mapping[str, Shape], changes: Changes
 ) -> tuple[Written, Model]:
     """The source's file with these changes, and the model that it then holds. `folder` has its companions."""
     if _is_flatbuffer(source.content):
         from gradlet.formats.tflite.writer import write_tflite
 
-        written = write_tflite(source.content, rewrites, biases, head, labels)
+        written = write_tflite(source.content, changes)
     else:
         from gradlet.formats.onnx.writer import write_onnx
 
-        written = write_onnx(source.content, folder, rewrites, biases, head, labels)
+        written = write_onnx(source.content, folder, changes)
     return written, _read(written.content, folder, input_shapes)
 
 

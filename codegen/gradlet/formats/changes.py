@@ -29,19 +29,39 @@ class NewBias:
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
-    """A float classifier, which takes the place of the file's own and of all that followed it."""
+class Anchor:
+    """A tensor of the file that new nodes read."""
 
-    replaces: Source
-    input: Tensor
-    """What that op reads."""
+    tensor: Tensor
     producer: Source | None
     """The op that makes it; None if it is an input of the model."""
     names: Sequence[str]
     """What the file calls it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """Float nodes that give some of the outputs. What only the old outputs needed is dropped."""
+
+    replaces: Source | None
+    """The file's classifier, if the nodes start from what that reads."""
+    anchors: Sequence[Anchor]
     nodes: Sequence[Node]
     outputs: Mapping[int, Tensor]
     """By position among the model's outputs."""
+    is_alone: bool = False
+    """Whether the other outputs go."""
+    is_fresh: bool = True
+    """False if it only scales the old outputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prelude:
+    """Nodes between an input of the model and all that reads it."""
+
+    position: int
+    name: str
+    nodes: Sequence[Node]
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,15 @@ class Labels:
     names: Sequence[str]
     is_binary: bool
     """The output is one value, which chooses between two classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    rewrites: Sequence[Rewrite]
+    biases: Sequence[NewBias]
+    head: Head | None
+    preludes: Sequence[Prelude]
+    labels: Labels | None
 
 
 @dataclass(frozen=True)

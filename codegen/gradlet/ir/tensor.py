@@ -37,6 +37,8 @@ class Origin:
     site: Site
     is_fresh: bool = False
     """The recipe made this constant, and the file does not have it."""
+    is_measured: bool = False
+    """The device works it out from statistics, so it is no parameter for a selection."""
 
 
 @dataclass(frozen=True, eq=False)

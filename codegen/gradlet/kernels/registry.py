@@ -8,7 +8,7 @@ from typing import Any
 from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
 from gradlet.kernels.f32 import cell, convolutions, lanewise, lines, pools, products, rowwise, sparse, vectors
-from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows
+from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows, statistics
 from gradlet.kernels.int8 import (
     depthwise,
     depthwise_gradients,
@@ -59,6 +59,7 @@ KERNELS = [
     Entry([ops.Dense, ops.MatMul], plain.matmul, USUAL_STEPS, quantized=True),
     Entry([ops.MaxPool, ops.MaxPoolIndex, ops.AveragePool], reductions.pool, USUAL_STEPS, quantized=True),
     Entry([ops.Reduce], reductions.reduce, USUAL_STEPS, quantized=True),
+    Entry([ops.Reduce], reductions.mean, quantized=True),
     Entry([ops.Softmax], reductions.softmax, USUAL_STEPS, quantized=True),
     Entry([ops.Convert], masks.narrow, (SaveMask, Clamp), quantized=True),
     Entry([ops.Map, ops.Clip, ops.Convert], pointwise.table, USUAL_STEPS, quantized=True),
@@ -125,6 +126,14 @@ KERNELS = [
     Entry([ops.ClipGradient], optimizers.clip_gradient),
     Entry([ops.MovingAverage], optimizers.moving_average),
     Entry([ops.Update], optimizers.update, (ops.StoreRounded,), quantized=True),
+    Entry([ops.SampleKey], statistics.sample_key),
+    Entry([ops.KeepSample], statistics.keep_sample),
+    Entry([ops.AddToGroups], statistics.add_to_groups),
+    Entry([ops.FitGroups], statistics.fit_groups),
+    Entry([ops.AddToFactor], statistics.add_to_factor),
+    Entry([ops.FitLeastSquares], statistics.fit_least_squares),
+    Entry([ops.NoteScore], statistics.note_score),
+    Entry([ops.SetThreshold], statistics.set_threshold),
 ]
 TEMPLATE_FOLDERS: list[Path] = []
 """Where templates are looked for after templates/kernels/."""

@@ -21,6 +21,7 @@ from gradlet.link.module import Core, Module, StateEntry
 from gradlet.link.report import report_of
 from gradlet.link.routines import RoutineLinker
 from gradlet.memory.plan import Plan
+from gradlet.recipe.settings import FACTORY_FILE
 from gradlet.recipe.values import check_file_name
 from gradlet.select.recorded import record
 from gradlet.select.variables import strides_of
@@ -36,6 +37,7 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
     parameters = record(design.job.model.graph, design.job.variables)
     stems = _member_names(parameters)
     members = {tensor: f"&state->{tensor.name}" for tensor in state.counters}
+    members |= {tensor: f"state->{name}" for name, tensor in state.statistics.items()}
     for slots, stem in zip(state.slots, stems, strict=True):
         members |= {tensor: f"state->{name}" for name, tensor in _members(slots, stem).items()}
     # Time slices run `apply` behind `train` in one C function, so the two share a scope.
@@ -46,12 +48,14 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
     }
     # After the routines, so that first values which a kernel also reads do not count as unread.
     entries = tuple(_entry(*each, constants) for each in zip(state.slots, parameters, stems, strict=True))
-    core = Core(recipe, memory_of(plan), overheads(design).state_words, entries, routines)
+    core = Core(recipe, memory_of(plan), overheads(design).state_words, entries, state.statistics, routines)
 
     extensions = tuple(kind.link(design, core, constants) for kind in extensions_of(design))
     manifest = manifest_of(design, plan, parameters)
     sources = {manifest["model"]: design.job.model.content}
     sources[RECIPE] = tomli_w.dumps(recipe.as_table()).encode(errors="replace")
+    if factory := design.job.edited.factory:
+        sources[f"{SOURCE}/{FACTORY_FILE}"] = factory.file
     for extension in extensions:
         extension.describe(manifest, sources)
     for name in design.job.model.companions:

@@ -45,6 +45,7 @@ class Core:
     memory: Memory
     state_words: Mapping[str, int]
     entries: tuple[StateEntry, ...]
+    statistics: Mapping[str, Tensor]
     routines: Mapping[str, LinkedRoutine]
 
     @property
@@ -66,6 +67,10 @@ class Core:
     @property
     def trained_count(self) -> int:
         return sum(entry.parameter["size"] for entry in self.entries if entry.parameter["trained"])
+
+    @property
+    def flushes(self) -> bool:
+        return not self.routines.keys().isdisjoint(("train", "observe"))
 
     @property
     def train_function(self) -> str:

@@ -1,12 +1,11 @@
 """Samples from the PC that a replay memory has from the start, as features in flash."""
 
-import io
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from gradlet.artifact.archives import npz_bytes
 from gradlet.artifact.samples import ReplayLayout
 from gradlet.data import Dataset, read_dataset
 from gradlet.data.labels import default_names
@@ -58,13 +57,10 @@ def make_seeds(design: Design, layout: ReplayLayout) -> ReplaySeeds | None:
     chosen = [_drawn(np.flatnonzero(labels == c), replay.seeds_per_class, design) for c in range(layout.classes)]
     rows, reference = np.concatenate(chosen), Reference(design)
     packed = b"".join(layout.packed(_features(reference, data, row)) for row in rows)
-    file = io.BytesIO()
     arrays = zip((*inputs, target), (*data.inputs, *data.targets), strict=True)
     named = {port.name: array[rows] for port, array in arrays}
-    _write_npz(file, dict(zip("xy", named.values(), strict=True)) if len(inputs) == 1 else named)
-    return ReplaySeeds(
-        np.cumsum([0, *map(len, chosen)]).astype(np.uint32), np.frombuffer(packed, np.uint8), file.getvalue()
-    )
+    file = npz_bytes(dict(zip("xy", named.values(), strict=True)) if len(inputs) == 1 else named)
+    return ReplaySeeds(np.cumsum([0, *map(len, chosen)]).astype(np.uint32), np.frombuffer(packed, np.uint8), file)
 
 
 def _drawn(rows: Array, count: int, design: Design) -> Array:
@@ -80,13 +76,3 @@ def _features(reference: Reference, data: Dataset, row: int) -> list[Array]:
     if not all((np.abs(part.astype(np.float64)) < 1e38).all() for part in parts):
         raise GradletError(f"replay.seeds: sample {row} gives features that are not finite; scale it, or drop it")
     return parts
-
-
-def _write_npz(file: io.BytesIO, arrays: dict[str, Array]) -> None:
-    """np.savez cannot take every name, and stamps the archive with the system that wrote it."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            member, content = zipfile.ZipInfo(f"{name}.npy"), io.BytesIO()
-            member.create_system = 0
-            np.save(content, array)
-            archive.writestr(member, content.getvalue())

@@ -76,7 +76,9 @@ class _Summarizer:
         self.state_bytes: Counter[int] = Counter()
         for slots in design.state.slots:
             self.state_bytes[slots.variable.parameter.op] += sum(tensor.nbytes for tensor in slots.tensors)
-            self.trained[slots.variable.parameter] += slots.variable.tensor.size if slots.variable.optimizer else 0
+            self.trained[slots.variable.parameter] += slots.variable.tensor.size if slots.variable.is_learned else 0
+        if added := job.edited.head or job.edited.calibration:
+            self.state_bytes[added.index] += sum(tensor.nbytes for tensor in design.state.statistics.values())
         sources = (use.constant for parameter in +self.trained for use in parameter.uses)
         self.downstream = downstream(graph.nodes, sources, real_only=True)
         self.upstream = upstream(graph.nodes, (term.argument for term in job.terms), real_only=True)
@@ -119,10 +121,14 @@ class _Summarizer:
 
     def role(self, parameters: list[Parameter], inputs: list[Tensor], outputs: list[Tensor]) -> tuple[str, str]:
         if learning := [parameter for parameter in parameters if self.trained[parameter]]:
+            if self.job.recipe.is_one_pass:
+                return TRAINED, "solved in one pass"
             if self.job.classifier and self.job.classifier.layer is learning[0].uses[0].node:
                 return TRAINED, "the fresh classifier"
             parts = (p.role if self.trained[p] == p.tensor.size else f"part of its {p.role}" for p in learning)
             return TRAINED, f"selected: {', '.join(dict.fromkeys(parts))}"
+        if not outputs and self.job.edited.head:
+            return FROZEN, "dropped, or folded away"
         if not outputs:
             return FROZEN, "folded away when compiling"
         if not self.downstream.intersection(inputs):

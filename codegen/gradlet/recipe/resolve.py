@@ -11,8 +11,9 @@ from typing import Any
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
 from gradlet.ops import LOSSES
+from gradlet.recipe.methods import check_combination, read_path, read_pool, read_tap
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
-from gradlet.recipe.settings import PACKAGES, Group, LossSpec, Recipe, ReplaySettings
+from gradlet.recipe.settings import METHODS, PACKAGES, Group, LossSpec, Recipe, ReplaySettings
 from gradlet.recipe.table import Table
 from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
 from gradlet.targets.cores import TARGETS
@@ -37,6 +38,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
     replay = values.get("replay")
     if isinstance(replay, dict) and isinstance(replay.get("seeds"), str) and replay["seeds"]:
         replay["seeds"] = str(path.parent / replay["seeds"])
+    if isinstance(values.get("factory"), str) and values["factory"]:
+        values["factory"] = str(path.parent / values["factory"])
     return values
 
 
@@ -54,15 +57,28 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
     optimizer = _merge_optimizers(layers)
     dropout = top.table("dropout", None)
     clip_norm, clip_value = (optimizer.number(k, positive=True) if k in optimizer.values else None for k in CLIP_KEYS)
-    return Recipe(
+    method = top.choice("method", METHODS, "gradient")
+    if method == "one_pass":  # A file's training metadata are about gradients.
+        layers = layers[1:]
+        top = Table({key: value for layer in layers for key, value in layer.values.items()}, "", None)
+    has_one_output = method == "one_pass" or not top.values.keys().isdisjoint(("tap", "pool", "values"))
+    merged = Recipe(
         name=read_name(top, name_from(stem)),
         target=top.choice("target", TARGETS, "portable"),
-        train=top.text("train", "all"),
+        train=top.text("train", "none" if method == "one_pass" else "all"),
         freeze=top.text("freeze", "none"),
         tie=top.text("tie", "none"),
         untie=top.text("untie", "none"),
         add_bias=top.text("add_bias") if "add_bias" in top.values else None,
         classes=top.optional_integer("classes", most=1 << 16),
+        values=top.optional_integer("values", most=1 << 16),
+        tap=read_tap(top),
+        pool=read_pool(top),
+        method=method,
+        epochs=top.integer("epochs", 1 if method == "one_pass" else 10),
+        factory=read_path(top, "factory"),
+        novelty=top.number("novelty", positive=True, below=1) if "novelty" in top.values else None,
+        calibrate=top.choice("calibrate", ("standardize", "align")) if "calibrate" in top.values else None,
         spare_classes=top.optional_integer("spare_classes", most=1 << 12),
         batch_size=top.integer("batch_size", 8, most=1 << 24),
         ram=read_size(top, "ram"),
@@ -77,7 +93,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         cache_features=top.flag("cache_features"),
         keep_if_better=top.choice("keep_if_better", ("loss", "accuracy")) if "keep_if_better" in top.values else None,
         replay=_read_replay(layers),
-        loss=_merge_losses(layers, len(model.graph.outputs)),
+        loss=_merge_losses(layers, 1 if has_one_output else len(model.graph.outputs)),
         optimizer=read_optimizer(optimizer),
         clip_norm=clip_norm,
         clip_value=clip_value,
@@ -86,6 +102,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
             for group in top.tables("group", ("match", *SHARED_KEYS))
         ),
     )
+    return check_combination(merged)
 
 
 def _read_replay(layers: list[Table]) -> ReplaySettings | None:

@@ -9,6 +9,9 @@ from gradlet.ops import Optimizer
 
 SEEDS_FILE = "replay.npz"
 """Beside an output folder's recipe: the samples that its replay memory is seeded with."""
+FACTORY_FILE = "factory.npz"
+"""Beside it too: the statistics of the factory's samples."""
+METHODS = ("gradient", "one_pass")
 PACKAGES = ("arduino", "zephyr")
 
 
@@ -53,6 +56,14 @@ class Recipe:
     untie: str
     add_bias: str | None
     classes: int | None
+    values: int | None
+    tap: str | None
+    pool: tuple[int, ...] | None
+    method: str
+    epochs: int
+    factory: str | None
+    novelty: float | None
+    calibrate: str | None
     spare_classes: int | None
     batch_size: int
     ram: int | None
@@ -75,6 +86,16 @@ class Recipe:
     group: tuple[Group, ...]
 
     @property
+    def is_one_pass(self) -> bool:
+        return self.method == "one_pass"
+
+    @property
+    def summary(self) -> str:
+        """How it learns, in a few words."""
+        losses = " + ".join(str(loss.kind) for loss in self.loss)
+        return "in one pass" if self.is_one_pass else f"{losses}, {self.optimizer.kind}, batch {self.batch_size}"
+
+    @property
     def feature_key(self) -> str | None:
         """The first key that asks for calls on cached features, if any does."""
         keys = ("cache_features", "replay", "spare_classes", "keep_if_better")
@@ -85,6 +106,8 @@ class Recipe:
         table = {field.name: getattr(self, field.name) for field in fields(self)}
         clips = {key: value for key in ("clip_norm", "clip_value") if (value := table.pop(key))}
         table["input_shape"] = {name: list(shape) for name, shape in self.input_shape.items()}
+        table["pool"] = None if self.pool is None else list(self.pool) or "none"
+        table["factory"] = self.factory and FACTORY_FILE
         table["replay"] = self.replay and self.replay.as_table()
         table["loss"] = [loss.as_table() for loss in self.loss]
         table["optimizer"] = self.optimizer.as_table() | clips

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradlet import ops
 from gradlet.integer import exact
 from gradlet.ir import Array, Node, Tensor
 from gradlet.ir.execute import on_real_values
@@ -21,6 +22,8 @@ _NARROWED = 2.0**-14
 """Half a step of a packed gradient, as a share of the largest, at the most."""
 _SATURATING = (Map("sigmoid"), Map("tanh"), Map("erf"))
 """The C approximates these, and may stay a bit short of 1."""
+_BOOKKEEPING = (ops.SampleKey, ops.KeepSample, ops.AddToGroups, ops.FitGroups, ops.NoteScore, ops.SetThreshold)
+"""Their floats hold keys and counts too, which no rounding touches."""
 Watcher = Callable[[Node, list[Array], tuple[Array, ...]], None]
 """Sees each node with the stored values that it read and gave."""
 
@@ -63,7 +66,7 @@ class Float32:
 
     def _evaluate(self, node: Node, reads: list[Array], inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         results = _as_tuple(node.op.evaluate(*inputs))
-        if self.noise and results and not node.op.moves_data:
+        if self.noise and results and not (node.op.moves_data or isinstance(node.op, _BOOKKEEPING)):
             results = self._with_noise(node, inputs, results)
         if rounding := node.epilogue.find(StoreRounded):
             key = reads[node.reads.index(rounding.key)]

@@ -20,6 +20,8 @@ class Reference:
         self.values[self.state.seed][0] = design.recipe.seed
         self.values[self.state.rate_scale][0] = 1
         self.values |= {slots.variable.tensor: slots.variable.initial for slots in self.state.slots}
+        self.history: tuple[tuple[str, Sequence[Array], dict[Tensor, Array]], ...] = ()
+        """For `verify`: the runs behind the statistics, each with its arguments and the values that it began from."""
         self.intermediates: dict[Tensor, Array] = {}
 
     def copy(self) -> "Reference":

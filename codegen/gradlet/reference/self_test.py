@@ -20,6 +20,7 @@ from gradlet.train.programs import Design
 _LEVELS = 251
 """Of a float. Few and unevenly placed, so that hardly any lies where quantising it could round either way."""
 _SEEDS_PER_SAMPLE = 6
+_OBSERVATIONS, _LESSON = 4, 16
 _LEAST_LOSS = 0.02
 """Below this, a cross entropy's gradient is mostly rounding error."""
 _WANTED_MOVE = 0.2
@@ -74,6 +75,9 @@ class SelfTestPlan:
     outputs: Sequence[Sketch]
     steps: Sequence[TrainingCall]
     moves: Sequence[Sketch]
+    observations: int
+    """Of the samples with the seeds from 1 on, ahead of the steps."""
+    updates: int
 
 
 def sketch(values: Array, relative: float, absolute: float) -> Sketch:
@@ -126,7 +130,9 @@ class _Planner:
         arguments = self.design.programs["predict"].arguments
         inputs = [array.reshape(-1)[: x.size] for x, array in zip(arguments.inputs, self.sample(0), strict=False)]
         outputs = self.reference.run("predict", inputs)
-        steps = self.steps() if self.design.state.trained and _is_finite(outputs) else []
+        observations = self.calibrate() if self.design.state.learns else 0
+        learn = self.lesson if self.design.recipe.is_one_pass else self.steps
+        steps = learn() if self.design.state.learns and _is_finite(outputs) else []
         if not _is_finite([*outputs, *self.reference.values.values()]) or steps is None:
             return None
         sketches = [
@@ -135,12 +141,32 @@ class _Planner:
             else sketch(array, self.tolerances.results, self.slack * math.sqrt(y.size))
             for y, array in zip(arguments.outputs, outputs, strict=True)
         ]
-        return SelfTestPlan(self.noises, 0, sketches, steps, self.move_sketches() if steps else [])
+        updates = sum(step.updates for step in steps)
+        return SelfTestPlan(
+            self.noises, 0, sketches, steps, self.move_sketches() if steps else [], observations, updates
+        )
 
     @property
     def slack(self) -> float:
         """What a real result may be off by, however small it is."""
         return 0.01 if self.is_quantized else 1e-5
+
+    def calibrate(self) -> int:
+        programs = self.design.programs
+        if self.design.recipe.calibrate != "standardize":
+            return 0
+        for seed in range(1, _OBSERVATIONS + 1):
+            self.reference.run("observe_targets" if "observe_targets" in programs else "observe", self.sample(seed))
+        self.reference.run("recalibrate")
+        return _OBSERVATIONS
+
+    def lesson(self) -> list[TrainingCall] | None:
+        """Least squares get few enough samples to be fitted with a ridge, or else enough to need none."""
+        features = self.design.job.edited.features
+        count = _LESSON + (3 * features.size if features and features.size <= _LESSON else 0)
+        steps = [self.train(seed, 1.0, seed == count)[0] for seed in range(1, count + 1)]
+        is_solved = self.reference.values[self.reference.state.slots[0].variable.tensor].any()
+        return [step for step in steps if step] if all(steps) and is_solved else None
 
     def steps(self) -> list[TrainingCall] | None:
         """A first update at a rate of zero fills the moments, and leaves no error for the second to magnify."""
@@ -175,8 +201,9 @@ class _Planner:
         reference = self.reference
         reference.values[reference.state.rate_scale] = np.array([rate_scale], np.float32)
         losses = reference.run("train", self.sample(seed))[-1]
-        if updates and "apply" in self.design.programs:
-            reference.run("apply")
+        for program in ("apply", "solve", "set_threshold") if updates else ():
+            if program in self.design.programs:
+                reference.run(program)
         step = TrainingCall(seed, rate_scale, updates, sketch(losses, self.tolerances.results, self.slack))
         return step if _is_finite([losses]) else None, losses
 
@@ -211,6 +238,10 @@ class _Planner:
         largest = {kind: max(s for s, k in zip(spreads, kinds, strict=True) if k == kind) for kind in kinds}
         # A gradient that is zero in exact arithmetic holds the rounding error of the others.
         return [
-            sketch(vector, self.tolerances.updates, rounding + 1e-5 * largest[kind] * math.sqrt(vector.size) + 1e-30)
+            sketch(
+                vector,
+                self.tolerances.updates,
+                rounding + 1e-5 * largest[kind] * (not self.design.recipe.is_one_pass) * math.sqrt(vector.size) + 1e-30,
+            )
             for vector, rounding, kind in zip(vectors, roundings, kinds, strict=True)
         ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradlet import ops
 from gradlet.errors import GradletError
-from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Tensor
+from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Shape, Tensor
 from gradlet.ops.compose import reshape, to_float
 from gradlet.recipe import LossSpec
 from gradlet.select.parameters import find_parameters
@@ -60,10 +60,13 @@ def replace_classifier(model: Model, old: Node, classes: int, seed: int, ending:
     """The old layer's bias add, normalisation and activation go with it. Pooling and reshapes stay."""
     assert old.source
     shape = (classes, *old.inputs[1].shape[1:])
-    # Glorot's range, drawn from our own hash so that no NumPy release changes the weights.
-    uniform = ops.mix(ops.mix(seed, old.source.index), np.arange(math.prod(shape))) / 2**31 - 1
-    weight = uniform.reshape(shape) * math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1])))
-    return with_classifier(model, old, weight, np.zeros(classes), ending, "--classes")
+    return with_classifier(model, old, glorot(shape, seed, old.source.index), np.zeros(classes), ending, "--classes")
+
+
+def glorot(shape: Shape, seed: int, op: int) -> Array:
+    """First weights in Glorot's range, drawn from our own hash so that no NumPy release changes them."""
+    uniform = ops.mix(ops.mix(seed, op), np.arange(math.prod(shape))) / 2**31 - 1
+    return np.asarray(uniform.reshape(shape) * math.sqrt(6 / (math.prod(shape[1:]) + math.prod(shape[:-1]))))
 
 
 def with_classifier(

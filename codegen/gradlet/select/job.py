@@ -9,34 +9,46 @@ from gradlet.errors import GradletError
 from gradlet.ir import Graph, Loop, Model, Node, Tensor, downstream, upstream
 from gradlet.ops import BatchNorm, Softmax
 from gradlet.recipe import Recipe
-from gradlet.select.biases import is_added, ops_to_give_biases, with_biases
+from gradlet.select.added import solved_first
+from gradlet.select.biases import is_added
+from gradlet.select.calibration import on_scaled_outputs
 from gradlet.select.channel_slices import Pieces, cut_weight, run_in_pieces
 from gradlet.select.dropout import rates_by_op, with_dropout_rates
+from gradlet.select.edits import Edited, edit
 from gradlet.select.grammar import Selection, Selector, without
-from gradlet.select.head import Classifier, ending_for, last_layer, replace_classifier
+from gradlet.select.head import Classifier
 from gradlet.select.losses import LossTerm, resolve_losses, softmax_of_one, with_logarithms
 from gradlet.select.parameters import Parameter, find_parameters, is_fresh, running_averages
 from gradlet.select.recorded import Mismatch, recorded_selection
-from gradlet.select.spares import reserve_classes, with_spares_masked
+from gradlet.select.spares import with_spares_masked
 from gradlet.select.variables import Variable, whole_variable
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    model: Model
-    """With its fresh classifier, if it has one."""
+    edited: Edited
     recipe: Recipe
     """With the kind of every loss filled in."""
-    classifier: Classifier | None
     parameters: tuple[Parameter, ...]
     terms: tuple[LossTerm, ...]
     variables: tuple[Variable, ...]
     dropout: Mapping[int, float]
     """The recipe's rates, by op."""
     graph: Graph
-    """Its outputs are the model's, then the argument of each loss."""
+    """Its outputs are the model's, then the argument of each loss, and then the probes."""
     idle: tuple[Parameter, ...] = ()
     """Those that were selected, but lead to no loss."""
+    probes: tuple[str, ...] = ()
+    """The names of further values that some programs need, such as the features of a one-pass head."""
+
+    @property
+    def model(self) -> Model:
+        """With the recipe's edits."""
+        return self.edited.model
+
+    @property
+    def classifier(self) -> Classifier | None:
+        return self.edited.classifier
 
 
 def select_job(model: Model, recipe: Recipe, as_first_released: bool = False) -> Job:
@@ -44,16 +56,15 @@ def select_job(model: Model, recipe: Recipe, as_first_released: bool = False) ->
 
     `as_first_released` gives the head and the losses that the C of that release has, even where they are wrong.
     """
-    model, classifier = _with_head(model, recipe, as_first_released=as_first_released)
-    if recipe.add_bias:
-        model = with_biases(model, ops_to_give_biases(model, recipe.add_bias))
+    edited = edit(model, recipe, as_first_released=as_first_released)
+    model, recipe = edited.model, edited.recipe
     selector = Selector(model.ops, _parameters(model, recipe))
-    wanted = selector.select(recipe.train, "train")
+    wanted = {} if recipe.is_one_pass else selector.select(recipe.train, "train")
     selection = without(wanted, selector.select(recipe.freeze, "freeze"))
     selection |= {parameter: None for parameter in selector.parameters if is_fresh(parameter.tensor)}
     if wanted and not selection:
         raise GradletError(f'freeze {recipe.freeze!r} leaves nothing of train {recipe.train!r}; use train = "none"')
-    terms = _losses(model, recipe, classifier, bool(selection), as_first_released)
+    terms = _losses(edited, bool(selection), as_first_released)
     if selection and not as_first_released:
         _refuse_constant_subjects(model.graph, terms)
     selected, selection = selection, _reaching_a_loss(model.graph, selection, terms)
@@ -61,47 +72,32 @@ def select_job(model: Model, recipe: Recipe, as_first_released: bool = False) ->
     groups = _groups(variables, recipe, selector)
     dropout = rates_by_op(recipe.dropout, selector)
     idle = tuple(parameter for parameter in selected if parameter not in selection)
-    job = Job(model, recipe, classifier, tuple(selector.parameters), terms, tuple(variables), dropout, graph, idle)
+    job = Job(edited, recipe, tuple(selector.parameters), terms, tuple(variables), dropout, graph, idle)
     return _completed(job, groups)
 
 
 def recorded_job(model: Model, recipe: Recipe, entries: Sequence[ParameterEntry], dropout: Mapping[int, float]) -> Job:
     """The job that a folder was compiled for, by its manifest. A later release's guesses cannot change it."""
-    model, classifier = _with_head(model, recipe, next((entry["op"] for entry in entries if entry["fresh"]), None))
-    model = with_biases(model, {entry["op"] for entry in entries if is_added(entry)})
-    selection = recorded_selection(model.graph, entries)
-    terms = _losses(model, recipe, classifier, bool(selection))
-    graph, variables = _bind(model.graph, selection, terms)
-    groups = [entry["group"] for entry in entries if entry["trained"]]
+    trained = [] if recipe.is_one_pass else [entry for entry in entries if entry["trained"]]
+    head_op = next((entry["op"] for entry in trained if entry["fresh"]), None)
+    edited = edit(model, recipe, head_op, {entry["op"] for entry in entries if is_added(entry)})
+    selection = recorded_selection(edited.model.graph, trained)
+    terms = _losses(edited, bool(selection))
+    graph, variables = _bind(edited.model.graph, selection, terms)
+    groups = [entry["group"] for entry in trained]
     if len(groups) != len(variables) or any(group not in (None, *range(len(recipe.group))) for group in groups):
         raise Mismatch("groups")
-    job = _completed(Job(model, recipe, classifier, tuple(selection), terms, tuple(variables), dropout, graph), groups)
+    job = _completed(Job(edited, edited.recipe, tuple(selection), terms, tuple(variables), dropout, graph), groups)
     named = (replace(variable, name=entry["name"]) for variable, entry in zip(job.variables, entries, strict=False))
     return replace(job, variables=tuple(named))
 
 
-def _with_head(
-    model: Model, recipe: Recipe, op: int | None = None, as_first_released: bool = False
-) -> tuple[Model, Classifier | None]:
-    model, classifier = replace(model, graph=model.graph.pruned()), None
-    if recipe.classes:
-        ending = ending_for(recipe.classes, recipe.loss)
-        if as_first_released:
-            ending = replace(ending, softmax="stays")
-        old = last_layer(model.graph, "--classes", op)
-        model, classifier = replace_classifier(model, old, recipe.classes, recipe.seed, ending)
-    if recipe.spare_classes:
-        model, classifier = reserve_classes(model, last_layer(model.graph, "spare_classes", op), recipe.spare_classes)
-    return model, classifier
-
-
-def _losses(
-    model: Model, recipe: Recipe, classifier: Classifier | None, is_training: bool, as_first_released: bool = False
-) -> tuple[LossTerm, ...]:
+def _losses(edited: Edited, is_training: bool, as_first_released: bool = False) -> tuple[LossTerm, ...]:
     """A model that only predicts may do without."""
+    classifier, recipe = edited.classifier, edited.recipe
     fresh = [node.output for node in (classifier.layer, *classifier.tail)] if classifier else []
     try:
-        return resolve_losses(model, recipe, fresh, as_first_released)
+        return on_scaled_outputs(resolve_losses(edited.model, recipe, fresh, as_first_released), edited.scalings)
     except GradletError:
         if is_training or recipe.loss:
             raise
@@ -110,7 +106,7 @@ def _losses(
 
 def _completed(job: Job, groups: Sequence[int | None]) -> Job:
     """With its optimizers, its dropout, and the variables that no optimizer touches."""
-    recipe, terms = job.recipe, job.terms
+    recipe, terms, measured = job.recipe, job.terms, job.edited.measured.variables
     variables = [
         replace(variable, group=group, optimizer=recipe.optimizer if group is None else recipe.group[group].optimizer)
         for variable, group in zip(job.variables, groups, strict=True)
@@ -122,8 +118,16 @@ def _completed(job: Job, groups: Sequence[int | None]) -> Job:
         graph, terms, flags = with_spares_masked(graph, terms, job.classifier)
         variables.append(flags)
     graph, terms = with_logarithms(graph, terms)
-    recipe = replace(recipe, loss=tuple(term.spec for term in terms))
-    return replace(job, recipe=recipe, terms=terms, variables=_uniquely_named(variables), graph=graph)
+    graph, probes = job.edited.with_probes(graph)
+    return replace(
+        job,
+        recipe=replace(recipe, loss=tuple(term.spec for term in terms)),
+        parameters=(*job.parameters, *(variable.parameter for variable in measured if variable.is_solved)),
+        terms=terms,
+        variables=_uniquely_named([*variables, *solved_first(measured)]),
+        graph=graph,
+        probes=probes,
+    )
 
 
 def _parameters(model: Model, recipe: Recipe) -> list[Parameter]:

@@ -148,7 +148,7 @@ def with_logarithms(graph: Graph, terms: Sequence[LossTerm]) -> tuple[Graph, tup
 
 def with_assumed_losses(model: Model, recipe: Recipe) -> Recipe:
     """For commands that never need a loss: mse stands in wherever none is given or evident."""
-    if recipe.classes or recipe.spare_classes:
+    if recipe.classes or recipe.spare_classes or recipe.values or recipe.tap or recipe.is_one_pass:
         return recipe
     specs = []
     for spec in _specs(model, recipe):

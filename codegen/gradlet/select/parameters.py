@@ -222,7 +222,7 @@ class _Finder:
         pending, seen = [tensor], {tensor}
         while pending:
             current = pending.pop(0)
-            if current.origin and current.is_real and current.size:
+            if current.origin and current.is_real and current.size and not current.origin.is_measured:
                 yield current
             elif current in self.constants and current.data is None:
                 node = self.producers[current]

@@ -30,7 +30,7 @@ def record(graph: Graph, variables: Sequence[Variable]) -> list[ParameterEntry]:
                 shape=list(variable.shape),
                 offset=offset,
                 size=variable.tensor.size,
-                trained=variable.optimizer is not None,
+                trained=variable.is_learned,
                 op=parameter.op,
                 role=parameter.role,
                 ordinal=parameter.ordinal,

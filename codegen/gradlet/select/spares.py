@@ -35,7 +35,7 @@ def reserve_classes(model: Model, old: Node, spare: int) -> tuple[Model, Classif
     kernel, x = old.inputs[1], old.inputs[0]
     if isinstance(old.op, Conv) and kernel.size // kernel.shape[0] not in (x.shape[-1], x.size):
         raise GradletError(f"spare_classes needs a dense or 1x1 last layer, but {old.source} has a larger window")
-    weight, bias = _learned_rows(model.graph, old)
+    weight, bias = learned_rows(model.graph, old)
     live = np.pad(bias > SILENT / 2, (0, spare))
     weight = np.pad(weight, [(0, spare)] + [(0, 0)] * (weight.ndim - 1))
     model, classifier = with_classifier(model, old, weight, np.pad(bias, (0, spare)) * live, Ending(), "spare_classes")
@@ -44,7 +44,7 @@ def reserve_classes(model: Model, old: Node, spare: int) -> tuple[Model, Classif
     return model, replace(classifier, live=live)
 
 
-def _learned_rows(graph: Graph, layer: Node) -> tuple[Array, Array]:
+def learned_rows(graph: Graph, layer: Node) -> tuple[Array, Array]:
     """The real weight and bias, with the separate adds, scales and normalisation that follow the layer folded in."""
     varying, consumers = downstream(graph.nodes, graph.inputs, real_only=True), graph.consumers()
 

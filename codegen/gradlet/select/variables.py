@@ -33,9 +33,15 @@ class Variable:
     order: Array
     """Shaped like `tensor`: each element's position in the source layout."""
     optimizer: Optimizer | None = None
-    """None for a running average."""
+    """None for what no gradient trains, such as a running average."""
     group: int | None = None
     """Which of the recipe's groups the optimizer is from, if it is not the main one."""
+    is_solved: bool = False
+    """Whether it is learned in one pass."""
+
+    @property
+    def is_learned(self) -> bool:
+        return self.is_solved or self.optimizer is not None
 
     def in_source_layout(self, stored: Array) -> Array:
         flat = np.empty(stored.size, stored.dtype)

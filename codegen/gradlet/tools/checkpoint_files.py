@@ -115,6 +115,8 @@ def _mismatch(record: Record, job: Job) -> str:
     problems += _listed("it also holds", [label(key, False) for place, key in held.items() if place not in wanted])
     changed = [(key, held[place]) for place, key in wanted.items() if held.get(place, key) != key]
     problems += _listed("it has", [f"{label(key)} as {_form(other)} instead of {_form(key)}" for key, other in changed])
+    if not problems and not unlisted:
+        problems.append("its head reads another tap, or pools other axes")
     if unlisted:
         problems.append(f"it lists only the first {len(theirs.keys)} of its {theirs.count} tensors")
     return "; ".join([*problems, "use the folder that it came from, or compile the same model with the same selection"])

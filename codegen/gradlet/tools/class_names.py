@@ -8,6 +8,7 @@ from gradlet.artifact.folder import Folder
 from gradlet.artifact.manifest import Port
 from gradlet.data.labels import default_names, trimmed, unnamed
 from gradlet.formats import read_labels
+from gradlet.select.factory import factory_names
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,11 @@ def named_output(folder: Folder) -> NamedOutput | None:
 
 
 def names_in_model(folder: Folder) -> tuple[str, ...]:
-    """The source file's labels, if they can number the classes of this folder."""
+    """The factory's or the source file's labels, if they can number the classes of this folder."""
     output = named_output(folder)
-    if not output or folder.recipe.get("classes"):
+    if output and folder.factory and folder.is_one_pass and (names := factory_names(folder.factory)):
+        return names
+    if not output or folder.recipe.get("classes") or folder.recipe.get("values"):
         return ()
     labels = read_labels(folder.model.read_bytes(), output.position)
     return default_names(labels, output.classes - folder.recipe.get("spare_classes", 0))

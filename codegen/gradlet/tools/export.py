@@ -12,15 +12,17 @@ from gradlet.artifact.files import write_file
 from gradlet.artifact.folder import MANIFEST, Folder
 from gradlet.errors import GradletError
 from gradlet.formats import write_model
-from gradlet.formats.changes import Head, Labels, NewBias, Rewrite
+from gradlet.formats.changes import Changes, Labels, NewBias, Rewrite
 from gradlet.ir import Array, Graph, Shape, Tensor
 from gradlet.ir.execute import execute
 from gradlet.passes.modes import with_running_averages, without_dropout
 from gradlet.select.biases import is_added_bias
 from gradlet.select.job import Job
+from gradlet.select.novelty import THRESHOLD
 from gradlet.select.parameters import Parameter, is_fresh
 from gradlet.select.spares import with_spares_silenced
 from gradlet.select.variables import Variable
+from gradlet.tools.added_nodes import head_of, preludes_of
 from gradlet.tools.checkpoint_files import read_checkpoint, stored_names, stored_weights
 from gradlet.tools.class_names import filled, named_output, names_in_model
 from gradlet.tools.jobs import job_of
@@ -59,8 +61,9 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     )
     names = stored_names(record, checkpoint).classes
     try:
-        changes = _rewrites(wholes, job), _new_biases(wholes), _head(job, trained), _labels(folder, job, names)
-        written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, *changes)
+        added = head_of(job, trained), preludes_of(job, trained)
+        changes = Changes(_rewrites(wholes, job), _new_biases(wholes), *added, _labels(folder, job, names))
+        written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, changes)
         _check_agreement(trained, model.graph, written.is_rounded)
     except GradletError as error:
         raise GradletError(f"cannot export {folder.path}: {error}") from None
@@ -68,6 +71,10 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     notes = list(written.notes)
     if names and not named_output(folder):
         notes.append("the class names are left out, since no one output is known to be theirs")
+    if job.recipe.novelty and job.terms[0].target:
+        threshold = next(values.item() for each, values in wholes.items() if each.key == THRESHOLD)
+        detail = "" if job.recipe.is_one_pass else f": it is the loss over {threshold:.6g}"
+        notes.append(f"the file has no output for novelty{detail}")
     if damaged:
         notes.append(f"{checkpoint} also holds {damaged} newer but damaged checkpoints")
     counters = record.sections().get(OPTIMIZER, b"")[8:12]
@@ -117,26 +124,11 @@ def _new_biases(wholes: Mapping[Parameter, Array]) -> list[NewBias]:
     return [NewBias(bias.name, bias.uses[0].source, wholes[bias], bias.tensor.quant) for bias in added]
 
 
-def _head(job: Job, trained: Graph) -> Head | None:
-    if not job.classifier:
-        return None
-    producers, source = trained.producers(), job.classifier.layer.source
-    assert source
-    nodes = [producers[job.classifier.layer.output]]
-    while (earlier := producers.get(nodes[0].inputs[0])) and earlier.source == source:
-        nodes.insert(0, earlier)
-    nodes += [producers[node.output] for node in job.classifier.tail if node.output in producers]
-    features, made = nodes[0].inputs[0], {node.output for node in nodes}
-    names = [features.name, *(name for name, tensor in job.model.named.items() if tensor is features)]
-    outputs = {position: tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
-    return Head(source, features, earlier.source if earlier else None, names, nodes, outputs)
-
-
 def _labels(folder: Folder, job: Job, learned: tuple[str, ...]) -> Labels | None:
     """None if there are no names, or the file has them already."""
     output, in_model = named_output(folder), names_in_model(folder)
     names = learned or in_model
-    if not output or not names or (names == in_model and not job.classifier):
+    if not output or not names or (names == in_model and not (job.classifier or job.edited.head)):
         return None
     return Labels(output.position, filled(names, output.classes), output.target.classes is None)
 

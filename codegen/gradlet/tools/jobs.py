@@ -14,7 +14,7 @@ def job_of(folder: Folder) -> Job:
     Its rules for parameters are still the compiler's own. tests/compatibility fails if they change without being kept.
     """
     manifest = folder.manifest
-    model, recipe = pipeline.read(folder.model, folder.recipe, {})
+    model, recipe = pipeline.read(folder.model, folder.recipe, {"factory": folder.factory} if folder.factory else {})
     try:
         if folder.parameters is None:
             job = select_job(model, recipe, as_first_released=True)

@@ -31,6 +31,7 @@ class Status(IntEnum):
     NO_CHECKPOINT = 9
     WRONG_MODEL = 10
     WEIGHTS_ONLY = 11
+    NO_FIT = 12
 
 
 def host_command(folder: Folder) -> list[str]:
@@ -98,6 +99,7 @@ _PROBLEMS = {
         "its inputs, targets or loss are not finite, or so large that learning from them would ruin the model; drop it "
         "if it is a glitch, else scale the data, lower the learning rate or set optimizer.clip_norm"
     ),
+    Status.NO_FIT: "the samples so far are too few, or all alike; what was learned before stays",
     Status.DIVERGED: "training has diverged; lower the learning rate or set optimizer.clip_norm",
 }
 

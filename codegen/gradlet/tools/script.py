@@ -82,14 +82,14 @@ class Script:
         )
 
     def add(self, function: str, *arrays: Array) -> Reply:
-        """A call of init, predict, evaluate, train or apply, or `weights` to get them all, on the script's state."""
+        """A call of init, a program such as predict or apply, or `weights` to get them all, on the script's state."""
         folder, state = self.folder, self.state
         if function == "init":
             return self.call("init", state)
         if function == "weights":
             return self.call("get_weights", state, 0, folder.weight_count, vector_port(folder.weight_count))
         names = {"train": folder.train_function, "apply": "apply_gradients" if folder.exposes_gradients else "flush"}
-        written = [] if function == "apply" else written_ports(folder, function)
+        written = [] if function in ("apply", "observe") else written_ports(folder, function)
         return self.call(names.get(function, function), state, self.arena, *arrays, *written)
 
     def call(self, function: str, *arguments: Argument, resumes: bool = False) -> Reply:
@@ -194,6 +194,8 @@ def vector_port(count: int) -> Port:
 
 def written_ports(folder: Folder, program: str) -> Sequence[Port]:
     """What predict, evaluate or train fills: the outputs, and but for predict the losses."""
+    if program == "novelty":
+        return [Port("score", (1,), "float32")]
     lead = (folder.recipe["batch_size"],) if program == "train" and folder.takes_batches else ()
     outputs = [Port(port.name, (*lead, *port.shape), port.dtype) for port in folder.outputs]
     return outputs if program == "predict" else [*outputs, Port("losses", (len(folder.manifest["losses"]),), "float32")]

@@ -19,7 +19,7 @@ from gradlet.data import Dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.recipe.table import suggestion
-from gradlet.tools import checkpoints
+from gradlet.tools import checkpoints, watching
 from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Diverged, Library, Status, succeed
@@ -101,7 +101,7 @@ class Trainer:
         for index in range(len(data)):
             rows = (array[index : index + 1] for array in (*data.inputs, *outputs))
             succeed(library.call(_on("predict", data), library.state, library.arena, *rows), index)
-        if not self._has_sample_axis_of_its_own(x):
+        if self._extra_axes(x) <= 0:
             outputs = [y[0] if len(data) == 1 else _without_batch_axis(y) for y in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -114,33 +114,48 @@ class Trainer:
         data, group = self._trainable(x, y), self._samples_per_call
         if len(data) % group:
             raise GradletError(f'batch_norm = "batch" takes whole batches of {group}, and got {len(data)} samples')
+        self._calibrate_once(data)
         self._names.adopt(data.class_names)
         return self._score(self._folder.train_function, data, np.arange(len(data)).reshape(-1, group))
 
     def flush(self) -> None:
-        if self._folder.trained_count:
+        if self._folder.trained_count or self._folder.observes:
             succeed(self._library.call("flush", self._library.state, self._library.arena))
+
+    def observe(self, x: Any, y: Any = None) -> None:
+        """Shows samples to the calibration, or else to the threshold of `novelty`. It takes effect at `flush`."""
+        require_setting(self._folder, self._folder.observes, "calibrate or novelty")
+        is_labelled = y is not None or (isinstance(x, Dataset) and x.targets)
+        watching.observe(self._library, self._dataset(x, y, may_add=True) if is_labelled else self._inputs(x))
+
+    def novelty(self, x: Any) -> Any:
+        """A score for each sample. Above 1, it is like nothing that was learned."""
+        require_setting(self._folder, "novelty" in self._folder.recipe, "novelty = 0.02")
+        scores = watching.novelty(self._library, self._inputs(x))
+        return scores[0] if len(scores) == 1 and self._extra_axes(x) < 0 else scores
 
     def fit(
         self,
         x: Any,
         y: Any = None,
         *,
-        epochs: int = 10,
+        epochs: int | None = None,
         validate: tuple[Any, Any] | None = None,
         progress: bool = False,
         on_epoch: Callable[[Epoch], None] | None = None,
     ) -> list[Epoch]:
         """Shuffles by the seed and the step count, so a run resumed between epochs goes on as it would have.
 
-        It warns if no weight has changed by the end.
+        `epochs` are the recipe's by default. It warns if no weight has changed by the end.
         """
+        epochs = self._folder.epochs if epochs is None else epochs
         if not isinstance(epochs, int) or epochs < 1:
             raise GradletError(f"epochs must be a whole number of 1 or more, not {epochs!r}")
         data, group = self._trainable(x, y), self._samples_per_call
         held_out = self._dataset(*validate, class_names=data.class_names) if validate else None
         if len(data) < group:
             raise GradletError(f'batch_norm = "batch" needs at least one batch of {group} samples; lower batch_size')
+        self._calibrate_once(data)
         self._names.adopt(data.class_names)
         self._columns = data.columns or self._columns
         history, before = [], self._trained_weights()
@@ -150,6 +165,8 @@ class Trainer:
             with tqdm(calls, f"epoch {number}/{epochs}", leave=False, disable=None if progress else True) as bar:
                 trained = self._score(self._folder.train_function, data, bar, applies=self._folder.exposes_gradients)
             self.flush()
+            if self._folder.is_one_pass:  # whose samples met the head from before
+                trained = self.evaluate(data)
             history.append(Epoch(number, trained, None if held_out is None else self.evaluate(held_out)))
             if on_epoch:
                 on_epoch(history[-1])
@@ -234,6 +251,20 @@ class Trainer:
         is_whole, (self._names.learned, self._columns) = checkpoints.load(self._library, Path(path))
         return is_whole
 
+    def _inputs(self, x: Any) -> Dataset:
+        data = dataset_of(self._folder, x, None, ())
+        if are_features(data.inputs[0]):
+            raise GradletError("novelty and observe take inputs, and not cached features")
+        return data
+
+    def _calibrate_once(self, data: Dataset) -> None:
+        """The first samples to be trained on set the standardising, unless `observe` and `flush` have."""
+        if watching.awaits_calibration(self._library):
+            if len(data) < 2 or are_features(data.inputs[0]):
+                raise GradletError("nothing is standardised yet; call observe with two or more samples, and then flush")
+            watching.observe(self._library, data)
+            self.flush()
+
     def _trained_weights(self) -> Array:
         return self._library.read_vector("get_weights", self._folder.trained_count)
 
@@ -246,16 +277,16 @@ class Trainer:
         require_setting(self._folder, "classes" in self.manifest, "spare_classes = 1, or more,")
         return int(self.manifest["classes"]["count"])
 
-    def _has_sample_axis_of_its_own(self, x: Any) -> bool:
-        """Whether the samples lie along an axis ahead of the model's batch axis."""
-        if are_features(x):
-            return False
+    def _extra_axes(self, x: Any) -> int:
+        """1 if the samples lie along an axis ahead of the model's batch axis, and below 0 if `x` lacks even that."""
+        if are_features(x) or isinstance(x, Dataset):
+            return 0
         ports = self._folder.inputs
         if isinstance(x, Mapping):
             x = x[ports[0].name]
         elif len(ports) > 1:
             x = x[0]
-        return np.ndim(x) > len(ports[0].shape)
+        return int(np.ndim(x)) - len(ports[0].shape)
 
     def _require_exposed(self) -> None:
         if not self._folder.exposes_gradients:

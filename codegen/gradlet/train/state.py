@@ -1,6 +1,6 @@
 """Everything that persists between calls: the members of the generated state struct."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gradlet.errors import GradletError
@@ -30,6 +30,8 @@ class State:
     seed: Tensor
     rate_scale: Tensor
     slots: tuple[Slots, ...]
+    statistics: Mapping[str, Tensor]
+    """Of the samples so far: for learning in one pass, for a threshold and for calibrating."""
 
     @property
     def counters(self) -> tuple[Tensor, ...]:
@@ -40,6 +42,15 @@ class State:
         return [slots for slots in self.slots if slots.variable.optimizer]
 
     @property
+    def learns(self) -> bool:
+        """By either method."""
+        return any(slots.variable.is_learned for slots in self.slots)
+
+    def variable(self, key: str) -> Tensor:
+        """One that the recipe added."""
+        return next(slots.variable.tensor for slots in self.slots if slots.variable.parameter.key == key)
+
+    @property
     def accumulates(self) -> bool:
         return any(slots.accumulator for slots in self.slots)
 
@@ -47,6 +58,7 @@ class State:
         yield from self.counters
         for slots in self.slots:
             yield from slots.tensors
+        yield from self.statistics.values()
 
     @property
     def nbytes(self) -> int:
@@ -54,7 +66,7 @@ class State:
         return sum(rounded_up(tensor.nbytes, 4) for tensor in self.tensors())
 
 
-def plan_state(variables: Sequence[Variable], recipe: Recipe) -> State:
+def plan_state(variables: Sequence[Variable], recipe: Recipe, statistics: Mapping[str, Tensor]) -> State:
     accumulates = recipe.gradients == "exposed" or (recipe.batch_size > 1 and recipe.batch_norm == "frozen")
 
     def slots(variable: Variable) -> Slots:
@@ -70,4 +82,4 @@ def plan_state(variables: Sequence[Variable], recipe: Recipe) -> State:
         return Slots(variable, moments, Tensor("gradient", shape) if accumulates else None)
 
     step, pending, seed = (Tensor(name, (1,), "uint32") for name in ("step", "pending", "seed"))
-    return State(step, pending, seed, Tensor("rate_scale", (1,)), tuple(map(slots, variables)))
+    return State(step, pending, seed, Tensor("rate_scale", (1,)), tuple(map(slots, variables)), statistics)

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from gradlet.formats.onnx import schemas
 from gradlet.formats.onnx.schedule import reads, schedule
-from gradlet.formats.onnx.storage import walk
+from gradlet.formats.onnx.storage import nodes_within, walk
 from gradlet.ir import Array
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
@@ -47,13 +47,15 @@ class Editor:
         self.is_restructured = True
         return str(node.output[0])
 
-    def append(self, kind: str, inputs: Sequence[str], output: str | None = None, **attributes: Any) -> str:
+    def append(
+        self, kind: str, inputs: Sequence[str], output: str | None = None, before: int | None = None, **attributes: Any
+    ) -> str:
         name = self.fresh_name(f"classifier/{kind}")
-        return self.add_node(helper.make_node(kind, inputs, [output or name], name, **attributes))
+        return self.add_node(helper.make_node(kind, inputs, [output or name], name, **attributes), before)
 
-    def rename_result(self, old: str, new: str) -> None:
-        """Of a node that `append` made."""
-        for node in self._added[len(self.graph.node)]:
+    def rename(self, old: str, new: str) -> None:
+        """Wherever a node makes or reads it."""
+        for node in itertools.chain(nodes_within(self.graph), *self._added.values()):
             for names in (node.input, node.output):
                 names[:] = [new if name == old else name for name in names]
 

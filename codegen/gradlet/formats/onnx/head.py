@@ -1,20 +1,21 @@
-"""A fresh classifier as float ONNX nodes."""
+"""A fresh head, and the calibration of the inputs, as float ONNX nodes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
 from gradlet import ops
-from gradlet.formats.changes import Head, cannot_write
+from gradlet.formats.changes import Anchor, Head, Prelude, cannot_write
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.storage import REAL_TYPES
 from gradlet.ir import Node, Tensor
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+_MAPS = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "sigmoid": "Sigmoid"}
 
 
 @dataclass(frozen=True)
@@ -30,26 +31,55 @@ class _Value:
 
 
 def write_head(editor: Editor, head: Head) -> None:
-    graph = editor.graph
-    reads = graph.node[head.replaces.index].input
-    start = next((name for name in reads if name in head.names), reads[0])
-    if {proto.data_type for proto in graph.initializer}.intersection(REAL_TYPES) - {TensorProto.FLOAT}:
-        start = editor.append("Cast", [start], to=TensorProto.FLOAT)
-    writer = _Writer(editor)
-    values = {head.input: _Value(start)}
+    graph, writer = editor.graph, _Writer(editor)
+    for anchor in head.anchors:
+        reads = graph.node[head.replaces.index].input if head.replaces else []
+        start = next((name for name in reads if name in anchor.names), reads[0]) if reads else _real(writer, anchor)
+        writer.values[anchor.tensor] = _Value(writer.in_float(start))
     for node in head.nodes:
-        values[node.output] = writer.write(node, values[node.inputs[0]])
-    names = {position: writer.materialized(values[tensor]) for position, tensor in head.outputs.items()}
+        writer.write(node)
+    names = {position: writer.materialized(writer.values[tensor]) for position, tensor in head.outputs.items()}
     renamed: dict[str, str] = {}
     for position, name in names.items():
         declared = graph.output[position]
-        for node in graph.node:
-            node.output[:] = [editor.fresh_name(each) if each == declared.name else each for each in node.output]
+        if any(entry.name == declared.name for entry in graph.input):
+            declared.name = editor.fresh_name(declared.name)
+        editor.rename(declared.name, editor.fresh_name(declared.name))
         if name in renamed:
             editor.append("Identity", [renamed[name]], declared.name)
         else:
-            editor.rename_result(name, renamed.setdefault(name, declared.name))
+            editor.rename(name, renamed.setdefault(name, declared.name))
         _declare(declared, head.outputs[position])
+    if head.is_alone:
+        del graph.output[1:]
+
+
+def write_prelude(editor: Editor, prelude: Prelude) -> None:
+    x, scaled = prelude.nodes[0].inputs[0], editor.fresh_name(f"{prelude.name}/calibrated")
+    editor.rename(prelude.name, scaled)
+    writer = _Writer(editor, before=0)
+    kind = next(entry.type.tensor_type.elem_type for entry in editor.graph.input if entry.name == prelude.name)
+    is_narrow = kind in REAL_TYPES and kind != TensorProto.FLOAT
+    start = writer.dequantized(prelude.name, x) if x.quant else prelude.name
+    writer.values[x] = _Value(editor.append("Cast", [start], before=0, to=TensorProto.FLOAT) if is_narrow else start)
+    for node in prelude.nodes:
+        writer.write(node)
+    end = writer.materialized(writer.values[prelude.nodes[-1].output])
+    editor.rename(editor.append("Cast", [end], before=0, to=kind) if is_narrow else end, scaled)
+
+
+def _real(writer: _Writer, anchor: Anchor) -> str:
+    """The name of its real values. Those of a quantised tensor come after its rounding."""
+    graph = writer.editor.graph
+    kinds = {name: node.op_type for node in graph.node for name in node.output if name in anchor.names}
+    if not anchor.producer:
+        kinds = {anchor.names[0]: "QuantizeLinear"}
+    if not anchor.tensor.quant:
+        return next(name for name in anchor.names if name in kinds)
+    if dequantized := [name for name, kind in kinds.items() if kind == "DequantizeLinear"]:
+        return dequantized[0]
+    stored = next((name for name, kind in kinds.items() if kind == "QuantizeLinear"), next(iter(kinds)))
+    return writer.dequantized(stored, anchor.tensor)
 
 
 def _declare(declared: ValueInfoProto, tensor: Tensor) -> None:
@@ -63,24 +93,52 @@ def _declare(declared: ValueInfoProto, tensor: Tensor) -> None:
 @dataclass
 class _Writer:
     editor: Editor
+    before: int | None = None
+    """The node of the file that the new ones go ahead of; by default they go last."""
+    values: dict[Tensor, _Value] = field(default_factory=dict)
 
     def materialized(self, x: _Value) -> str:
-        return self.editor.append("Transpose", [x.name], perm=x.order) if x.order else x.name
+        return self.editor.append("Transpose", [x.name], before=self.before, perm=x.order) if x.order else x.name
 
-    def write(self, node: Node, x: _Value) -> _Value:
+    def in_float(self, name: str) -> str:
+        is_mixed = {proto.data_type for proto in self.editor.graph.initializer}.intersection(REAL_TYPES) - {
+            TensorProto.FLOAT
+        }
+        return self._op("Cast", _Value(name), to=TensorProto.FLOAT).name if is_mixed else name
+
+    def dequantized(self, name: str, tensor: Tensor) -> str:
+        return self._op("DequantizeLinear", _Value(name), *self._encoding(tensor)).name
+
+    def write(self, node: Node) -> None:
+        self.values[node.output] = self._translated(node, self._operand(node.inputs[0]))
+
+    def _operand(self, x: Tensor) -> _Value:
+        return self.values[x] if x.data is None else _Value(self._stored(x))
+
+    def _encoding(self, tensor: Tensor) -> list[str]:
+        assert tensor.encoding
+        arrays = np.array(tensor.encoding[0], np.float32), np.array(tensor.encoding[1], tensor.dtype)
+        return [self.editor.add_initializer("classifier/encoding", array) for array in arrays]
+
+    def _translated(self, node: Node, x: _Value) -> _Value:
         op, shape = node.op, node.output.shape
         match op:
+            case ops.Convert() if node.output.quant and not node.inputs[0].quant:
+                return self._op("QuantizeLinear", x, *self._encoding(node.output))
             case ops.Convert():
-                return x  # The file has dequantised it already.
+                return x  # It has been dequantised already.
+            case ops.Concat():
+                others = (self.materialized(self._operand(part)) for part in node.inputs[1:])
+                return self._op("Concat", x, *others, axis=op.axis)
             case ops.Transpose():
                 return x.transposed(op.order)
             case ops.Reshape():
                 return self._op("Reshape", x, self._ints([-1, *shape[1:]] if shape else []))
-            case ops.Dense() if len(shape) == 2:
+            case ops.Dense() if len(shape) == 2 and node.inputs[2:]:
                 return self._op("Gemm", x, self._stored(node.inputs[1]), self._stored(node.inputs[2]), transB=1)
             case ops.Dense():
                 product = self._op("MatMul", x, self._stored(node.inputs[1], (1, 0)))
-                return self._op("Add", product, self._stored(node.inputs[2]))
+                return self._op("Add", product, self._stored(node.inputs[2])) if node.inputs[2:] else product
             case ops.Conv():
                 parameters = self._stored(node.inputs[1], _CHANNELS_FIRST), self._stored(node.inputs[2])
                 return self._windowed("Conv", op.window, x, *parameters)
@@ -95,12 +153,14 @@ class _Writer:
                 return self._op(kind, x, axes=op.axes, keepdims=keep)
             case ops.Softmax():
                 return self._op("LogSoftmax" if op.log else "Softmax", x, axis=len(shape) - 1)
-            case ops.Map(function="sigmoid"):
-                return self._op("Sigmoid", x)
+            case ops.Map(function="square"):
+                return self._op("Mul", plain := _Value(self.materialized(x)), plain.name)
+            case ops.Map() if op.function in _MAPS:
+                return self._op(_MAPS[op.function], x, *(self.materialized(self._operand(y)) for y in node.inputs[1:]))
         raise cannot_write(node)
 
     def _op(self, kind: str, x: _Value, *others: str, **attributes: Any) -> _Value:
-        return _Value(self.editor.append(kind, [self.materialized(x), *others], **attributes))
+        return _Value(self.editor.append(kind, [self.materialized(x), *others], before=self.before, **attributes))
 
     def _windowed(self, kind: str, window: ops.Window, x: _Value, *others: str, **attributes: Any) -> _Value:
         (top, bottom), (left, right) = window.padding

@@ -1,7 +1,7 @@
 """Writes trained weights back into an ONNX file."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +9,11 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from gradlet.errors import GradletError
-from gradlet.formats.changes import Head, Labels, NewBias, Rewrite, Written, cannot_separate
+from gradlet.formats.changes import Changes, NewBias, Rewrite, Written, cannot_separate
 from gradlet.formats.onnx import storage
 from gradlet.formats.onnx.bias import write_bias
 from gradlet.formats.onnx.editor import Editor
-from gradlet.formats.onnx.head import write_head
+from gradlet.formats.onnx.head import write_head, write_prelude
 from gradlet.formats.onnx.labels import write_labels
 from gradlet.formats.onnx.schedule import captures
 from gradlet.ir import Array
@@ -23,31 +23,26 @@ _PASS_THROUGH = ("Identity", "Cast", "CastLike", "DequantizeLinear")
 Holder = TensorProto | NodeProto
 
 
-def write_onnx(
-    content: bytes,
-    folder: Path,
-    rewrites: Sequence[Rewrite],
-    biases: Sequence[NewBias],
-    head: Head | None,
-    labels: Labels | None,
-) -> Written:
+def write_onnx(content: bytes, folder: Path, changes: Changes) -> Written:
     model = storage.parse(content)
     notes = ["its external data is now inside the file"] if storage.load_external_data(model, folder) else []
     editor = Editor(model)
     writer = _Writer(editor)
-    for rewrite in rewrites:
+    for rewrite in changes.rewrites:
         writer.write(rewrite)
-    for bias in biases:
+    for bias in changes.biases:
         writer.add(bias)
-    if head:
+    if head := changes.head:
         write_head(editor, head)
+    for prelude in changes.preludes:
+        write_prelude(editor, prelude)
     if _leave_training_mode(editor):
         notes.append("BatchNormalization and Dropout are now in inference mode, as they are in predict")
     if writer.widened:
         notes.append(f"{writer.widened} trained tensors that were stored narrower are float32, so no learning is lost")
     if writer.rounded:
         notes.append(f"{writer.rounded} trained tensors are rounded to the 16 bits that this model computes in")
-    notes += write_labels(model, labels, head)
+    notes += write_labels(model, changes.labels, head if head and head.is_fresh else None)
     editor.finish()
     return Written(model.SerializeToString(), tuple(notes), bool(writer.rounded))
 

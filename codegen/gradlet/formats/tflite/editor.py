@@ -96,6 +96,18 @@ class Editor:
         stale = (text(entry.name) for entry in entries if entry.name in _BY_NUMBER)
         return [f"its {name} metadata are dropped, since tensors and ops have other numbers" for name in stale]
 
+    def redirect_outputs(self, old: int, new: int) -> None:
+        """In the signatures of the first subgraph."""
+        for signature in self.tree.signatureDefs or []:
+            for port in signature.outputs or [] if signature.subgraphIndex == 0 else []:
+                port.tensorIndex = new if port.tensorIndex == old else port.tensorIndex
+
+    def keep_outputs(self, kept: list[int]) -> None:
+        self.tree.subgraphs[0].outputs = kept
+        for signature in self.tree.signatureDefs or []:
+            if signature.subgraphIndex == 0:
+                signature.outputs = [port for port in signature.outputs or [] if port.tensorIndex in kept]
+
     def redirect_signatures(self, subgraph: int, new_index: Mapping[int, int]) -> None:
         for signature in self.tree.signatureDefs or []:
             if signature.subgraphIndex == subgraph:

@@ -1,41 +1,61 @@
-"""A fresh classifier as float TFLite ops."""
+"""A fresh head, and the calibration of the inputs, as float TFLite ops."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from circle_schema import circle
 
 from gradlet import ops
-from gradlet.formats.changes import Head, cannot_write
+from gradlet.formats.changes import Head, Prelude, cannot_write
 from gradlet.formats.tflite.editor import Editor, indices
 from gradlet.formats.tflite.file import SAME, VALID, Table, table, text
-from gradlet.ir import Node, Shape, Tensor
+from gradlet.ir import Node, Shape, Tensor, constant
 
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN", "prod": "REDUCE_PROD"}
+_MAPS = {"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV", "square": "SQUARE", "sigmoid": "LOGISTIC"}
 
 
 def write_head(editor: Editor, head: Head) -> Table:
     """Appends the ops and makes them the outputs, which leaves the old ones unread. Returns the layer's op."""
     graph = editor.tree.subgraphs[0]
-    made_by = graph.operators[head.producer.index].outputs if head.producer else graph.inputs
-    start = next((index for index in made_by if text(graph.tensors[index].name) in head.names), made_by[0])
-    batches = (indices(graph.tensors[index].shapeSignature)[:1] for index in graph.inputs)
-    writer = _Writer(editor, graph, [-1] in batches and head.input.shape[:1] == (1,))
-    index_of = {head.input: start}
-    layer = None
+    writer, layer = _Writer.on(editor, head.anchors[0].tensor), None
+    for anchor in head.anchors:
+        made_by = graph.operators[anchor.producer.index].outputs if anchor.producer else graph.inputs
+        named = (index for index in made_by if text(graph.tensors[index].name) in anchor.names)
+        writer.index_of[anchor.tensor] = next(named, made_by[0])
     for node in head.nodes:
-        index_of[node.output] = writer.write(node, index_of[node.inputs[0]])
+        writer.write(node)
         if isinstance(node.op, ops.Dense | ops.Conv):
             layer = graph.operators[-1]
     for position, tensor in head.outputs.items():
-        old, new = graph.outputs[position], index_of[tensor]
+        old, new = graph.outputs[position], writer.index_of[tensor]
         if new in graph.outputs:
             new = writer.reshape(new, tensor.shape)
         graph.tensors[new].name = graph.tensors[old].name
+        if old not in graph.inputs:
+            graph.tensors[old].name = (graph.tensors[old].name or b"") + b"/before"
         graph.outputs[position] = new
-        editor.redirect_signatures(0, {old: new})
+        editor.redirect_outputs(old, new)
+    if head.is_alone:
+        editor.keep_outputs(graph.outputs[:1])
     return layer
+
+
+def write_prelude(editor: Editor, prelude: Prelude) -> None:
+    graph, x = editor.tree.subgraphs[0], prelude.nodes[0].inputs[0]
+    writer, readers, old = _Writer.on(editor, x), graph.operators, graph.inputs[prelude.position]
+    writer.index_of[x], graph.operators = old, []
+    for node in prelude.nodes:
+        writer.write(node)
+    new = writer.index_of[prelude.nodes[-1].output]
+    if x.quant:
+        graph.tensors[new].type = graph.tensors[old].type
+        graph.tensors[new].quantization = copy.copy(graph.tensors[old].quantization)
+    for operator in readers:
+        operator.inputs = [new if index == old else index for index in operator.inputs]
+    graph.operators += readers
 
 
 @dataclass
@@ -43,12 +63,35 @@ class _Writer:
     editor: Editor
     graph: Table
     has_dynamic_batch: bool
+    index_of: dict[Tensor, int] = field(default_factory=dict)
 
-    def write(self, node: Node, x: int) -> int:
+    @staticmethod
+    def on(editor: Editor, start: Tensor) -> "_Writer":
+        graph = editor.tree.subgraphs[0]
+        batches = (indices(graph.tensors[index].shapeSignature)[:1] for index in graph.inputs)
+        return _Writer(editor, graph, [-1] in batches and start.shape[:1] == (1,))
+
+    def write(self, node: Node) -> None:
+        self.index_of[node.output] = self._translated(node, self._operand(node.inputs[0]))
+
+    def _operand(self, x: Tensor) -> int:
+        return self.index_of[x] if x.data is None else self.editor.add_constant(self.graph, x.name, np.asarray(x.data))
+
+    def _dequantized(self, x: int, tensor: Tensor) -> int:
+        return (
+            self._op("DEQUANTIZE", [x], tensor.shape, version=2 if tensor.dtype == "int8" else 1) if tensor.quant else x
+        )
+
+    def _translated(self, node: Node, x: int) -> int:
         op, shape = node.op, node.output.shape
         match op:
             case ops.Convert() if node.inputs[0].quant and not node.output.quant:
-                return self._op("DEQUANTIZE", [x], shape, version=2 if node.inputs[0].dtype == "int8" else 1)
+                return self._dequantized(x, node.inputs[0])
+            case ops.Convert() if not node.inputs[0].quant and node.output.quant:
+                return self._op("QUANTIZE", [x], shape)
+            case ops.Concat():
+                parts = [x, *map(self._operand, node.inputs[1:])]
+                return self._op("CONCATENATION", parts, shape, "ConcatenationOptions", axis=op.axis)
             case ops.Reshape():
                 return self.reshape(x, shape, node.output)
             case ops.Transpose():
@@ -65,14 +108,15 @@ class _Writer:
                 kind = "MAX_POOL_2D" if isinstance(op, ops.MaxPool) else "AVERAGE_POOL_2D"
                 return self._op(kind, [x], shape, "Pool2DOptions", **fields)
             case ops.Reduce():
-                inputs = [x, self._ints(op.axes)]
+                inputs = [self._dequantized(x, node.inputs[0]), self._ints(op.axes)]
                 return self._op(_REDUCTIONS[op.kind], inputs, shape, "ReducerOptions", keepDims=op.keep)
             case ops.Softmax(log=True):
                 return self._op("LOG_SOFTMAX", [x], shape)
             case ops.Softmax():
                 return self._op("SOFTMAX", [x], shape, "SoftmaxOptions", beta=1.0)
-            case ops.Map(function="sigmoid"):
-                return self._op("LOGISTIC", [x], shape)
+            case ops.Map() if op.function in _MAPS:
+                options = f"{op.function.title()}Options" if node.inputs[1:] else ""
+                return self._op(_MAPS[op.function], [x, *map(self._operand, node.inputs[1:])], shape, options)
         raise cannot_write(node)
 
     def reshape(self, x: int, shape: Shape, like: Tensor | None = None) -> int:
@@ -94,7 +138,9 @@ class _Writer:
         return self._op("CONV_2D", [x, *self._parameters(node)], node.output.shape, "Conv2DOptions", **fields)
 
     def _parameters(self, node: Node) -> list[int]:
-        return [self.editor.add_constant(self.graph, each.name, np.asarray(each.data)) for each in node.inputs[1:]]
+        """With a bias of zeros if it has none, which some runtimes cannot do without."""
+        bias = node.inputs[2:] or [constant(np.zeros(node.output.shape[-1]), "classifier/zeros")]
+        return [*map(self._operand, (node.inputs[1], *bias))]
 
     def _ints(self, values: Any) -> int:
         return self.editor.add_constant(self.graph, "classifier/argument", np.array(values, np.int32))

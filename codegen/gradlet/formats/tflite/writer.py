@@ -1,24 +1,22 @@
 """Writes trained weights back into a TFLite or Circle file."""
 
 import copy
-from collections.abc import Sequence
 
 import numpy as np
 
-from gradlet.formats.changes import Head, Labels, NewBias, Rewrite, Written, cannot_separate
+from gradlet.formats.changes import Changes, Rewrite, Written, cannot_separate
 from gradlet.formats.tflite import metadata
 from gradlet.formats.tflite.bias import write_bias
 from gradlet.formats.tflite.editor import Editor, type_code
 from gradlet.formats.tflite.file import Table, parse, text
-from gradlet.formats.tflite.head import write_head
+from gradlet.formats.tflite.head import write_head, write_prelude
 from gradlet.formats.tflite.labels import with_files_zipped, write_labels
 from gradlet.formats.tflite.subgraph import ABSENT, Document
 from gradlet.ir import Site
 
 
-def write_tflite(
-    content: bytes, rewrites: Sequence[Rewrite], biases: Sequence[NewBias], head: Head | None, labels: Labels | None
-) -> Written:
+def write_tflite(content: bytes, changes: Changes) -> Written:
+    rewrites, head = changes.rewrites, changes.head
     source, editor = Document(parse(content)), Editor(parse(content))
     main = editor.tree.subgraphs[0]
     operators = list(main.operators)
@@ -44,10 +42,14 @@ def write_tflite(
             for site in sorted(rewrite.sites):
                 _widen_neighbours(editor, source, site)
     if head:
-        operators[head.replaces.index] = write_head(editor, head)
-    for bias in biases:
+        layer = write_head(editor, head)
+        if head.replaces:
+            operators[head.replaces.index] = layer
+    for prelude in changes.preludes:
+        write_prelude(editor, prelude)
+    for bias in changes.biases:
         write_bias(editor, operators[bias.layer.index], bias)
-    files, notes = write_labels(editor, source.file, labels, head)
+    files, notes = write_labels(editor, source.file, changes.labels, head if head and head.is_fresh else None)
     if editor.is_restructured:
         notes += editor.prune()
         remaining = {id(operator): index for index, operator in enumerate(main.operators)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradlet.integer.forms import PoolingForm, Result, pooling_form
+from gradlet.integer.forms import PoolingForm, Result, is_bytes, pooling_form
 from gradlet.integer.softmax import softmax_form
 from gradlet.ir import Node, constant
 from gradlet.kernels.geometry import Geometry
@@ -54,6 +54,23 @@ def reduce(node: Node, op: Reduce, isa: InstructionSet) -> Kernel | None:
     count = x.size // y.size
     cycles = 100 + 16 * count
     return Kernel("int8/reduce", {"x": x}, {"y": y}, params, y.size, cycles, dims(count), HEADERS, label=op.kind)
+
+
+class MeanParams(Params):
+    start: int
+    scale: float
+    outputs: Nest
+    terms: Nest
+
+
+def mean(node: Node, op: Reduce, isa: InstructionSet) -> Kernel | None:
+    """From bytes straight to floats, so that the tensor never exists as floats."""
+    (x,), y = node.inputs, node.output
+    count = x.size // y.size
+    if op.kind != "mean" or y.dtype != "float32" or not (is_bytes(x) and x.encoding) or count >= 1 << 23:
+        return None
+    params = MeanParams(-count * x.encoding[1], x.encoding[0] / count, *reduction(x.shape, op.axes))
+    return Kernel("int8/mean", {"x": x}, {"y": y}, params, y.size, 100 + 16 * count, dims(count), label="mean")
 
 
 class SoftmaxParams(Params):

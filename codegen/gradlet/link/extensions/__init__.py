@@ -8,12 +8,13 @@ from gradlet.link.extensions.replay import Replay
 from gradlet.link.extensions.self_test import SelfTest
 from gradlet.link.extensions.spares import Spares
 from gradlet.link.extensions.time_slices import TimeSlices
+from gradlet.link.extensions.watching import Watching
 from gradlet.link.extensions.weights import Weights
 from gradlet.link.module import Extension
 from gradlet.memory.plan import Overheads
 from gradlet.train.programs import Design
 
-EXTENSIONS = (Weights, RunningMetrics, Checkpoints, TimeSlices, Cache, Spares, KeepIfBetter, Replay, SelfTest)
+EXTENSIONS = (Weights, RunningMetrics, Checkpoints, Watching, TimeSlices, Cache, Spares, KeepIfBetter, Replay, SelfTest)
 """Each may use the C of those before it. The self-test comes last, since it sums every constant."""
 
 

@@ -15,6 +15,7 @@ from gradlet.memory.plan import Overheads
 from gradlet.select.job import Job
 from gradlet.select.recorded import record
 from gradlet.train.programs import Design
+from gradlet.train.statistics import plan_statistics
 
 LARGEST_PROGRAM_UNIT = 512
 
@@ -43,9 +44,11 @@ class Checkpoints(Extension):
 
 
 def layout_of(job: Job) -> CheckpointLayout:
-    optimizers = (variable.optimizer for variable in job.variables)
+    optimizers, taps = (variable.optimizer for variable in job.variables), job.edited.taps
     return CheckpointLayout(
         job.model.fingerprint,
         tuple(map(Key.of, record(job.model.graph, job.variables))),
         tuple((optimizer.kind, optimizer.moments) if optimizer else (None, 0) for optimizer in optimizers),
+        taps.identity if taps and job.edited.head else b"",
+        tuple((name, tensor.size) for name, tensor in plan_statistics(job).items()),
     )

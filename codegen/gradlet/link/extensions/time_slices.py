@@ -87,7 +87,7 @@ def _fixed_cycles(design: Design) -> int:
 def fits_slices(design: Design, kernels: Iterable[Kernel]) -> bool:
     """Whether a time slice, if the recipe has them, can hold a unit of each kernel."""
     limit = design.recipe.slice_cycles
-    if not (limit and design.state.trained):
+    if not (limit and design.state.learns):
         return True
     return all(_fixed_cycles(design) + PIECE_CYCLES + CALL_CYCLES + kernel.cycles <= limit for kernel in kernels)
 
@@ -111,7 +111,7 @@ class TimeSlices(Extension):
     @staticmethod
     def needs(design: Design) -> Overheads | None:
         """An address gets two words, so that the state is as large on the PC as on the device."""
-        if not (design.recipe.slice_cycles and design.state.trained):
+        if not (design.recipe.slice_cycles and design.state.learns):
             return None
         words = {"busy": 1, "unit": 1, "trips": 1, "buffers": 2 * _buffer_count(design)}
         return Overheads(words, stack_bytes=32 + 8 * _buffer_count(design))

@@ -11,7 +11,7 @@ from gradlet.artifact.folder import Folder
 from gradlet.artifact.manifest import Port
 from gradlet.data import Dataset
 from gradlet.tools.players import BoardFull, Player
-from gradlet.tools.verify import training
+from gradlet.tools.verify import statistics, training
 from gradlet.tools.verify.checkpoints import check_checkpoints
 from gradlet.tools.verify.features import check_features, check_keep_if_better, extracted
 from gradlet.tools.verify.metrics import check_metrics
@@ -44,21 +44,29 @@ def _verify(subject: Subject, data: Dataset | None, progress: bool) -> Verdict:
     if "evaluate" in functions:
         training.check_refusals(subject)
         check_metrics(subject)
-    if subject.folder.trained_count:
+    descends = bool(subject.design.state.trained)
+    if descends:
         training.check_batches(subject)
         training.check_glitches(subject)
         training.check_schedules(subject)
         training.check_extremes(subject, extremes)
-        if "save" in functions and subject.has_flash:
-            check_checkpoints(subject)
+    if subject.folder.is_one_pass:
+        statistics.check_one_pass(subject, extremes)
+    elif "novelty" in functions:
+        statistics.check_held_out(subject, extremes)
+    if "calibrate" in subject.folder.recipe:
+        statistics.check_calibration(subject)
+    if "save" in functions and subject.has_flash:
+        check_checkpoints(subject)
     if "extract" in functions:
         _check_personalising(subject, extremes)
     if "self_test" in functions:
         _check_self_test(subject)
     if data is not None:
         _check_data(subject, data, progress)
-    if subject.folder.trained_count:
+    if descends:
         training.check_other_weights(subject, extremes)
+    if subject.folder.trained_count:
         training.check_classes(subject)
     summarise(subject)
     return subject.verdict
@@ -80,8 +88,10 @@ def _check_self_test(subject: Subject) -> None:
     programs = subject.design.programs
     arguments = programs.get("train", programs["predict"]).arguments
     buffers = [Port(t.name, t.shape, t.dtype) for t in (*arguments.inputs, *arguments.targets, *arguments.outputs)]
-    with trial(subject, "testing itself") as run, run.changing_nothing():
-        run.expect(run.call("self_test", run.state, run.arena, *buffers))
+    with trial(subject, "testing itself") as run:
+        run.init(is_calibrated=False)
+        with run.changing_nothing():
+            run.expect(run.call("self_test", run.state, run.arena, *buffers))
 
 
 def _check_data(subject: Subject, data: Dataset, progress: bool) -> None:

@@ -47,24 +47,33 @@ def check_checkpoints(subject: Subject) -> None:
 
 
 def _go_round(run: Trial, flash: Flash) -> None:
-    ordinary, saved = run.subject.sampler.ordinary, []
+    saved = []
     with run.changing_nothing():
         run.expect(run.call("load", run.state, run.arena, flash), Status.NO_CHECKPOINT)
     run.scale_rate(0.75)
     for _ in range(3):
-        run.train(ordinary())
-        run.flush()
+        _learn(run)
         saved.append(_save(run, "save", flash))
     run.init()
     _load(run, "load_previous", flash, saved[-2])
-    run.train(ordinary())
+    _learn(run, flushes=False)
     _load(run, "load", flash, saved[-1])
-    run.train(ordinary())
-    run.flush()
+    _learn(run)
     _save(run, "save", flash)
     _load(run, "load_previous", flash, saved[-1])
     _load(run, "load", flash, _save(run, "save_weights", flash), Status.WEIGHTS_ONLY)
     _save(run, "save", flash)
+
+
+def _learn(run: Trial, flushes: bool = True) -> None:
+    """Statistics get several samples, so that a flush after a load shows whether they came back."""
+    for _ in range(3 if run.twin.state.statistics else 1):
+        if "calibrate" in run.folder.recipe:
+            run.observe(run.subject.sampler.ordinary())
+        if run.folder.trained_count:
+            run.train(run.subject.sampler.ordinary())
+    if flushes:
+        run.flush()
 
 
 def _region(run: Trial, spare_units: int = 0) -> Flash:
@@ -85,6 +94,8 @@ def _save(run: Trial, function: str, flash: Flash) -> list[Reference]:
             kept = [slots.variable.tensor for slots in twin.state.slots]
             if function == "save":
                 kept += [twin.state.step, twin.state.rate_scale, *(m for s in twin.state.slots for m in s.moments)]
+                kept += twin.state.statistics.values()
+                restored.history = twin.reference.history
             restored.values |= {tensor: twin.reference.values[tensor] for tensor in kept}
             saved.append(restored)
 
@@ -101,6 +112,7 @@ def _load(run: Trial, function: str, flash: Flash, saved: list[Reference], statu
 def _check_sections(twin: Twin, weights: bytes, optimizer: bytes, has_optimizer: bool) -> None:
     state, values = twin.state, twin.reference.values
     moments = sum(moment.nbytes for slots in state.slots for moment in slots.moments)
+    moments += sum(tensor.nbytes for tensor in state.statistics.values())
     sizes = sum(slots.variable.tensor.nbytes for slots in state.slots), has_optimizer * (_COUNTERS.size + moments)
     twin.expect("the size of the saved weights and optimizer", (len(weights), len(optimizer)), sizes)
     if (len(weights), len(optimizer)) != sizes:

@@ -60,16 +60,16 @@ class Sampler:
         self.labels_drawn = [0] * len(self.terms)
         self.is_positive = False
         # A model that takes roots or logarithms of its input needs positive ones.
-        self.is_positive = any(self._reach(self._draw(1, 0)) is None for _ in range(2))
+        self.is_positive = any(self._reach(self.drawn(1, 0)) is None for _ in range(2))
         self.labels_drawn = [0] * len(self.terms)
 
     def ordinary(self) -> Sample:
-        return self._draw(1, 0)
+        return self.drawn(1, 0)
 
     def extreme(self, count: int) -> list[Sample]:
         """Of the samples that the model accepts, those that reach the most clamps between them."""
-        candidates = [self._draw(spread, middle) for spread, middle in reversed(_EXTREMES)]
-        candidates.append(replace(sparse := self._draw(2, 0), inputs=list(map(self._half_zeroed, sparse.inputs))))
+        candidates = [self.drawn(spread, middle) for spread, middle in reversed(_EXTREMES)]
+        candidates.append(replace(sparse := self.drawn(2, 0), inputs=list(map(self._half_zeroed, sparse.inputs))))
         reaches = list(filter(None, map(self._reach, candidates)))
         chosen: list[Sample] = []
         reached: set[Goal] = set()
@@ -123,7 +123,8 @@ class Sampler:
             sample = replace(sample, targets=[*map(_contradicted, sample.targets, self.terms)])
         return (sample, coverage.reached) if all(np.isfinite(array).all() for array in written) else None
 
-    def _draw(self, spread: float, middle: float) -> Sample:
+    def drawn(self, spread: float, middle: float) -> Sample:
+        """`middle` counts in spreads."""
         inputs = [self._input(tensor, spread, middle) for tensor in self.arguments.inputs]
         return Sample(inputs, [self._target(number, spread) for number in range(len(self.terms))])
 

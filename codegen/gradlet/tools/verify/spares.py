@@ -18,6 +18,7 @@ from gradlet.train.spares import classifier_slots
 
 _GLITCH = 30
 """The C refuses samples whose scores differ by a little more than this factor."""
+_COMMON_LEAN = 0.6
 _TOLERANCE = 1e-3
 """The new row is a ratio of differences between scores."""
 
@@ -51,6 +52,12 @@ def check_spares(subject: Subject, cached: Sequence[Sample]) -> None:
             run.check_state()
             expect_live(set())
             run.flush()
+        if classes - first > 1:
+            # Each way round, so that the scale of the earlier class is raised once.
+            for groups in ((cached[:2], cached[2:]), (cached[2:], cached[:2])):
+                run.init()
+                for label, samples in enumerate(groups, first):
+                    _add(run, label, samples or cached)
 
 
 def _add(run: Trial, label: int, samples: Sequence[Sample]) -> None:
@@ -64,10 +71,14 @@ def _add(run: Trial, label: int, samples: Sequence[Sample]) -> None:
         values = {tensor: twin.reference.values[tensor].astype(float) for tensor in (weight, bias, live)}
         described = [twin.reference.copy().run("describe", sample.inputs, Float32()) for sample in samples]
         rows, scores = (np.array(column) for column in zip(*described, strict=True))
-        shares, row = _imprinted(rows, scores, values[live] > 0)
+        first, matrix = run.folder.manifest["classes"]["first_spare"], values[weight].reshape(len(values[bias]), -1)
+        _require_plain(rows, scores)
+        if run.folder.parameters is not None:
+            _imprint(matrix, values[bias], values[live] > 0, first, label, rows, scores)
+        else:
+            _imprint_as_first_released(matrix, values[bias], values[live] > 0, label, rows, scores)
+        values[live][label] = 1
         twin.expect_status(reply)
-        values[weight][label] = (row + shares @ values[weight].reshape(len(shares), -1)).reshape(weight.shape[1:])
-        values[bias][label], values[live][label] = shares @ values[bias], 1
         twin.reference.values |= values
         found = twin.split(weights.arrays[0])
         for name, array, expected in zip(run.subject.names, found, twin.reference.weights(), strict=True):
@@ -77,20 +88,44 @@ def _add(run: Trial, label: int, samples: Sequence[Sample]) -> None:
     run.then(check, "add_class")
 
 
-def _imprinted(rows: Array, scores: Array, live: Array) -> tuple[Array, Array]:
-    """As runtime_c/gradlet_classes.h explains: each live class's share of the new row, and what is added to those."""
-    count, mean = len(rows), rows.mean(0)
-    ranked = np.sort(scores[:, live], 1)
-    is_tied = ranked.shape[1] > 1 and (ranked[:, -1] - ranked[:, -2]).min() < _TOLERANCE * largest(ranked)
+def _require_plain(rows: Array, scores: Array) -> None:
     sizes = np.abs(scores).max(1)
-    may_hold_glitch = sizes.max() > _GLITCH * max(sizes.min(), 1)
-    if is_tied or may_hold_glitch or mean @ mean < 1e-20:
+    if sizes.max() > _GLITCH * max(sizes.min(), 1) or np.linalg.norm(rows.mean(0)) < 1e-10:
+        raise Lost
+
+
+def _least_margin(behind: Array) -> float:
+    return float(max(behind.mean() * (0.5 / len(behind) if len(behind) < 4 else 0.125), 1e-3))
+
+
+def _imprint(weight: Array, bias: Array, live: Array, first: int, label: int, rows: Array, scores: Array) -> None:
+    """As runtime_c/gradlet_classes.h explains."""
+    base, mean, lean = weight[:first].mean(0), rows.mean(0), _COMMON_LEAN / weight.shape[1] ** 0.5
+    drift = np.abs(bias - bias[:first].mean()) / (1e-6 * (1 + abs(bias[:first].mean())))
+    is_added = live & (np.arange(len(live)) >= first)
+    if (is_added & (drift > 0.5) & (drift < 2)).any():
+        raise Lost
+    untrained = is_added & (drift < 1)
+    behind = scores[:, live & ~untrained].max(1) - scores[:, :first].mean(1)
+    direction = mean / np.linalg.norm(mean) - lean
+    needed = (behind.mean() + max(1.25 * behind.std(), _least_margin(behind))) / (direction @ mean)
+    others = weight[untrained] - base
+    scales = [np.roots([_COMMON_LEAN**2 - 1, 2 * lean * row.sum(), row @ row]).max() for row in others]
+    scale = max([needed, *scales])
+    weight[untrained] = base + others * scale / np.reshape(scales, (-1, 1))
+    weight[label], bias[label] = base + scale * direction, bias[:first].mean()
+
+
+def _imprint_as_first_released(weight: Array, bias: Array, live: Array, label: int, rows: Array, scores: Array) -> None:
+    """A blend of the live rows that leans to those which claim the samples, plus a multiple of their mean feature."""
+    mean, ranked = rows.mean(0), np.sort(scores[:, live], 1)
+    if (ranked[:, -1] - ranked[:, -2]).min() < _TOLERANCE * largest(ranked):
         raise Lost
     winners = np.where(live, scores, -np.inf).argmax(1)
-    shares = 0.25 * live / live.sum() + 0.75 * np.bincount(winners, minlength=len(live)) / count
+    shares = 0.25 * live / live.sum() + 0.75 * np.bincount(winners, minlength=len(live)) / len(rows)
     behind = ranked[:, -1] - scores[:, live] @ shares[live]
-    margin = max(behind.std(), behind.mean() * (0.5 / count if count < 4 else 0.125), 1e-3)
-    return shares, mean * (behind.mean() + margin) / (mean @ mean)
+    lead = behind.mean() + max(behind.std(), _least_margin(behind))
+    weight[label], bias[label] = shares @ weight + mean * lead / (mean @ mean), shares @ bias
 
 
 def _clear(twin: Twin, label: int) -> None:

@@ -3,10 +3,14 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder
 from gradlet.ir import Graph, Loop
 from gradlet.reference.float32 import narrows
+from gradlet.select.added import CALIBRATION
+from gradlet.select.parameters import is_fresh
 from gradlet.tools.jobs import job_of
 from gradlet.tools.players import Player
 from gradlet.tools.prototypes import Prototype, public_functions
@@ -15,6 +19,7 @@ from gradlet.tools.verify.coverage import Coverage
 from gradlet.tools.verify.samples import Sampler
 from gradlet.tools.verify.verdict import Verdict
 from gradlet.train.programs import Design
+from gradlet.train.state import Slots
 
 _WORK_PER_NODE = 2000
 """What NumPy's overhead for one node is worth, in multiply-adds."""
@@ -36,9 +41,13 @@ class Subject:
 
     @cached_property
     def design(self) -> Design:
-        """It keeps every gradient and applies it afterwards, so it does not share the C's order of updates."""
+        """It keeps every gradient and applies it afterwards, so it does not share the C's order of updates.
+
+        It starts with a made-up calibration, so that every trial goes through one. `Trial.init` gives the C the same.
+        """
         job = job_of(self.folder)
-        return pipeline.design(replace(job, recipe=replace(job.recipe, gradients="exposed")))
+        design = pipeline.design(replace(job, recipe=replace(job.recipe, gradients="exposed")))
+        return replace(design, state=replace(design.state, slots=tuple(map(_calibrated, design.state.slots))))
 
     @cached_property
     def functions(self) -> dict[str, Prototype]:
@@ -71,6 +80,18 @@ class Subject:
     @property
     def is_small(self) -> bool:
         return self.affordable_runs >= 40
+
+
+def is_calibration(slots: Slots) -> bool:
+    return is_fresh(slots.variable.parameter.tensor) and slots.variable.name.startswith(CALIBRATION)
+
+
+def _calibrated(slots: Slots) -> Slots:
+    if not is_calibration(slots):
+        return slots
+    initial = slots.variable.initial
+    steps = (1 + np.arange(initial.size, dtype=np.float32) % 3).reshape(initial.shape) / 16
+    return replace(slots, variable=replace(slots.variable, initial=initial + steps))
 
 
 def _work(graph: Graph) -> int:

@@ -19,7 +19,9 @@ def summarise(subject: Subject) -> None:
     _note_branches(subject)
     if subject.folder.trained_count:
         _note_classes(subject)
+    if subject.design.state.trained:
         _note_gradients(subject)
+    _note_measures(subject)
 
 
 def _note_functions(subject: Subject) -> None:
@@ -59,3 +61,11 @@ def _note_gradients(subject: Subject) -> None:
     elif zero:
         more = f" and {len(zero) - _NAMED} more" if len(zero) > _NAMED else ""
         verdict.skipped.append(f"the gradients of {', '.join(map(repr, zero[:_NAMED]))}{more}: zero on every sample")
+
+
+def _note_measures(subject: Subject) -> None:
+    verdict, solved = subject.verdict, subject.names[:1] if subject.folder.is_one_pass else []
+    if any(("updates", name) not in verdict.proven for name in solved):
+        verdict.fail("updates", "no made-up samples gave a head to compare; give real samples with --data")
+    if subject.folder.recipe.get("novelty") and ("outputs", "novelty") not in verdict.worst:
+        verdict.skipped.append("the score of novelty, since no samples set a threshold")

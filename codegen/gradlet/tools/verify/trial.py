@@ -14,7 +14,7 @@ from gradlet.tools.library import Status
 from gradlet.tools.players import Crashed
 from gradlet.tools.script import Argument, Buffer, Reply, Script, vector_port, written_ports
 from gradlet.tools.verify.samples import Sample, stacked
-from gradlet.tools.verify.subject import Subject
+from gradlet.tools.verify.subject import Subject, is_calibration
 from gradlet.tools.verify.twin import Lost, Twin
 
 _STEP_OFFSET, _PENDING_OFFSET = 0, 4
@@ -79,10 +79,13 @@ class Trial:
         after = self.script.digest(self.state)
         self.then(lambda: self._expect_same(before, after))
 
-    def init(self) -> None:
+    def init(self, is_calibrated: bool = True) -> None:
         self.script.fill(self.state, 0x55)
         self.call("init", self.state)
-        self._start_over(self.twin.init)
+        self._start_over(lambda: self.twin.init(is_calibrated))
+        for slots, entry in zip(self.twin.state.slots, self.folder.manifest["parameters"], strict=True):
+            if is_calibrated and is_calibration(slots):
+                self.script.call("set_weights", self.state, entry["offset"], entry["size"], slots.variable.initial)
 
     def read_weights(self) -> Reply:
         count = self.folder.weight_count
@@ -114,6 +117,13 @@ class Trial:
         self.script.write(self.state, struct.pack("<I", pending), _PENDING_OFFSET)
         self.then(lambda: self.twin.set_counter(self.twin.state.pending, pending))
 
+    def set_statistic(self, name: str, value: float) -> None:
+        """Its first element. The statistics end the state."""
+        statistics = list(self.twin.state.statistics)
+        behind = sum(self.twin.state.statistics[each].nbytes for each in statistics[statistics.index(name) :])
+        self.script.write(self.state, struct.pack("<f", value), self.state.nbytes - behind)
+        self.then(lambda: self.twin.set_statistic(name, value))
+
     def scale_rate(self, factor: float) -> None:
         self.call("scale_rate", self.state, float(factor))
         self.then(lambda: self.twin.set_counter(self.twin.state.rate_scale, factor))
@@ -129,13 +139,21 @@ class Trial:
         self.check_state()
 
     def answer(self, function: str, sample: Sample) -> Reply:
-        """Predict or evaluate."""
+        """Predict, evaluate or novelty."""
         written, is_scored = written_ports(self.folder, function), function == "evaluate"
         route, arguments = sample.route(function), sample.arguments(is_scored)
         with self.changing_nothing():
             reply = self.call(route, self.state, self.arena, *arguments, *written, optional=len(written) * is_scored)
             self.then(lambda: self.twin.answered(route, sample, reply))
         return reply
+
+    def observe(self, sample: Sample) -> None:
+        """A sample without targets passes NULL for them."""
+        targets, before = sample.targets or [None] * len(self.folder.targets), self.script.digest(self.state)
+        reply = self.call("observe", self.state, self.arena, *sample.inputs, *targets, optional=len(targets))
+        after, has_program = self.script.digest(self.state), "observe_targets" in self.subject.design.programs
+        program = "observe_targets" if sample.targets and has_program else "observe"
+        self.then(lambda: self.twin.gathered(program, sample, reply) or self._expect_same(before, after))
 
     def train(self, sample: Sample, sliced: bool = False, quiet: bool = False) -> Reply:
         """`quiet` passes NULL for the outputs and losses. A whole batch is filled up with ordinary samples."""
@@ -169,11 +187,10 @@ class Trial:
         reply, weights = self.call(function, self.state, self.arena), self.read_weights()
 
         def check() -> None:
-            if function != "flush" or self.twin.counter(self.twin.state.pending):
+            if function != "flush" or (self.twin.state.trained and self.twin.counter(self.twin.state.pending)):
                 self.twin.applied(reply, weights)
-            else:
-                self.twin.expect_status(reply)
-                self.twin.check_weights(weights)
+            if function == "flush":
+                self.twin.flushed(reply, weights)
 
         self.then(check, function)
         self._check_step()

@@ -16,8 +16,9 @@ from gradlet.select.spares import SILENT
 from gradlet.tools.library import Status
 from gradlet.tools.script import Reply
 from gradlet.tools.verify.compare import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Claim, Tensors, compare, largest
+from gradlet.tools.verify.flushing import flush_statistics, measures, replayed
 from gradlet.tools.verify.samples import Sample
-from gradlet.tools.verify.subject import Subject
+from gradlet.tools.verify.subject import Subject, is_calibration
 from gradlet.tools.verify.verdict import Key
 from gradlet.train.glitches import LARGEST_VALUE
 from gradlet.train.state import Slots
@@ -50,9 +51,13 @@ class Twin:
         self.peak_moments: dict[Tensor, float] = {}
         self.reference = Reference(subject.design)
 
-    def init(self) -> None:
+    def init(self, is_calibrated: bool = True) -> None:
         self.reference = Reference(self.subject.design)
         self.peak_moments = {}
+        for variable in (
+            () if is_calibrated else (slots.variable for slots in self.state.slots if is_calibration(slots))
+        ):
+            self.reference.values[variable.tensor] = np.reshape(variable.parameter.tensor.data, variable.tensor.shape)
 
     def restore(self, saved: Sequence[Reference]) -> None:
         """`saved` is empty if the twin was lost when the copy was made."""
@@ -66,6 +71,11 @@ class Twin:
 
     def set_counter(self, tensor: Tensor, value: float) -> None:
         self.reference.values[tensor] = np.array([value], tensor.dtype)
+
+    def set_statistic(self, name: str, value: float) -> None:
+        tensor = self.state.statistics[name]
+        self.reference.values[tensor] = np.array([value, *self.reference.values[tensor][1:]])
+        self.reference.history = ()
 
     @property
     def share(self) -> float:
@@ -102,9 +112,38 @@ class Twin:
             claims = self._result_claims(program, reply.arrays, run)
             self._compare(claims, run, program, sample, lambda run: self._results(program, run.written))
 
+    def gathered(self, program: str, sample: Sample, reply: Reply) -> bool:
+        """Of a call that changes only statistics, which the next flush will show. False if the sample was refused."""
+        if not (run := self._accepted(program, sample, reply)):
+            return False
+        claims = self._result_claims(program, reply.arrays, run)
+        self._compare(claims, run, program, sample, lambda run: self._results(program, run.written))
+        self.expect_status(reply)
+        self.reference = run.after
+        return True
+
+    def flushed(self, reply: Reply, weights: Reply) -> None:
+        """Of all that a flush does but apply gradients. Rounding gets its chance from the first sample on."""
+        status, before = flush_statistics(after := self.reference.copy(), Float32()), self.reference
+        noisy = (replayed(before, each) for pair in noisy_pairs() for each in pair)
+        if status != _status(reply) and any(other == _status(reply) for other, _ in noisy):
+            raise Lost
+        self.expect_status(reply, status)
+        self.reference, found = after, self.split(weights.arrays[0])
+        if status == Status.OK and self.state.statistics:
+            self._compare_measures(found, before)
+            owns = zip(self.state.slots, found, after.weights(), strict=True)
+            self.adopt([own if slots.variable.optimizer else new for slots, new, own in owns])
+        self.check_weights(weights)
+
     def trained(self, sample: Sample, reply: Reply, traces: Reply, weights: Reply) -> bool:
         """False if the sample was refused."""
         program, new = sample.route("train"), self.split(weights.arrays[0])
+        if self.folder.is_one_pass:
+            is_taken = self.gathered(program, sample, reply)
+            self._note_labels(sample.targets if is_taken else ())
+            self.check_weights(weights)
+            return is_taken
         old, run = self.reference.weights(), self._accepted(program, sample, reply)
         if not run:
             return False
@@ -132,9 +171,7 @@ class Twin:
         self.reference.set_sums(sums)
         count = len(sums)
         self.reference.set_weights([*old[:count], *new[count:]])
-        for number, labels in enumerate(sample.targets):
-            if labels.dtype.kind == "i":
-                self.subject.labels.update((number, label) for label in labels.reshape(-1).tolist())
+        self._note_labels(sample.targets)
         if not self.folder.exposes_gradients and self.counter(self.state.pending) >= self.folder.recipe["batch_size"]:
             self.applied(reply, weights)
         else:
@@ -168,7 +205,7 @@ class Twin:
             claims["updates", name] = Claim(now - was, GRADIENT_TOLERANCE + self._rate_error(slots), slack)
         self._compare(claims, run, "apply", nothing, steps)
         self.reference = run.after
-        self.adopt(new)
+        self.adopt([*new[: len(self.state.trained)], *old[len(self.state.trained) :]])
         self._note_moments()
 
     def adopt(self, weights: Sequence[Array]) -> None:
@@ -180,12 +217,32 @@ class Twin:
             kept.append(np.where(is_same, own, found))
         self.reference.set_weights(kept)
 
+    def _compare_measures(self, found: Sequence[Array], before: Reference) -> None:
+        def measured(weights: Sequence[Array]) -> Tensors:
+            return {key: claim.found for key, claim in measures(self.reference, weights, self.subject.names).items()}
+
+        claims, expected = measures(self.reference, found, self.subject.names), measured(self.reference.weights())
+        compare(
+            self.subject.verdict,
+            self.where,
+            claims,
+            expected,
+            lambda noise: measured(replayed(before, noise)[1].weights()),
+        )
+
+    def _note_labels(self, targets: Sequence[Array]) -> None:
+        for number, labels in enumerate(targets):
+            if labels.dtype.kind == "i":
+                self.subject.labels.update((number, label) for label in labels.reshape(-1).tolist())
+
     def _note_moments(self) -> None:
         for tensor in (tensor for slots in self.state.slots for tensor in slots.moments):
             self.peak_moments[tensor] = max(self.peak_moments.get(tensor, 0), largest(self.reference.values[tensor]))
 
     def _run(self, program: str, sample: Sample, arithmetic: Float32) -> _Run:
         after = self.reference.copy()
+        if self.state.statistics and program != "apply":
+            after.history += ((program, sample.arrays, self.reference.values),)
         try:
             return _Run(Status.OK, after.run(program, sample.arrays, arithmetic), after, arithmetic)
         except Refused as refusal:
@@ -232,6 +289,8 @@ class Twin:
         compare(self.subject.verdict, self.where, claims, tensors(run), rerun)
 
     def _results(self, program: str, written: Sequence[Array]) -> dict[Key, Array]:
+        if program == "novelty":
+            return {("outputs", "novelty"): written[0]}
         if program == "extract":
             return {("features", f"part {number}"): array for number, array in enumerate(written)}
         named = {("outputs", port.name): array for port, array in zip(self.folder.outputs, written, strict=False)}

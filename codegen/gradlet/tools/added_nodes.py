@@ -1,0 +1,49 @@
+"""The nodes that a recipe added to a model, as a writer needs them."""
+
+from gradlet.formats.changes import Anchor, Head, Prelude
+from gradlet.ir import Graph, Node, Tensor, upstream
+from gradlet.select.added import is_added_op
+from gradlet.select.job import Job
+
+
+def preludes_of(job: Job, trained: Graph) -> list[Prelude]:
+    """`trained` is the job's model with the learned values."""
+    preludes = []
+    for scaling in job.edited.scalings:
+        if not scaling.is_output and (nodes := _ahead_of(scaling.scaled, trained)):
+            preludes.append(Prelude(scaling.position, trained.inputs[scaling.position].name, nodes))
+    return preludes
+
+
+def head_of(job: Job, trained: Graph) -> Head | None:
+    producers, classifier = trained.producers(), job.classifier
+    scaled = {each.scaled: trained.inputs[each.position] for each in job.edited.scalings if not each.is_output}
+    added = {node for node in trained.nodes if is_added_op(node.source)}
+    added -= {node for tensor in scaled for node in _ahead_of(tensor, trained)}
+    replaced = classifier.layer.source if classifier and not job.edited.head else None
+    if classifier and replaced:
+        node: Node | None = producers[classifier.layer.output]
+        while node and node.source == replaced:
+            added.add(node)
+            node = producers.get(node.inputs[0])
+    added |= {producers[node.output] for node in (classifier.tail if classifier else ()) if node.output in producers}
+    nodes = [node for node in trained.nodes if node in added]
+    made = {node.output for node in nodes}
+
+    def anchor(tensor: Tensor) -> Anchor:
+        """A prelude is written last, so until then the input stands for its result."""
+        stored = scaled.get(tensor, tensor)
+        names = [stored.name, *(name for name, each in job.model.named.items() if each is stored)]
+        return Anchor(tensor, producers[stored].source if stored in producers else None, names)
+
+    read = dict.fromkeys(x for node in nodes for x in node.inputs if x not in made and x.data is None)
+    outputs = {position: tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
+    is_alone = job.edited.head is not None
+    return (
+        Head(replaced, [*map(anchor, read)], nodes, outputs, is_alone, is_alone or bool(classifier)) if nodes else None
+    )
+
+
+def _ahead_of(tensor: Tensor, graph: Graph) -> list[Node]:
+    ahead = upstream(graph.nodes, [tensor])
+    return [node for node in graph.nodes if not ahead.isdisjoint(node.outputs)]

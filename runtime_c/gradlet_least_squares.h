@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: MIT */
+/* Least squares from a running QR factor, which keeps twice the digits that the normal equations would.
+ *
+ * A sample is `size` features and then its targets: `length` values in all. The factor is that of the centred samples.
+ * It has a row for each feature, and row i is packed from its column i on. */
+#ifndef GRADLET_LEAST_SQUARES_H
+#define GRADLET_LEAST_SQUARES_H
+
+#include "gradlet_groups.h"
+
+GRADLET_INLINE int gradlet_row_start(int row, int length) { return row * length - gradlet_triangle(row - 1); }
+
+/* Moves the means, and turns the sample into the row that the factor must take in. Gives the factor's own weight. */
+GRADLET_HELPER float gradlet_centre_sample(float *count, float *origin, float *means, float *sample, int length) {
+    const int is_full = *count >= GRADLET_MOST_SAMPLES;
+    if (*count == 0.0f) memcpy(origin, sample, sizeof *sample * (size_t)length);
+    const float before = is_full ? 0.5f * *count : *count, share = 1.0f / (before + 1.0f),
+            weight = gradlet_sqrt(before * share);
+    GRADLET_AS_WRITTEN for (int j = 0; j < length; j++) {
+        const float delta = sample[j] - origin[j] - means[j];
+        means[j] += share * delta;
+        sample[j] = weight * delta;
+    }
+    *count = before + 1.0f;
+    return is_full ? 0.707106781f : 1.0f;
+}
+
+/* A Givens rotation, which takes the first of `rest` into `row`. */
+GRADLET_ONCE void gradlet_rotate(float *row, float *rest, int length) {
+    const float square = row[0] * row[0] + rest[0] * rest[0];
+    if (rest[0] == 0.0f || square < 1e-36f) return;
+    const float root = gradlet_sqrt(square), cosine = row[0] / root, sine = rest[0] / root;
+    GRADLET_AS_WRITTEN for (int j = 0; j < length; j++) {
+        const float old = row[j];
+        row[j] = cosine * old + sine * rest[j];
+        rest[j] = cosine * rest[j] - sine * old;
+    }
+}
+
+GRADLET_ONCE float gradlet_column_square(const float *factor, int column, int length) {
+    float square = 0.0f;
+    for (int i = 0; i <= column; i++) {
+        const float value = factor[gradlet_row_start(i, length) + column - i];
+        square += value * value;
+    }
+    return square;
+}
+
+/* Copies the factor, with a ridge rotated in. That is tiny, but where many features have few samples. 0 if none
+ * varies. */
+GRADLET_HELPER int gradlet_add_ridge(const float *factor, float *copy, float *rest, int size, int length, float count,
+                                     float floor) {
+    const float scarcity = size > 16 ? 0.1f * gradlet_at_least(1.0f - count / (float)(2 * size), 0.0f) : 0.0f;
+    float typical = 0.0f;
+    for (int j = 0; j < size; j++) typical += gradlet_column_square(factor, j, length) / (float)size;
+    if (!(typical > 1e-24f)) return 0;
+    memcpy(copy, factor, sizeof *copy * (size_t)gradlet_row_start(size, length));
+    for (int j = 0; j < size; j++) {
+        const float square = gradlet_column_square(factor, j, length);
+        memset(rest, 0, sizeof *rest * (size_t)length);
+        rest[j] = square > 1e-24f ? gradlet_sqrt(1e-9f * square + scarcity * (square + floor * typical)) : 1.0f;
+        for (int i = j; i < size; i++) gradlet_rotate(copy + gradlet_row_start(i, length), rest + i, length - i);
+    }
+    return 1;
+}
+
+/* Puts the solution in place of the targets' columns. 0 if it overflows. */
+GRADLET_HELPER int gradlet_substitute_back(float *factor, int size, int length) {
+    for (int i = size - 1; i >= 0; i--) {
+        float *row = factor + gradlet_row_start(i, length) - i;
+        for (int k = size; k < length; k++) {
+            for (int j = i + 1; j < size; j++) row[k] -= row[j] * factor[gradlet_row_start(j, length) + k - j];
+            row[k] /= row[i];
+        }
+        if (gradlet_largest_bits(row + size, (uint32_t)(length - size)) > gradlet_bits(1e20f)) return 0;
+    }
+    return 1;
+}
+
+GRADLET_HELPER void gradlet_write_solution(const float *solved, const float *origin, const float *means, int size,
+                                           int length, float *weight, float *bias) {
+    for (int k = size; k < length; k++, bias++) {
+        float far = origin[k], near = means[k];
+        for (int j = 0; j < size; j++, weight++) {
+            *weight = solved[gradlet_row_start(j, length) + k - j];
+            far -= *weight * origin[j], near -= *weight * means[j];
+        }
+        *bias = far + near;
+    }
+}
+
+#endif

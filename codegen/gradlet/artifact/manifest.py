@@ -80,6 +80,11 @@ class ReplayEntry(FeaturesEntry):
     record_bytes: int
 
 
+class FrontEndEntry(TypedDict):
+    bytes: int
+    samples: int
+
+
 class Manifest(TypedDict):
     format: int
     version: str
@@ -98,6 +103,7 @@ class Manifest(TypedDict):
     features: NotRequired[FeaturesEntry]
     replay: NotRequired[ReplayEntry]
     classes: NotRequired[dict[str, int]]
+    front_end: NotRequired[FrontEndEntry]
     model: str
     files: list[str]
 

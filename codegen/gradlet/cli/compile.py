@@ -24,7 +24,11 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print("trains nothing")
     print(f"RAM    {spell_ram(module.memory)}")
-    yours = {"features": manifest.get("features"), "replay": manifest.get("replay")}
+    yours = {
+        "features": manifest.get("features"),
+        "replay": manifest.get("replay"),
+        "front_end": manifest.get("front_end"),
+    }
     if sizes := [f"{module.name}_{key} {entry['bytes']:,} B" for key, entry in yours.items() if entry]:
         print(f"       and, for each that you declare: {', '.join(sizes)}")
     print(f"flash  {module.constant_bytes:,} B of constants, plus code (see `gradlet profile`)")

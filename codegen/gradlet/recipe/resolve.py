@@ -11,6 +11,7 @@ from typing import Any
 from gradlet.errors import GradletError
 from gradlet.ir import Model, Shape
 from gradlet.ops import LOSSES
+from gradlet.recipe.front_end import read_front_end
 from gradlet.recipe.methods import check_combination, read_path, read_pool, read_tap
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
 from gradlet.recipe.settings import METHODS, PACKAGES, Group, LossSpec, Recipe, ReplaySettings
@@ -93,6 +94,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         cache_features=top.flag("cache_features"),
         keep_if_better=top.choice("keep_if_better", ("loss", "accuracy")) if "keep_if_better" in top.values else None,
         replay=_read_replay(layers),
+        front_end=read_front_end(layers),
         loss=_merge_losses(layers, 1 if has_one_output else len(model.graph.outputs)),
         optimizer=read_optimizer(optimizer),
         clip_norm=clip_norm,

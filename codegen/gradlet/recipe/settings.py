@@ -6,6 +6,7 @@ from typing import Any
 
 from gradlet.ir import Shape
 from gradlet.ops import Optimizer
+from gradlet.recipe.front_end import FrontEnd
 
 SEEDS_FILE = "replay.npz"
 """Beside an output folder's recipe: the samples that its replay memory is seeded with."""
@@ -78,6 +79,7 @@ class Recipe:
     cache_features: bool
     keep_if_better: str | None
     replay: ReplaySettings | None
+    front_end: FrontEnd | None
     loss: tuple[LossSpec, ...]
     """Empty where the user named none."""
     optimizer: Optimizer
@@ -109,6 +111,7 @@ class Recipe:
         table["pool"] = None if self.pool is None else list(self.pool) or "none"
         table["factory"] = self.factory and FACTORY_FILE
         table["replay"] = self.replay and self.replay.as_table()
+        table["front_end"] = self.front_end and self.front_end.as_table()
         table["loss"] = [loss.as_table() for loss in self.loss]
         table["optimizer"] = self.optimizer.as_table() | clips
         table["group"] = [{"match": group.match} | group.optimizer.as_table() for group in self.group]

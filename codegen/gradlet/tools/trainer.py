@@ -19,7 +19,7 @@ from gradlet.data import Dataset
 from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.recipe.table import suggestion
-from gradlet.tools import checkpoints, watching
+from gradlet.tools import checkpoints, front_end, watching
 from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Diverged, Library, Status, succeed
@@ -92,6 +92,10 @@ class Trainer:
         if not 0 <= factor < 1e38:
             raise GradletError(f"the rate's factor must be a finite number of 0 or more, not {factor!r}")
         self._library.call("scale_rate", self._library.state, float(factor), returns="void")
+
+    def prepare(self, signal: ArrayLike) -> Array:
+        """Runs the front end from its start over `[samples]` or `[samples, channels]`: an input for each hop."""
+        return front_end.prepare(self._library, signal)
 
     def predict(self, x: Any) -> Any:
         """The output in the file's type, or a tuple of them. Samples lie along the first axis, as they do in `x`."""

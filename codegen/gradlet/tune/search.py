@@ -146,5 +146,5 @@ def _chosen(outcomes: Sequence[Outcome], study: Study) -> Outcome:
     ]
     if keeps_head:
         return min(keeps_head, key=lambda each: each.change)
-    close = (each for each in outcomes if each.merit <= 1.05 * best)
-    return min(close, key=lambda each: (each.ram * each.cycles, each.merit, each.options.get("epochs", 0)))
+    close = (each for each in outcomes if each.merit <= 1.1 * best)
+    return min(close, key=lambda each: (each.ram, each.cycles, each.merit, each.options.get("epochs", 0)))

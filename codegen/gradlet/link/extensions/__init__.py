@@ -2,6 +2,7 @@
 
 from gradlet.link.extensions.cache import Cache
 from gradlet.link.extensions.checkpoint import Checkpoints
+from gradlet.link.extensions.front_end import FrontEnd
 from gradlet.link.extensions.keep_if_better import KeepIfBetter
 from gradlet.link.extensions.metrics import RunningMetrics
 from gradlet.link.extensions.replay import Replay
@@ -14,7 +15,19 @@ from gradlet.link.module import Extension
 from gradlet.memory.plan import Overheads
 from gradlet.train.programs import Design
 
-EXTENSIONS = (Weights, RunningMetrics, Checkpoints, Watching, TimeSlices, Cache, Spares, KeepIfBetter, Replay, SelfTest)
+EXTENSIONS = (
+    Weights,
+    RunningMetrics,
+    Checkpoints,
+    Watching,
+    TimeSlices,
+    Cache,
+    Spares,
+    KeepIfBetter,
+    Replay,
+    FrontEnd,
+    SelfTest,
+)
 """Each may use the C of those before it. The self-test comes last, since it sums every constant."""
 
 

@@ -14,6 +14,7 @@ from gradlet.tools.players import BoardFull, Player
 from gradlet.tools.verify import statistics, training
 from gradlet.tools.verify.checkpoints import check_checkpoints
 from gradlet.tools.verify.features import check_features, check_keep_if_better, extracted
+from gradlet.tools.verify.front_end import check_front_end
 from gradlet.tools.verify.metrics import check_metrics
 from gradlet.tools.verify.replay import check_replay
 from gradlet.tools.verify.samples import Sample
@@ -60,6 +61,8 @@ def _verify(subject: Subject, data: Dataset | None, progress: bool) -> Verdict:
         check_checkpoints(subject)
     if "extract" in functions:
         _check_personalising(subject, extremes)
+    if "front_end_feed" in functions:
+        check_front_end(subject)
     if "self_test" in functions:
         _check_self_test(subject)
     if data is not None:

@@ -3,13 +3,22 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n auto
 
-.PHONY: demo wearer fleet bench test lint tools clean
+.PHONY: words demo wearer fleet bench test lint tools clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits/make_model.py build/digits
 	$(BIN)/gradlet compile build/digits/digits.onnx -o build/digits/c --target cortex-m4 --lr 0.003
 	$(BIN)/gradlet verify build/digits/c
 	$(BIN)/gradlet train build/digits/c --data build/digits/train.npz --validate build/digits/test.npz
+
+words: $(VENV)/.examples
+	@command -v espeak-ng >/dev/null || sh .ci/install-tools
+	$(BIN)/python -m examples.words.make_model build/words
+	$(BIN)/gradlet compile build/words/words.onnx -o build/words/c --target cortex-m4 --recipe examples/words/recipe.toml
+	$(BIN)/gradlet verify build/words/c
+	rm -f build/words/learned.bin
+	$(BIN)/gradlet train build/words/c --data build/words/learn --validate build/words/test --checkpoint build/words/learned.bin
+	$(BIN)/python -m examples.words.listen build/words/c build/words/learned.bin build/words/test build/words/unknown
 
 wearer: $(VENV)/.examples
 	$(BIN)/python -m examples.watch.wearer build/wearer

@@ -24,7 +24,7 @@ BASELINE = HERE / "baseline.json"
 WORKLOADS = tomllib.loads((HERE / "workloads.toml").read_text())
 OWN_CORPUS = HERE.parent / "tests" / "corpus"
 THIRD_PARTY_CORPUS = Path(os.environ.get("GRADLET_CORPUS", HERE.parents[1] / "shared" / "corpus"))
-COLUMNS = ("m4", "m55", "m0plus", "ram", "code")
+COLUMNS = ("m4", "m55_cycles", "m55", "m0plus", "ram", "code")
 ALLOWED_GROWTH_PERCENT = 2
 ROUNDS = 3
 
@@ -61,11 +61,12 @@ def run(workload: dict[str, Any], core: str) -> Figures:
         counted = measure(script)[1 + calls :]
         if refused := [reply.status.name for reply in script.replies if reply.status]:
             raise RuntimeError(f"{model.name} on {core} returned {refused[0]}")
-        if core != "m4":
-            return {core: sum(cost.instructions.total() for cost in counted) // (ROUNDS - 1)}
+        if core != "m0plus" and counted[0].problem:
+            raise RuntimeError(f"there are no cycles: {counted[0].problem}")
         memory, cycles = folder.manifest["memory"], sum(cost.cycles.total() for cost in counted)
-        if not cycles:
-            raise RuntimeError("this QEMU loads no plugins, so cycles cannot be modelled")
+        if core != "m4":
+            instructions = {core: sum(cost.instructions.total() for cost in counted) // (ROUNDS - 1)}
+            return instructions | ({f"{core}_cycles": cycles // (ROUNDS - 1)} if cycles else {})
         ram = memory["state_bytes"] + memory["arena_bytes"] + max(cost.stack_bytes for cost in counted)
         return {
             "m4": cycles // (ROUNDS - 1),
@@ -102,7 +103,7 @@ def compare(figures: dict[str, Figures], baseline: dict[str, Figures]) -> list[s
         for key, value in row.items():
             before = baseline.get(name, {}).get(key)
             change = "no baseline" if before is None else f"{value / before - 1:+7.2%} from {before:,}"
-            print(f"{name:26}{key:7}{value:>12,}  {change}")
+            print(f"{name:26}{key:11}{value:>12,}  {change}")
             if before is None or 100 * value > (100 + ALLOWED_GROWTH_PERCENT) * before:
                 failed.append(f"{name} {key}")
     return failed

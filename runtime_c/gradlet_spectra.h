@@ -14,6 +14,9 @@ GRADLET_INLINE void gradlet_turn(float *z, float cosine, float sine) {
 GRADLET_INLINE void gradlet_butterflies(float *a, int count, int span, const float *turn) {
     float *b = a + span / 4, *c = b + span / 4, *d = c + span / 4;
     GRADLET_AS_WRITTEN for (; count; count--, a += span, b += span, c += span, d += span) {
+#ifdef __GNUC__
+        __asm__("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d)); /* or GCC keeps a pointer for each of the eight floats */
+#endif
         const float a_re = a[0], a_im = a[1], b_re = b[0], b_im = b[1], c_re = c[0], c_im = c[1], d_re = d[0],
                 d_im = d[1];
         const float sum_re = a_re + c_re, sum_im = a_im + c_im, gap_re = a_re - c_re, gap_im = a_im - c_im;
@@ -69,6 +72,16 @@ GRADLET_INLINE float gradlet_weighted_sum(const float *x, const float *weights, 
     }
     GRADLET_AS_WRITTEN for (; count; count--) sum += *x++ * *weights++;
     return sum;
+}
+
+/* A cosine of even order is the same from both ends, and one of odd order the opposite. So the DCT needs only the sums
+ * of opposite bands, which this leaves in the first half, and their differences, which start `count` floats on. */
+GRADLET_INLINE void gradlet_fold_bands(float *bands, int count) {
+    GRADLET_AS_WRITTEN for (int n = 0; n < (count + 1) / 2; n++) {
+        const float one = bands[n], other = bands[count - 1 - n];
+        bands[count + n] = one - other;
+        bands[n] = 2 * n + 1 == count ? one : one + other;
+    }
 }
 
 /* `spans` holds each band's first bin and its count of bins, and `weights` theirs, end to end. */

@@ -166,3 +166,34 @@ def test_scores_behind_an_activation_cannot_be_kept(tmp_path):
     with pytest.raises(gradlet.GradletError, match="straight from the last layer"):
         design_of(model, spare_classes=1)
     assert design_of(model, spare_classes=1, classes=2).job.classifier.live.tolist() == [1, 1, 0]
+
+
+def test_ten_added_words_score_as_their_nearest_mean_in_any_order(tmp_path):
+    trainer = trainer_for(
+        needs.corpus("public/mlperf_kws_fp32_reconverted.tflite"), tmp_path, train="none", spare_classes=10
+    )
+    data, rng = np.load(needs.corpus("data/fsdd_mfcc.npz")), np.random.default_rng(0)
+    for speaker in (1, 4):
+        own = data["speaker"] == speaker
+        features, y, is_shot = trainer.extract(data["x"][own]), data["y"][own], data["index"][own] < 5
+        values, heads = features.view(np.float32).reshape(len(y), -1), []
+        means = np.array([values[is_shot & (y == label)].mean(0) for label in range(10)])
+        nearest = ((values[:, None] - means) ** 2).sum(2).argmin(1)
+        for order in (range(10), range(9, -1, -1), rng.permutation(10)):
+            trainer.reset()
+            for label in order:
+                trainer.add_class(features[is_shot & (y == label)], 12 + label)
+            assert (
+                np.mean((trainer.predict(features).argmax(1) == 12 + y)[~is_shot])
+                >= np.mean((nearest == y)[~is_shot]) - 0.02
+            )
+            heads.append(trainer.weights()["classifier/weight"])
+        np.testing.assert_allclose(heads[1:], [heads[0]] * 2, atol=1e-4)
+
+
+def test_adding_a_class_leaves_a_trained_one_as_it_is(trainer):
+    trainer.add_class(clusters([3] * 6, 1)[0])
+    trainer.fit(*clusters([0, 1, 2, 3] * 4, 2), epochs=1)
+    before = trainer.weights()["classifier/weight"]
+    trainer.add_class(3 * clusters([4] * 6, 3)[0])
+    assert np.array_equal(trainer.weights()["classifier/weight"][:4], before[:4])

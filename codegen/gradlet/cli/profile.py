@@ -12,16 +12,17 @@ import numpy as np
 
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder, open_folder
+from gradlet.artifact.manifest import Port
 from gradlet.cli.clock import read_clock
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import print_table, printable
-from gradlet.data import read_dataset
 from gradlet.ir import Array, Phase, Source
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.targets.boards import BOARDS
 from gradlet.tools.jobs import job_of
 from gradlet.tools.profile import Cost, OpPhase, flash_bytes, measure
+from gradlet.tools.samples import read_samples
 from gradlet.tools.script import Script
 
 _PHASES = tuple(map(str, Phase))
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     folder = open_folder(arguments.folder)
     job = job_of(folder)
     if arguments.data:
-        data = read_dataset(arguments.data, folder.inputs, folder.targets)
+        data = read_samples(folder, arguments.data).data
         sample = [array[0] for array in (*data.inputs, *data.targets)]
     else:
         sample = draw_sample(Reference(pipeline.design(job)), np.random.default_rng(0))
@@ -58,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     functions += [folder.train_function] * bool(folder.trained_count) + [
         name for name in ("observe", "novelty") if name in calls
     ]
+    functions += ["front_end_feed"] * ("front_end" in folder.manifest)
     functions += ["flush"] * (folder.is_one_pass or folder.observes)
     code, constants = flash_bytes(folder, functions)
     core = BOARDS[folder.manifest["target"]].core
@@ -106,6 +108,20 @@ def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str | Non
             add("update", "apply")
     if "novelty" in folder.recipe:
         add("novelty", "novelty", inputs)
+    if "front_end" in folder.manifest:
+        settings, entry = folder.recipe["front_end"], folder.manifest["front_end"]
+        noise = np.random.default_rng(0).normal(0, 0.1 / settings["scale"], (entry["samples"], settings["channels"]))
+        front_end, written = script.buffer("front end", entry["bytes"]), (Port("taken", (), "uint32"), *folder.inputs)
+        script.call("front_end_reset", front_end)
+        for count in (entry["samples"], settings["hop"]):
+            script.call(
+                "front_end_feed",
+                front_end,
+                np.resize(noise, (count, settings["channels"])).astype(settings["sample_type"]),
+                count,
+                *written,
+            )
+        names += [None, None, "front end, a hop"]
     return script, names
 
 

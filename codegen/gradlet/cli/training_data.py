@@ -10,11 +10,12 @@ from pathlib import Path
 from gradlet.artifact.folder import Folder
 from gradlet.artifact.names import Names
 from gradlet.data import Dataset
-from gradlet.data.files import Reading, read_file
+from gradlet.data.files import Reading
 from gradlet.data.labels import shadow_numbers
 from gradlet.data.table import Table
 from gradlet.data.wording import abridged, listing
 from gradlet.errors import GradletError
+from gradlet.tools.samples import read_samples
 
 _KNOWN_CLASSES_SHOWN = 40
 
@@ -23,11 +24,11 @@ def read_training_data(
     folder: Folder, training: Path, validation: Path | None, known: Names
 ) -> tuple[Dataset, Dataset | None]:
     """The training set's class names are the whole list to keep: those `known` so far, and any new ones."""
-    first = read_file(training, folder.inputs, folder.targets, known.classes or None, may_add=True, like=known.columns)
+    first = read_samples(folder, training, known.classes or None, may_add=True, like=known.columns)
     _show(folder, "training", training, first)
     names, held_out = first.data.class_names, None
     if validation:
-        second = read_file(validation, folder.inputs, folder.targets, names, like=first.layout or known.columns)
+        second = read_samples(folder, validation, names, like=first.layout or known.columns)
         held_out = second.data
         if held_out.class_names and not names:
             raise GradletError(f"{validation} names its classes but {training} numbers them; label both the same way")
@@ -63,6 +64,8 @@ def _show(folder: Folder, role: str, path: Path, reading: Reading) -> None:
             _note(path, f"ignored {table.column_names(ignored)}")
         for note in (*table.notes, *layout.guesses):
             _note(path, note)
+    for note in reading.notes:
+        _note(path, note)
     if data.class_names and not reading.has_names:
         _note(path, "it does not name its classes, so its labels are taken for the class numbers below")
     elif data.class_names and shadow_numbers(data.class_names):

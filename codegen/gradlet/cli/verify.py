@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gradlet.artifact.folder import open_folder
 from gradlet.cli.options import add_folder_argument
-from gradlet.data import read_dataset
 from gradlet.targets.boards import BOARDS
 from gradlet.targets.cores import TARGETS
 from gradlet.tools.players import host_player, qemu_player
+from gradlet.tools.samples import read_samples
 from gradlet.tools.verify import TRACING, Finding, Verdict, verify
 
 _SHOWN_FAILURES = 12
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     folder = open_folder(arguments.folder)
-    data = read_dataset(arguments.data, folder.inputs, folder.targets) if arguments.data else None
+    data = read_samples(folder, arguments.data).data if arguments.data else None
     target, on_host = folder.manifest["target"], arguments.on == "host"
     with (host_player if on_host else qemu_player)(folder, TRACING) as play:
         verdict = verify(folder, play, data, progress=True)

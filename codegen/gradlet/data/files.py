@@ -33,6 +33,8 @@ class Reading:
     """Whether the file gives its labels as text."""
     groups: Array | None = None
     """Whose each sample is, if that was asked for."""
+    notes: tuple[str, ...] = ()
+    """What was done to recordings."""
 
 
 def read_dataset(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None) -> Dataset:
@@ -76,6 +78,11 @@ def _read(
     group: str | None,
 ) -> Reading:
     suffix, layout, groups = path.suffix.lower(), None, None
+    if path.is_dir() or suffix == ".wav":
+        raise GradletError(
+            "recordings are read as a folder of WAV files, by train, tune, verify and profile, if the recipe has a "
+            "[front_end]; otherwise give an .npz, .npy or CSV file"
+        )
     if suffix in _SPREADSHEETS:
         raise GradletError("spreadsheet workbooks are not read; save the sheet as CSV")
     if suffix == ".npz":

@@ -1,14 +1,17 @@
 """From the command's arguments to a study: which task the data pose, and who the users are."""
 
+import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gradlet import pipeline
+from gradlet.artifact.folder import open_folder, write_folder
 from gradlet.artifact.manifest import Port
 from gradlet.data import Dataset, read_dataset
-from gradlet.data.files import read_file
+from gradlet.data.files import Reading, read_file
 from gradlet.data.labels import default_names
 from gradlet.errors import GradletError
 from gradlet.formats import read_labels
@@ -16,6 +19,7 @@ from gradlet.link.manifest import ports_of
 from gradlet.passes.sampling import values_of
 from gradlet.select.job import Job
 from gradlet.select.losses import LossNeeded
+from gradlet.tools.samples import read_samples
 from gradlet.tune.study import Options, Study, draw_episodes, rows_of, without_unused
 
 _CLASS_SHOTS, _VALUE_SHOTS, _PROBED = 5, 50, 100
@@ -40,12 +44,16 @@ def plan_study(
     known = () if settings.classes or not classes else default_names(read_labels(model.content, 0), classes)
     factory = read_dataset(Path(settings.factory), inputs, [target], known) if settings.factory and classes else None
     known = (factory and factory.class_names) or known
-    reading = read_file(data_path, inputs, [target], known or None, may_add=True, group=group)
+    if data_path.is_dir() and settings.front_end:
+        reading = _recordings(path, job, data_path, known, group)
+    else:
+        reading = read_file(data_path, inputs, [target], known or None, may_add=True, group=group)
     data, labels = reading.data, reading.data.targets[0].reshape(-1) if classes else None
     groups = np.zeros(len(data), int) if reading.groups is None else reading.groups
     if shots is None:
         shots = _CLASS_SHOTS if classes else max(min(_VALUE_SHOTS, len(data) // len(np.unique(groups)) // 2), 2)
     episodes, notes = draw_episodes(labels, groups, shots, settings.seed)
+    notes += reading.notes
     study = Study(path, recipe, options, *without_unused(data, episodes), classes)
     if factory:
         order = np.argsort(factory.targets[0].reshape(-1), kind="stable")
@@ -78,6 +86,15 @@ def _with_loss(path: Path, recipe: Options, options: Options, data: Path, group:
     except GradletError:
         loss = "mse"
     return {**options, "loss": loss}, job_for({"loss": loss})
+
+
+def _recordings(path: Path, job: Job, data: Path, known: Sequence[str], group: str | None) -> Reading:
+    if group is not None:
+        raise GradletError(f"{data}: a folder of recordings has no {group!r} to group by; leave out --group")
+    design = pipeline.design(job)
+    with tempfile.TemporaryDirectory(prefix="gradlet-") as scratch:
+        write_folder(Path(scratch), pipeline.emit(pipeline.link(design, pipeline.place(design), path)))
+        return read_samples(open_folder(Path(scratch)), data, known or None, may_add=True)
 
 
 def _are_new_classes(study: Study, job: Job, count: int) -> bool:

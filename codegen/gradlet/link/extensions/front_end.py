@@ -62,4 +62,4 @@ def _tables(signals: Signals, bins: range) -> dict[str, Array]:
         "spans": np.array([(start - bins.start, stop - start) for start, stop in spans], np.uint16),
         "weights": np.concatenate([row[start:stop] for row, (start, stop) in zip(filters, spans, strict=True)]),
     }
-    return tables | ({"cosines": signals.cosines} if settings.coefficients else {})
+    return tables | ({"cosines": signals.cosines[:, : (settings.bands + 1) // 2]} if settings.coefficients else {})

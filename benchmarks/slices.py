@@ -53,6 +53,7 @@ def driver(folder: Folder, refusal: bool) -> str:
         outputs=folder.outputs,
         rows=rows,
         calls=batch // rows,
+        updates=0 if folder.is_one_pass else 1,
         refusal=refusal,
     )
 

@@ -108,7 +108,7 @@ def test_the_factory_keeps_its_classes_and_their_names(tmp_path, capsys):
 
 
 def test_until_it_learns_a_model_keeps_its_own_head_and_another_tap_is_another_model(tmp_path):
-    model, (x, y) = small_cnn(tmp_path / "m.tflite"), images(8)
+    model, (x, _) = small_cnn(tmp_path / "m.tflite"), images(8)
     own = trainer_for(model, tmp_path / "own", method="one_pass")
     np.testing.assert_allclose(
         own.predict(x), trainer_for(model, tmp_path / "plain", train="none").predict(x), rtol=1e-5

@@ -1,4 +1,4 @@
-"""Novelty: its threshold, several modes, classes and autoencoders. And aligning, which also goes by what is familiar."""
+"""Novelty: its threshold, several modes, classes and autoencoders. And aligning, which goes by what is familiar."""
 
 import numpy as np
 import pytest
@@ -81,7 +81,7 @@ def test_a_classifier_says_none_of_these(tmp_path):
 
 
 def test_an_autoencoder_that_overfits_is_judged_on_samples_that_it_never_learned(tmp_path):
-    recipe = {"loss": "mse", "novelty": 0.05, "calibrate": "standardize", "epochs": 300, "self_test": True}
+    recipe = {"loss": "mse", "novelty": 0.05, "calibrate": "standardize", "epochs": 2000, "self_test": True}
     trainer = trainer_for(new_model(tmp_path, "24-64-6-64-24"), tmp_path / "c", recipe, lr=0.003)
     x, fresh, faulty = (
         1000 + 50 * blobs([label] * count, count, 24)[0] for label, count in ((0, 100), (0, 400), (1, 50))

@@ -33,7 +33,18 @@ def channels_first(folder):
     return folder / "m.onnx"
 
 
+def qdq(folder):
+    text = """(float[1,6] x) => (float[1,3] y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+        wd = DequantizeLinear(w, ws, wz) a = MatMul(d, wd) aq = QuantizeLinear(a, s, z) ad = DequantizeLinear(aq, s, z)
+        vd = DequantizeLinear(v, ws, wz) c = MatMul(ad, vd) cq = QuantizeLinear(c, s, z) y = DequantizeLinear(cq, s, z)
+    }"""
+    w, v = (np.random.default_rng(0).integers(-127, 128, shape).astype(np.int8) for shape in ((6, 4), (4, 3)))
+    onnx.save(onnx_files.build(text, w=w, v=v, s=0.03, z=np.int8(3), ws=0.0051, wz=np.int8(0)), folder / "m.onnx")
+    return folder / "m.onnx"
+
+
 MODELS = {
+    "qdq": qdq,
     "float": tflite,
     "int8": lambda folder: tflite(folder, True),
     "onnx": channels_first,
@@ -76,14 +87,14 @@ def lesson(trainer, count=40):
         ("int8", STANDARD | {"values": 2, "tap": 0, "train": "none"}),
         ("onnx", ONE_PASS | STANDARD | {"novelty": 0.1, "tap": "1,2", "pool": [2, 3]}),
         ("onnx", ONE_PASS | {"values": 2, "tap": 1, "pool": 2}),
-        ("onnx", {"classes": 2, "tap": 1, "pool": 3, "spare_classes": 1}),
+        ("onnx", {"classes": 2, "tap": 1, "pool": 3}),
         ("no layer", STANDARD | {"values": 1}),
         ("autoencoder", STANDARD | {"loss": "mse", "novelty": 0.1}),
-        ("exports/ort_qdq_cnn.onnx", ONE_PASS | STANDARD | {"classes": 3}),
+        ("qdq", ONE_PASS | STANDARD | {"classes": 3}),
     ],
 )
 def test_the_export_predicts_what_the_c_does(tmp_path, capsys, model, recipe):
-    path = MODELS[model](tmp_path) if model in MODELS else needs.corpus(model)
+    path = MODELS[model](tmp_path)
     trainer, out = trainer_for(path, tmp_path / "c", recipe), tmp_path / f"learned{path.suffix}"
     x, y = lesson(trainer)
     trainer.fit(x, y)
@@ -144,7 +155,8 @@ def test_time_slices_keep_to_their_limit(tmp_path, recipe):
         gradlet.compile(tflite(tmp_path), tmp_path / "c", recipe, slice_cycles=10)
     limit = int(str(refusal.value).split()[-1])
     gradlet.compile(tflite(tmp_path), tmp_path / "c", recipe, slice_cycles=limit)
-    assert 0 < max(meter_slices(open_folder(tmp_path / "c"), tmp_path)[1]) <= limit
+    slices = meter_slices(open_folder(tmp_path / "c"), tmp_path)[1]
+    assert 0 < max(each.cycles.total() for each in slices) <= limit
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from gradlet.tune.setup import plan_study
 from gradlet.tune.study import draw_episodes
 from support import onnx_files
 from support.compiled import run, trainer_for
@@ -30,10 +31,10 @@ def test_it_finds_the_layer_that_still_tells_the_classes_apart(tmp_path, capsys)
         f"{'ab'[n // 80]},{','.join(map(str, row))},{label}\n" for n, (row, label) in enumerate(zip(x, y, strict=True))
     )
     (tmp_path / "d.csv").write_text("who,a,b,c,d,e,f,g,h,label\n" + "".join(rows))
-    arguments = "--data", tmp_path / "d.csv", "--group", "who", "--ram", 5000, "--optimizer", "adam"
+    arguments = "--data", tmp_path / "d.csv", "--group", "who", "--ram", 5000, "--classes", 4
     out = tmp_path / "best.toml"
-    status, printed, error = run(capsys, "tune", model, *arguments[:-2], "-o", out)
-    assert status == 0 and "fresh head" in error
+    status, printed, _ = run(capsys, "tune", model, *arguments, "-o", out)
+    assert status == 0
     recipe = tomllib.loads(out.read_text())
     assert (recipe["method"], recipe["tap"], recipe["classes"], recipe["ram"]) == ("one_pass", "1", 4, 5000)
     assert re.search(r"accuracy % +forgetting +RAM B +k cycles", printed) and "sgd" in printed
@@ -42,6 +43,12 @@ def test_it_finds_the_layer_that_still_tells_the_classes_apart(tmp_path, capsys)
     trainer.fit(x[:20], y[:20])
     shown = float(re.search(r"tap 1 +([\d.]+)", printed)[1])
     assert shown > 90 and abs(100 * accuracy(trainer, x[20:], y[20:]) - shown) < 6
+
+
+def test_labels_that_the_model_knows_nothing_of_get_a_fresh_head(tmp_path):
+    np.savez(tmp_path / "d", x=np.random.default_rng(0).normal(size=(200, 8)), y=np.arange(200) % 4)
+    study, notes = plan_study(new_model(tmp_path, "8-6"), {}, {}, tmp_path / "d.npz", None, 5)
+    assert study.options["classes"] == 4 and "gets a fresh head" in notes[-1]
 
 
 def test_it_keeps_a_good_head_and_shows_what_is_forgotten(tmp_path, capsys):
@@ -55,7 +62,7 @@ def test_it_keeps_a_good_head_and_shows_what_is_forgotten(tmp_path, capsys):
     status, printed, _ = run(capsys, "tune", tmp_path / "m.onnx", *arguments, "-o", tmp_path / "r.toml")
     recipe = tomllib.loads((tmp_path / "r.toml").read_text())
     assert status == 0 and (recipe["method"], recipe["factory"]) == ("gradient", "factory.npz")
-    assert re.search(r" 1  train last:1.* 100\.0 +0\.0 ", printed)
+    assert re.search(r"\n1  train last:1.* 100\.0 +0\.0 ", printed)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from support.compiled import trainer_for
 
 
 def new_model(folder, widths):
-    assert main(["new", widths, "-o", str(path := folder / f"net_{widths.replace('-', '_')}.onnx")]) == 0
+    path = folder / f"net_{widths.replace('-', '_')}.onnx"
+    assert main(["new", widths, "-o", str(path)]) == 0
     return path
 
 

@@ -28,7 +28,7 @@ class AddToFactor(InPlace):
         origin, kept = origin if count.item() else sample, 0.5 if count.item() >= MOST_SAMPLES else 1.0
         delta, before = sample - origin - means, kept * count
         rows = [*(unpacked_factor(packed, x.size, sample.size) * kept**0.5), delta * np.sqrt(before / (before + 1))]
-        factor = np.linalg.qr(np.array(rows), mode="r")[np.triu_indices(x.size, m=sample.size)]
+        factor = np.asarray(np.linalg.qr(np.array(rows), mode="r"))[np.triu_indices(x.size, m=sample.size)]
         return before + 1, origin, means + delta / (before + 1), factor
 
 

@@ -43,7 +43,9 @@ class FrontEnd:
         return self.coefficients or self.bands or self.window
 
     def as_table(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key in KINDS[self.kind] and value is not None}
+        # Frequencies mean nothing without a rate.
+        keys = set(KINDS[self.kind]) - (set() if self.rate else {"rate", "low", "high"})
+        return {key: value for key, value in asdict(self).items() if key in keys}
 
 
 def read_front_end(layers: Sequence[Table]) -> FrontEnd | None:

@@ -75,9 +75,11 @@ def simulate(study: Study, options: Options, bar: float) -> list[Outcome] | str:
         for rate in dict.fromkeys(finalists):
             if best[rate] <= 2 * bar + 0.02 * bool(study.classes):
                 runs[rate] += [lessons.run(each, factors[rate]) for each in study.episodes[_HEATS:]]
-            for epochs, (error, old_error, change) in zip(lessons.epochs, np.mean(runs[rate], 0).tolist(), strict=True):
+            for epochs, (new_error, old_error, change) in zip(
+                lessons.epochs, np.mean(runs[rate], 0).tolist(), strict=True
+            ):
                 chosen = {**options, **({"lr": rate} if rate else {}), "epochs": epochs}
-                outcomes.append(Outcome(chosen, error, old_error if study.old else None, change))
+                outcomes.append(Outcome(chosen, new_error, old_error if study.old else None, change))
         return outcomes
 
 
@@ -115,4 +117,4 @@ class _Lessons:
             row[0] = self.study.error(outputs, tested.targets[0])
             row[1] = self.study.error(self._outputs(self.old), self.old.targets[0]) if self.old else 0
             row[2] = math.inf if self.before is None else np.abs(outputs - self.before[episode.tested]).mean()
-        return np.nan_to_num(results, nan=math.inf, posinf=math.inf)
+        return np.where(np.isnan(results), math.inf, results)

@@ -132,15 +132,14 @@ def _classifier(study: Study, features: Features, x: Array, y: Array, factory: A
     groups = ops.Groups(study.classes, features.columns, x.shape[1] // features.columns, False, features.floor)
     known = ops.Summary.of(groups, factory, study.factory.targets[0].reshape(-1)) if study.factory else None
     fit = ops.Discriminant.of(ops.Summary.of(groups, x, y.reshape(-1)), known)
-    return fit and fit.head()
+    return fit.head() if fit else None
 
 
 def _regression(features: Features, x: Array, y: Array) -> tuple[Array, Array] | None:
     samples, size = np.concatenate([x, y.reshape(len(y), -1)], 1), x.shape[1]
     centre, values = samples.mean(0), samples.shape[1] - size
-    factor = np.linalg.qr(np.pad(samples - centre, [(0, size), (0, 0)]), mode="r")[
-        np.triu_indices(size, m=size + values)
-    ]
+    square = np.asarray(np.linalg.qr(np.pad(samples - centre, [(0, size), (0, 0)]), mode="r"))
+    factor = square[np.triu_indices(size, m=size + values)]
     inputs = np.zeros((values, size)), np.zeros(values), np.array([len(x)]), centre, np.zeros_like(centre), factor
     solver = ops.FitLeastSquares("NO_FIT", features.floor)
     if solver.refuses(*inputs):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Never
 
 import numpy as np
 from tqdm import tqdm
@@ -45,7 +46,7 @@ def search(study: Study) -> Ranking:
             while ranked and len(_outcomes(results)) < _SHOWN_ONE_PASS:
                 results += pool.map(_priced, [study] * 2, [each for each in ranked[:2] if each.merit < math.inf])
                 del ranked[:2]
-        bar.total += len(in_c)
+        bar.total = bar.n + len(in_c)
         best = min((outcome.merit for outcome in _outcomes(results)), default=math.inf)
         for count, found in pool.map(_best_of_build, [study] * len(in_c), in_c, [best] * len(in_c)):
             results.append(found)
@@ -91,11 +92,11 @@ def _workers() -> Iterator[Executor]:
             del os.environ[name]
 
 
-def _solved(study: Study, pool: Executor, bar: "tqdm[None]") -> list[Outcome]:
+def _solved(study: Study, pool: Executor, bar: "tqdm[Never]") -> list[Outcome]:
     wanted, sets = one_pass.candidates(study), [study.data, *filter(None, (study.factory, study.old))]
     inputs = [np.concatenate(arrays) for arrays in zip(*(each.inputs for each in sets), strict=True)]
     chunks = list(zip(*(np.array_split(array, min(_CHUNKS, len(array))) for array in inputs), strict=True))
-    bar.total += len(chunks) + len(wanted)
+    bar.total = len(chunks) + len(wanted)
     parts = []
     for part in pool.map(one_pass.extract, [study] * len(chunks), [wanted] * len(chunks), chunks) if wanted else ():
         parts.append(part)

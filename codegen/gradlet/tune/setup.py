@@ -34,13 +34,15 @@ def plan_study(
     if settings.novelty and not (settings.classes or settings.loss):
         raise GradletError("tune judges by right answers, which learning what is normal lacks; add --classes N")
     options, job = _with_loss(path, recipe, options, data_path, group)
-    inputs, (target, *others) = ports_of(model)[0], [term.target for term in job.terms if term.target] or [None]
+    inputs, others = ports_of(model)[0], [term.target for term in job.terms if term.target]
+    target = others.pop(0) if others else None
     is_label = target is not None and target.dtype == "int32" and target.size == 1
     if others or not target or len(job.model.graph.outputs) > 1 or not (is_label or not job.terms[0].kind.activation):
         raise GradletError(
             "tune needs one output, with one class or some values for a sample; add --classes or --values"
         )
     classes = target.classes or 0
+    known: tuple[str, ...]
     known = () if settings.classes or not classes else default_names(read_labels(model.content, 0), classes)
     factory = read_dataset(Path(settings.factory), inputs, [target], known) if settings.factory and classes else None
     known = (factory and factory.class_names) or known

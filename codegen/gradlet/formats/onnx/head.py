@@ -77,7 +77,7 @@ def _real(writer: _Writer, anchor: Anchor) -> str:
     if not anchor.tensor.quant:
         return next(name for name in anchor.names if name in kinds)
     if dequantized := [name for name, kind in kinds.items() if kind == "DequantizeLinear"]:
-        return dequantized[0]
+        return str(dequantized[0])
     stored = next((name for name, kind in kinds.items() if kind == "QuantizeLinear"), next(iter(kinds)))
     return writer.dequantized(stored, anchor.tensor)
 

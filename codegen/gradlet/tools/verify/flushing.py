@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradlet.ir import Array
+from gradlet.ir import Array, Tensor
 from gradlet.ops.least_squares import unpacked_factor
 from gradlet.reference.float32 import ULP, Float32, Refused
 from gradlet.reference.runner import Reference
+from gradlet.select.novelty import CENTRE, PROTOTYPES, WHITENING
 from gradlet.tools.library import Status
-from gradlet.tools.verify.compare import GRADIENT_TOLERANCE, Claim
+from gradlet.tools.verify.compare import GRADIENT_TOLERANCE, Claim, largest
 from gradlet.tools.verify.verdict import Key
 
 SOLVED_TOLERANCE = 1e-3
@@ -37,7 +38,7 @@ def flush_statistics(reference: Reference, arithmetic: Float32) -> Status:
 
 def replayed(reference: Reference, arithmetic: Float32) -> tuple[Status, Reference]:
     """A flush of the statistics that its samples would have given in another arithmetic."""
-    other, statistics = reference.copy(), {}
+    other, statistics = reference.copy(), dict[Tensor, Array]()
     for program, arrays, values in reference.history:
         other.values = {**values, **statistics}
         try:
@@ -55,6 +56,11 @@ def measures(reference: Reference, weights: Sequence[Array], names: Sequence[str
     for name, slots, array in zip(names, state.slots, weights, strict=True):
         if not slots.variable.optimizer:
             claims["updates", name] = Claim(array, SOLVED_TOLERANCE if slots.variable.is_solved else GRADIENT_TOLERANCE)
+    if PROTOTYPES in names:
+        # A prototype is a whitened difference from the centre. That of a single mode is zero, but for rounding.
+        centre, whitening, prototypes = (weights[names.index(name)] for name in (CENTRE, WHITENING, PROTOTYPES))
+        noise = 16 * ULP * largest(centre) * largest(np.abs(whitening).sum(-1))
+        claims["updates", PROTOTYPES] = Claim(prototypes, SOLVED_TOLERANCE, noise)
     if "factor" in state.statistics:
         origin, means, packed = (reference.values[state.statistics[name]] for name in ("origin", "means", "factor"))
         weight, bias = weights[0].reshape(weights[1].size, -1), weights[1].reshape(-1)

@@ -38,7 +38,7 @@ def check_front_end(subject: Subject) -> None:
             if size == 7 and settings.sample_type == "float32":
                 run.expect(run.call("front_end_feed", front_end, piece * np.nan, 1, *written), Status.NOT_FINITE)
             reply = run.call("front_end_feed", front_end, piece, min(size, len(piece)), *written)
-            taken = min(size, len(piece), end - start)
+            taken = min(size, len(piece), int(end - start))
             start += taken
             _expect(run, reply, taken, signals, next(expected) if start == end else None)
             end = next(ends) if start == end else end

@@ -149,11 +149,12 @@ class Trial:
 
     def observe(self, sample: Sample) -> None:
         """A sample without targets passes NULL for them."""
-        targets, before = sample.targets or [None] * len(self.folder.targets), self.script.digest(self.state)
+        absent: list[Array | None] = [None] * len(self.folder.targets)
+        targets, before = [*sample.targets] or absent, self.script.digest(self.state)
         reply = self.call("observe", self.state, self.arena, *sample.inputs, *targets, optional=len(targets))
         after, has_program = self.script.digest(self.state), "observe_targets" in self.subject.design.programs
         program = "observe_targets" if sample.targets and has_program else "observe"
-        self.then(lambda: self.twin.gathered(program, sample, reply) or self._expect_same(before, after))
+        self.then(lambda: None if self.twin.gathered(program, sample, reply) else self._expect_same(before, after))
 
     def train(self, sample: Sample, sliced: bool = False, quiet: bool = False) -> Reply:
         """`quiet` passes NULL for the outputs and losses. A whole batch is filled up with ordinary samples."""

@@ -57,7 +57,8 @@ class Twin:
         for variable in (
             () if is_calibrated else (slots.variable for slots in self.state.slots if is_calibration(slots))
         ):
-            self.reference.values[variable.tensor] = np.reshape(variable.parameter.tensor.data, variable.tensor.shape)
+            initial = np.asarray(variable.parameter.tensor.data)
+            self.reference.values[variable.tensor] = initial.reshape(variable.tensor.shape)
 
     def restore(self, saved: Sequence[Reference]) -> None:
         """`saved` is empty if the twin was lost when the copy was made."""

@@ -14,11 +14,14 @@ import pytest
 
 import gradlet
 from gradlet.api import read_job
+from gradlet.artifact.folder import open_folder
 from gradlet.artifact.manifest import Manifest, Memory, ParameterEntry
 from gradlet.ir import limits
 from gradlet.recipe import Recipe
+from gradlet.tools.samples import read_samples
 from support import needs
 from support.compiled import images, run, small_cnn
+from support.lessons import new_model
 from support.manual import blocks, text
 from support.tflite_files import Net
 
@@ -72,18 +75,47 @@ def make_classifier(folder):
 
 
 def test_the_readme(tmp_path, follow):
-    make_digits(tmp_path)
+    make_classifier(tmp_path)
     assert follow("README.md") == 1
-    header = (tmp_path / "digits/digits.h").read_text()
-    functions = re.findall(r"`(digits_\w+)`", text("README.md"))
+    header = (tmp_path / "kws/kws.h").read_text()
+    functions = re.findall(r"`(kws_\w+)`", text("README.md"))
     assert functions and all(f" {function}(" in header for function in functions)
 
 
 def test_getting_started(tmp_path, follow):
+    page = "docs/quick-start.md"
+    needs.qemu()
+    needs.tool("espeak-ng")
+    runpy.run_path(needs.ROOT / "examples/words/make_model.py")["main"](tmp_path)
+    (tmp_path / "words.toml").write_text(recipe := blocks(page, "toml")[0])
+    assert tomllib.loads(recipe) == tomllib.loads(text("examples/words/recipe.toml"))
+    assert follow(page) == 5
+    run_c(page, "words")
+    trainer = gradlet.load("words")
+    trainer.load("learned.bin")
+    known, unknown = (read_samples(open_folder(Path("words")), Path(name)).data for name in ("test", "unknown"))
+    assert trainer.evaluate(known).accuracy > 0.95
+    assert np.mean(trainer.novelty(known.inputs[0]) > 1) < 0.1 and np.mean(trainer.novelty(unknown.inputs[0]) > 1) > 0.7
+
+
+def test_fine_tuning(tmp_path, follow):
     needs.qemu()
     make_digits(tmp_path)
-    assert follow("docs/quick-start.md") == 5
-    run_c("docs/quick-start.md", "digits")
+    assert follow("docs/fine-tuning.md") == 5
+    run_c("docs/fine-tuning.md", "digits")
+
+
+def test_fitting_values_in_one_pass(tmp_path, follow):
+    x = np.random.default_rng(0).integers(20_000, 30_000, (30, 4))
+    np.savetxt("log.csv", np.c_[x, x @ [0.01, 0, -0.02, 0.03]], delimiter=",", header="a,b,c,d,y", comments="")
+    assert follow("docs/one-pass.md") == 4
+
+
+def test_the_front_end(tmp_path, follow):
+    page = "docs/signals.md"
+    gradlet.compile(new_model(tmp_path, "48"), "kws", tomllib.loads(blocks(page, "toml")[0]), name="kws", train="none")
+    gradlet.compile(new_model(tmp_path, "490"), "kws", front_end={"preset": "mlperf_kws"}, name="kws", train="none")
+    run_c(page, "kws")
 
 
 def test_teaching_new_words(tmp_path, follow):
@@ -101,11 +133,11 @@ def test_watching_a_machine(tmp_path, follow):
     net.save(tmp_path / "pump.tflite", net.dense(net.dense(net.input((1, 16)), 4), 16))
     healthy = (0.5 + np.random.default_rng(0).normal(0, 0.05, (300, 16))).astype(np.float32)
     np.savez(tmp_path / "normal.npz", x=healthy[:200])
-    assert follow(page) == 2
-    names = run_python(page, held_out=healthy[200:])
-    faulty = healthy[0] + np.eye(16, dtype=np.float32)[3]
-    assert names["trainer"].evaluate(healthy).loss < names["threshold"] < names["trainer"].evaluate(faulty).loss
-    run_c(page, "pump")
+    (tmp_path / "fan.toml").write_text(blocks(page, "toml")[0])
+    assert follow(page) == 4
+    alarms = run_python(page, windows=[*healthy[200:], healthy[0] + 2 * np.eye(16)[3]])["alarms"]
+    assert alarms[-1] and alarms.mean() < 0.1
+    run_c(page, "fan")
 
 
 def test_fitting_in_ram(tmp_path, follow):

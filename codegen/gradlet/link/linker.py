@@ -80,7 +80,13 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
 def _member_names(parameters: Sequence[ParameterEntry]) -> list[str]:
     """They also name the header's public macros for each parameter's offset and size."""
     names = Names(separator="")
-    return [names.fresh(f"op{parameter['op']}_{parameter['role']}") for parameter in parameters]
+    return [names.fresh(_member_name(parameter)) for parameter in parameters]
+
+
+def _member_name(parameter: ParameterEntry) -> str:
+    if parameter["fresh"] and parameter["name"].startswith(("novelty/", "calibration/")):
+        return parameter["name"].replace("/", "_")
+    return f"op{parameter['op']}_{parameter['role']}"
 
 
 def _members(slots: Slots, stem: str) -> dict[str, Tensor]:

@@ -68,7 +68,8 @@ def edit(
     """`head_op` and `biased_ops` are what a manifest recorded."""
     edited = Edited(replace(model, graph=model.graph.pruned()), recipe)
     is_tapped = bool(recipe.tap or recipe.pool is not None or recipe.values or recipe.is_one_pass)
-    is_tapped |= bool(recipe.classes) and not find_parameters(edited.model.graph)
+    if recipe.classes and not is_tapped:  # A model with no layer to replace gets its head on the inputs.
+        is_tapped = not find_parameters(edited.model.graph) if head_op is None else head_op >= len(model.ops)
     task = tapped_head.task_of(edited.model, recipe) if is_tapped else None
     if task or recipe.calibrate == "align":
         _tap(edited, task)

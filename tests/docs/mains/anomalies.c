@@ -1,16 +1,22 @@
 #include <assert.h>
 
+static const float *noisy(float level) {
+    static float input[FAN_INPUT_SIZE];
+    static uint32_t noise = 1;
+    for (int i = 0; i < FAN_INPUT_SIZE; i++) {
+        noise = noise * 1664525u + 1013904223u;
+        input[i] = level + (float)(noise >> 24) / 256;
+    }
+    return input;
+}
+
 int main(void) {
-    float window[PUMP_INPUT_SIZE];
-    int is_anomaly;
-    for (int i = 0; i < PUMP_INPUT_SIZE; i++) window[i] = 0.5f;
+    int is_anomaly, alarms = 0;
     start();
-    for (int i = 0; i < 2000; i++) assert(learn(window) == GRADLET_OK);
-
-    assert(watch(window, 0.01f, &is_anomaly) == GRADLET_OK);
-    assert(!is_anomaly && pump_step(&state) == 2001);
-
-    window[3] += 1;
-    assert(watch(window, 0.01f, &is_anomaly) == GRADLET_OK);
-    assert(is_anomaly && pump_step(&state) == 2001);
+    for (int i = 0; i < 300; i++) assert(learn(noisy(i % 2 ? 2 : 10)) == GRADLET_OK);
+    assert(watch(noisy(2), &is_anomaly) == GRADLET_NO_FIT);
+    assert(start_watching() == GRADLET_OK);
+    for (int i = 0; i < 100; i++) assert(watch(noisy(i % 2 ? 2 : 10), &is_anomaly) == GRADLET_OK), alarms += is_anomaly;
+    assert(alarms < 5);
+    assert(watch(noisy(6), &is_anomaly) == GRADLET_OK && is_anomaly);
 }

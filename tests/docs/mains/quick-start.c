@@ -1,12 +1,22 @@
 #include <assert.h>
 
+/* A buzz at a pitch of its own, in noise. */
+static const int16_t *buzz(int period) {
+    static int16_t clip[WORDS_FRONT_END_SAMPLES];
+    static uint32_t noise = 1;
+    for (int n = 0; n < WORDS_FRONT_END_SAMPLES; n++) {
+        noise = noise * 1664525u + 1013904223u;
+        clip[n] = (int16_t)(n % period * 8000 / period - 4000 + (int)(noise >> 22));
+    }
+    return clip;
+}
+
 int main(void) {
-    static float image[DIGITS_INPUT_SIZE] = {1, 0, 1};
-    float before[DIGITS_OUTPUT_SIZE], after[DIGITS_OUTPUT_SIZE];
+    float scores[WORDS_OUTPUT_SIZE], novelty;
     start();
-    assert(read_digit(image, before) == GRADLET_OK);
-    for (int i = 0; i < 16; i++) assert(learn_digit(image, 7) == GRADLET_OK);
-    assert(digits_step(&state) == 2);
-    assert(read_digit(image, after) == GRADLET_OK);
-    assert(after[7] > before[7]);
+    assert(hear(buzz(10), scores, &novelty) == GRADLET_NO_FIT);
+    for (int i = 0; i < 25; i++) assert(teach(buzz(10 << i % 5), i % 5) == GRADLET_OK);
+    assert(finish_lesson() == GRADLET_OK);
+    assert(hear(buzz(40), scores, &novelty) == GRADLET_OK && scores[2] > 0.9f);
+    assert(hear(buzz(3), scores, &novelty) == GRADLET_OK && novelty > 1);
 }

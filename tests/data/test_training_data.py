@@ -1,5 +1,6 @@
 """What `gradlet train` makes of its two files, and what it says about them."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -25,7 +26,10 @@ def read(tmp_path, monkeypatch):
         (tmp_path / "v.csv").write_text(validation or "")
         folder = SimpleNamespace(inputs=[port], targets=[target])
         return read_training_data(
-            folder, "t.csv", validation and "v.csv", Names(known if isinstance(known, tuple) else tuple(known), columns)
+            folder,
+            Path("t.csv"),
+            validation and Path("v.csv"),
+            Names(known if isinstance(known, tuple) else tuple(known), columns),
         )
 
     return read

@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n auto
 
-.PHONY: words demo wearer fleet bench test lint tools clean
+.PHONY: words words-on-qemu machine demo wearer fleet bench test lint tools clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits/make_model.py build/digits
@@ -19,6 +19,15 @@ words: $(VENV)/.examples
 	rm -f build/words/learned.bin
 	$(BIN)/gradlet train build/words/c --data build/words/learn --validate build/words/test --checkpoint build/words/learned.bin
 	$(BIN)/python -m examples.words.listen build/words/c build/words/learned.bin build/words/test build/words/unknown
+
+words-on-qemu: words tools
+	$(BIN)/python -m examples.on_qemu build/words/c examples/words/main.c build/words
+
+machine: $(VENV)/.examples tools
+	$(BIN)/python -m examples.machine.simulate build/machine
+	$(BIN)/gradlet new 36 -o build/machine/machine.onnx
+	$(BIN)/gradlet compile build/machine/machine.onnx -o build/machine/c --target cortex-m4 --recipe examples/machine/recipe.toml
+	$(BIN)/python -m examples.on_qemu build/machine/c examples/machine/main.c build/machine
 
 wearer: $(VENV)/.examples
 	$(BIN)/python -m examples.watch.wearer build/wearer

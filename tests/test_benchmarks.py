@@ -7,6 +7,7 @@ import pytest
 from benchmarks import performance
 
 BASELINE = performance.read_baseline()
+OWN = ("mlp", "mlp-adam", "gru", "lstm", "transformer")
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_check_fails_on_a_figure_without_a_baseline(measured, capsys):
 def test_workloads_without_their_files_are_left_out_by_name(measured, capsys):
     assert performance.main(["--check"]) == 0
     left_out = [line for line in capsys.readouterr().out.splitlines() if "left out" in line]
-    assert [line.split()[0] for line in left_out] == [name for name in BASELINE if not name.startswith("mlp")]
+    assert [line.split()[0] for line in left_out] == [name for name in BASELINE if name not in OWN]
     assert left_out[0] == f"cnn is left out, for want of {performance.THIRD_PARTY_CORPUS / 'bench/cnn.io.npz'}"
 
 

@@ -3,6 +3,7 @@
     python -m examples.words.make_model DIR
 
 writes DIR/words.onnx, which knows other words in other voices, and the folders DIR/learn, DIR/test and DIR/unknown.
+main.c reads the same recordings from DIR/learn.raw, DIR/test.raw and DIR/unknown.raw.
 All speech is synthesised by espeak-ng, so it is more regular than a person's.
 """
 
@@ -92,9 +93,13 @@ def main(folder: Path) -> None:
         sys.exit("this example synthesises its speech with espeak-ng; install it, as by `apt-get install espeak-ng`")
     rng = np.random.default_rng(0)
     for part, words, count in (("learn", USER_WORDS, 5), ("test", USER_WORDS, 20), ("unknown", OTHER_WORDS, 10)):
+        raw = b""
         for name, samples in takes(words, count, rng):
             (folder / part / name).parent.mkdir(parents=True, exist_ok=True)
             soundfile.write(folder / part / name, samples, RATE)
+            label = np.int32(sorted(words).index(Path(name).parent.name))
+            raw += label.tobytes() + soundfile.read(folder / part / name, dtype="int16")[0].tobytes()
+        (folder / f"{part}.raw").write_bytes(raw)
     onnx.save(pretrain(rng), folder / "words.onnx")
 
 

@@ -24,7 +24,7 @@ def read(tmp_path, monkeypatch):
     def read(training, validation=None, known=(), port=PAIR, target=LABEL, columns=()):
         (tmp_path / "t.csv").write_text(training)
         (tmp_path / "v.csv").write_text(validation or "")
-        folder = SimpleNamespace(inputs=[port], targets=[target])
+        folder = SimpleNamespace(inputs=[port], targets=[target], recipe={}, manifest={})
         return read_training_data(
             folder,
             Path("t.csv"),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import gradlet
 from gradlet.api import read_job
@@ -82,11 +83,10 @@ def test_the_readme(tmp_path, follow):
     assert functions and all(f" {function}(" in header for function in functions)
 
 
-def test_getting_started(tmp_path, follow):
+def test_getting_started(tmp_path, follow, spoken_words):
     page = "docs/quick-start.md"
     needs.qemu()
-    needs.tool("espeak-ng")
-    runpy.run_path(needs.ROOT / "examples/words/make_model.py")["main"](tmp_path)
+    shutil.copytree(spoken_words, tmp_path, dirs_exist_ok=True)
     (tmp_path / "words.toml").write_text(recipe := blocks(page, "toml")[0])
     assert tomllib.loads(recipe) == tomllib.loads(text("examples/words/recipe.toml"))
     assert follow(page) == 5
@@ -109,6 +109,19 @@ def test_fitting_values_in_one_pass(tmp_path, follow):
     x = np.random.default_rng(0).integers(20_000, 30_000, (30, 4))
     np.savetxt("log.csv", np.c_[x, x @ [0.01, 0, -0.02, 0.03]], delimiter=",", header="a,b,c,d,y", comments="")
     assert follow("docs/one-pass.md") == 4
+
+
+def test_streaming(tmp_path, follow):
+    page = "docs/streams.md"
+    (tmp_path / "wake.toml").write_text(blocks(page, "toml")[1])
+    shutil.copy(needs.corpus("../frontier/hey_jarvis.tflite"), tmp_path / "wake.tflite")
+    for name, pitch in (("other", 0.1), ("word", 0.3)):
+        (tmp_path / "takes" / name).mkdir(parents=True)
+        for take in range(4):
+            soundfile.write(f"takes/{name}/{take}.wav", 0.3 * np.sin(pitch * np.arange(4000 + 900 * take)), 16_000)
+    assert follow(page) == 2
+    assert run_python(page, pcm=np.zeros(16_000, np.int16))["scores"].shape == (32, 1)
+    run_c(page, "wake")
 
 
 def test_the_front_end(tmp_path, follow):

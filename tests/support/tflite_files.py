@@ -56,6 +56,21 @@ def run_litert(content, *inputs, kernels="BUILTIN_REF"):
     return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
+def stream_litert(content, steps):
+    """The first output for each step, from one interpreter that keeps its state."""
+    litert = needs.package("ai_edge_litert.interpreter")
+    interpreter = litert.Interpreter(
+        model_content=content, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+    )
+    interpreter.allocate_tensors()
+    outputs = []
+    for step in steps:
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], step)
+        interpreter.invoke()
+        outputs.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))
+    return np.array(outputs)
+
+
 @dataclass(frozen=True)
 class Value:
     """A tensor of the file. `quant` is (scale, zero point) or (scales, zero points, axis)."""

@@ -83,6 +83,12 @@ class ReplayEntry(FeaturesEntry):
 class FrontEndEntry(TypedDict):
     bytes: int
     samples: int
+    hop: int
+
+
+class StreamEntry(TypedDict):
+    bytes: int
+    carried: list[PortEntry]
 
 
 class Manifest(TypedDict):
@@ -104,6 +110,7 @@ class Manifest(TypedDict):
     replay: NotRequired[ReplayEntry]
     classes: NotRequired[dict[str, int]]
     front_end: NotRequired[FrontEndEntry]
+    stream: NotRequired[StreamEntry]
     model: str
     files: list[str]
 

@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     yours = {
         "features": manifest.get("features"),
         "replay": manifest.get("replay"),
+        "stream": manifest.get("stream"),
         "front_end": manifest.get("front_end"),
     }
     if sizes := [f"{module.name}_{key} {entry['bytes']:,} B" for key, entry in yours.items() if entry]:

@@ -11,7 +11,7 @@ from gradlet.cli.options import add_model_arguments, options_of
 from gradlet.cli.table import print_table, printable, spell_ram
 from gradlet.errors import GradletError
 from gradlet.ir import Shape
-from gradlet.link.manifest import memory_of, ports_of
+from gradlet.link.manifest import memory_of, port_of, ports_of
 from gradlet.link.summary import OpSummary, repeated_macs, summarize
 from gradlet.select.losses import with_assumed_losses
 from gradlet.select.notes import notes_on
@@ -40,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     found: dict[str, Any] = {
         "inputs": [port.as_entry() for port in inputs],
         "outputs": [port.as_entry() for port in outputs],
+        "carried": [port_of(each.name, each).as_entry() for each in design.job.carried],
         "ops": list(map(asdict, ops)),
         "trained_parameters": sum(slots.variable.tensor.size for slots in design.state.trained),
         "macs": {
@@ -57,9 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     _print_ops(ops)
     total = sum(parameter.tensor.size for parameter in design.job.parameters)
-    for side in ("inputs", "outputs"):
+    for side in ("inputs", "outputs", "carried"):
         for port in found[side]:
-            print(f"{side[:-1]:8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
+            print(f"{side.removesuffix('s'):8}{printable(port['name'])}: {port['dtype']} {_shapes([port['shape']])}")
     print(f"trains  {found['trained_parameters']:,} of {total:,} parameters")
     print("MACs    " + (", ".join(f"{count:,} {what}" for what, count in found["macs"].items() if count) or "0"))
     print(f"RAM     {spell_ram(found['memory'])} ({recipe.optimizer.kind}, batch {recipe.batch_size})")

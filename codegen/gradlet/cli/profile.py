@@ -23,7 +23,7 @@ from gradlet.targets.boards import BOARDS
 from gradlet.tools.jobs import job_of
 from gradlet.tools.profile import Cost, OpPhase, flash_bytes, measure
 from gradlet.tools.samples import read_samples
-from gradlet.tools.script import Script
+from gradlet.tools.script import Script, written_ports
 
 _PHASES = tuple(map(str, Phase))
 _BESIDES_OPS = "checks, loss, schedule"
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     learning = [layers[name] for name in ("train", "update") if name in layers]
     functions = ["init", "predict"]
     functions += [folder.train_function] * bool(folder.trained_count) + [
-        name for name in ("observe", "novelty") if name in calls
+        name for name in ("observe", "novelty", "stream_predict", "stream_train") if name in calls
     ]
     functions += ["front_end_feed"] * ("front_end" in folder.manifest)
     functions += ["flush"] * (folder.is_one_pass or folder.observes)
@@ -108,12 +108,20 @@ def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str | Non
             add("update", "apply")
     if "novelty" in folder.recipe:
         add("novelty", "novelty", inputs)
+    if "stream" in folder.manifest:
+        stream = script.buffer("stream", folder.manifest["stream"]["bytes"])
+        script.call("stream_reset", stream)
+        names.append(None)
+        for function, arrays in (("predict", inputs), *[("train", sample)] * bool(folder.trained_count)):
+            written_to = written_ports(folder, function)
+            script.call(f"stream_{function}", script.state, stream, script.arena, *arrays, *written_to)
+            names.append(f"stream_{function}")
     if "front_end" in folder.manifest:
         settings, entry = folder.recipe["front_end"], folder.manifest["front_end"]
         noise = np.random.default_rng(0).normal(0, 0.1 / settings["scale"], (entry["samples"], settings["channels"]))
         front_end, written = script.buffer("front end", entry["bytes"]), (Port("taken", (), "uint32"), *folder.inputs)
         script.call("front_end_reset", front_end)
-        for count in (entry["samples"], settings["hop"]):
+        for count in (entry["samples"], entry["hop"]):
             script.call(
                 "front_end_feed",
                 front_end,

@@ -17,6 +17,7 @@ from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import printable
 from gradlet.cli.training_data import read_training_data
 from gradlet.data import Dataset
+from gradlet.data.logs import LogChoice
 from gradlet.errors import GradletError
 from gradlet.select.calibration import SAMPLES
 from gradlet.tools.checkpoint_files import read_checkpoint, stored_names
@@ -33,19 +34,29 @@ _WORSE, _RUINED, _HOPELESS = 2, 100, 1e4
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("--data", type=Path, metavar="FILE", required=True, help=".npz, one of a .npy pair, or CSV")
+    parser.add_argument("--data", type=Path, metavar="FILE", required=True, help=".npz, .npy, CSV, or a folder of WAVs")
     parser.add_argument("--validate", type=Path, metavar="FILE", help="scored before training and after each epoch")
     parser.add_argument("--epochs", type=int, metavar="N", help="passes over the data (default: the recipe's)")
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="resumed if it exists; saved after each epoch")
     parser.add_argument("--report", action="store_true", help="add the curves to the folder's report.html")
+    parser.add_argument("--in-order", action="store_true", help="do not shuffle; test each sample before learning it")
+    logs = parser.add_argument_group("for a CSV log with one reading a row, which the front end cuts into windows")
+    logs.add_argument("--columns", type=_names, default=(), metavar="A,B", help="the signal's, by name or number")
+    logs.add_argument("--target", type=_names, default=(), metavar="A,B", help="the target's (default: 'label')")
+    logs.add_argument("--horizon", type=int, metavar="N", help="forecast the row this many after a window's last")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder, checkpoint = open_folder(arguments.folder), arguments.checkpoint
     if not (folder.trained_count or folder.observes):
         raise GradletError(f"{folder.path} trains nothing; compile it with another --train")
-    if arguments.epochs is not None and arguments.epochs < 1:
-        raise GradletError(f"--epochs must be 1 or more, not {arguments.epochs}")
+    for flag, count in (("--epochs", arguments.epochs), ("--horizon", arguments.horizon)):
+        if count is not None and count < 1:
+            raise GradletError(f"{flag} must be 1 or more, not {count}")
     if arguments.report:
         read_report(folder)  # A failure at the end would cost the whole run.
     try:
@@ -66,7 +77,8 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
     resumes = checkpoint and checkpoint.exists()
     saved = stored_names(read_checkpoint(checkpoint, folder)[0], checkpoint) if resumes else Names()
     known = saved.classes or names_in_model(folder)
-    data, held_out = read_training_data(folder, arguments.data, arguments.validate, Names(known, saved.columns))
+    choice = LogChoice(arguments.columns, arguments.target, arguments.horizon or 0)
+    data, held_out = read_training_data(folder, arguments.data, arguments.validate, Names(known, saved.columns), choice)
     trainer = Trainer(folder)
     if trains_wrongly(folder):
         _warn(f"the release that compiled {folder.path} gave this model a wrong loss or head; compile it again")
@@ -98,7 +110,14 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         validate = None if held_out is None else (held_out, None)
-        history = trainer.fit(data, epochs=arguments.epochs, validate=validate, progress=True, on_epoch=finish)
+        history = trainer.fit(
+            data,
+            epochs=arguments.epochs,
+            validate=validate,
+            in_order=arguments.in_order,
+            progress=True,
+            on_epoch=finish,
+        )
     last = trainer.evaluate(data)
     _require_below(_RUINED * ordinary, first, last)
     if checkpoint:
@@ -109,6 +128,8 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
         _print_confusions(folder, trainer, scored, data.class_names or known, where)
     if folder.targets or not folder.is_one_pass:
         print(f"before   {where} {_spell(before)}\nafter    {where} {_spell(history[-1].validation or last)}")
+    if arguments.in_order:
+        print(f"in order, each sample before it was learned: {_spell(history[0].train)}")
     if "novelty" in folder.recipe:
         _print_novelty(trainer, scored, where)
     for warning in caught:
@@ -134,7 +155,8 @@ def _calibrate(folder: Folder, trainer: Trainer, data: Dataset) -> None:
 
 def _print_novelty(trainer: Trainer, data: Dataset, where: str) -> None:
     try:
-        print(f"novelty  {np.mean(trainer.novelty(data) > 1):.1%} of the {where} samples score above 1")
+        scores = trainer.predict(data) if data.recordings else trainer.novelty(data)
+        print(f"novelty  {np.mean(scores > 1):.1%} of the {where} samples score above 1")
     except GradletError as error:
         _warn(str(error))
 

@@ -12,6 +12,7 @@ from gradlet.artifact.names import Names
 from gradlet.data import Dataset
 from gradlet.data.files import Reading
 from gradlet.data.labels import shadow_numbers
+from gradlet.data.logs import LogChoice
 from gradlet.data.table import Table
 from gradlet.data.wording import abridged, listing
 from gradlet.errors import GradletError
@@ -21,14 +22,16 @@ _KNOWN_CLASSES_SHOWN = 40
 
 
 def read_training_data(
-    folder: Folder, training: Path, validation: Path | None, known: Names
+    folder: Folder, training: Path, validation: Path | None, known: Names, choice: LogChoice | None = None
 ) -> tuple[Dataset, Dataset | None]:
     """The training set's class names are the whole list to keep: those `known` so far, and any new ones."""
-    first = read_samples(folder, training, known.classes or None, may_add=True, like=known.columns)
+    first = read_samples(folder, training, known.classes or None, may_add=True, like=known.columns, choice=choice)
     _show(folder, "training", training, first)
     names, held_out = first.data.class_names, None
     if validation:
-        second = read_samples(folder, validation, names, like=first.layout or known.columns)
+        second = read_samples(
+            folder, validation, names, like=first.layout or first.data.columns or known.columns, choice=choice
+        )
         held_out = second.data
         if held_out.class_names and not names:
             raise GradletError(f"{validation} names its classes but {training} numbers them; label both the same way")
@@ -50,6 +53,11 @@ def _show(folder: Folder, role: str, path: Path, reading: Reading) -> None:
     data, layout = reading.data, reading.layout
     header = "" if not layout else ", under a header" if any(layout.table.header) else ", with no header"
     print(f"{role}: {len(data)} sample{'s' if len(data) > 1 else ''} from {path}{header}")
+    if count := len(data.recordings):
+        labelled = "at its last step" if data.labels_ends else "at every step"
+        print(f"  as the steps of {count} recording{'s, each' if count > 1 else ','} scored {labelled}")
+    for line in reading.used:
+        print(f"  {line}")
     if layout:
         table = layout.table
         for kind, ports, assigned in (

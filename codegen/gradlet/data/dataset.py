@@ -26,6 +26,10 @@ class Dataset:
     class_names: tuple[str, ...] | None = None
     columns: tuple[str, ...] = ()
     """The names of a table's columns that fed the inputs, in the order of their elements."""
+    recordings: tuple[range, ...] = ()
+    """For a model that keeps state: the samples that are the steps of each."""
+    labels_ends: bool = False
+    """Whether only the last step of each is scored, since its target is that of the whole recording."""
 
     def __len__(self) -> int:
         return len(self.inputs[0])

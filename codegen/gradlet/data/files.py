@@ -1,7 +1,8 @@
 """Read a data file of any supported kind."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gradlet.data.dataset import Dataset, Ports, make_dataset, takes_names
 from gradlet.data.labels import shadow_numbers
 from gradlet.data.matching import in_learned_order, match_layout
 from gradlet.data.numpy_files import read_npy_pair, read_npz, read_npz_array
+from gradlet.data.sequences import as_steps, in_recordings
 from gradlet.data.table import Table, read_table
 from gradlet.data.values import BadValueError
 from gradlet.data.wording import listing
@@ -34,7 +36,9 @@ class Reading:
     groups: Array | None = None
     """Whose each sample is, if that was asked for."""
     notes: tuple[str, ...] = ()
-    """What was done to recordings."""
+    """What was done to recordings or a log."""
+    used: tuple[str, ...] = ()
+    """Which columns of a log."""
 
 
 def read_dataset(path: Path, inputs: Ports, targets: Ports, class_names: Sequence[str] | None = None) -> Dataset:
@@ -51,14 +55,25 @@ def read_file(
     may_add: bool = False,
     like: Layout | Sequence[str] = (),
     group: str | None = None,
+    in_order: bool = False,
 ) -> Reading:
     """With `may_add`, new labels take the free class numbers.
 
     A table's columns are matched to `like`: another table's layout, or the names of the columns that fed the inputs.
-    `group` names an array or column that is neither input nor target.
+    `group` names an array or column that is neither input nor target. `in_order` reads recordings for a stream.
     """
+    with naming_the_file(path):
+        return _read(Path(path), inputs, targets, class_names, may_add, like, group, in_order)
+
+
+def is_table(path: Path) -> bool:
+    return not path.is_dir() and path.suffix.lower() not in (".npz", ".npy", ".wav", *_SPREADSHEETS)
+
+
+@contextmanager
+def naming_the_file(path: Path) -> Iterator[None]:
     try:
-        return _read(Path(path), inputs, targets, class_names, may_add, like, group)
+        yield
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from error
     except OSError as error:
@@ -76,6 +91,7 @@ def _read(
     may_add: bool,
     like: Layout | Sequence[str],
     group: str | None,
+    in_order: bool,
 ) -> Reading:
     suffix, layout, groups = path.suffix.lower(), None, None
     if path.is_dir() or suffix == ".wav":
@@ -102,6 +118,7 @@ def _read(
             layout = in_learned_order(find_layout(table, inputs, targets), like)
         _refuse_summary_row(layout)
         x, y = _arrays(layout, targets, class_names or ())
+    x, y, lengths, labels_ends = as_steps(x, y, inputs, targets) if in_order else (x, y, [], False)
     try:
         data = make_dataset(x, y, inputs, targets, class_names, may_add)
     except BadValueError as error:
@@ -109,7 +126,8 @@ def _read(
             raise
         columns = (layout.inputs + (layout.targets or layout.inputs))[[*inputs, *targets].index(error.port)]
         raise GradletError(f"{layout.table.place(error.sample, columns[error.element])}: {error.problem}") from error
-    data = replace(data, columns=layout.input_names if layout else ())
+    lengths = [len(data)] if len(lengths) == 1 else lengths
+    data = replace(in_recordings(data, lengths, labels_ends), columns=layout.input_names if layout else ())
     if groups is not None and (groups.size != len(data) or groups.shape[:1] != (len(data),)):
         raise GradletError(
             f"{group!r} has shape {list(groups.shape)}, but must hold one value for each of {len(data)} samples"

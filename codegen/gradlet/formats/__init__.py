@@ -5,19 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
+from gradlet.formats.carry import Carry, with_carry
 from gradlet.formats.changes import Changes, Written
 from gradlet.ir import Model, Shape, limits
 
 _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
 
 
-def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None) -> Model:
+def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None, carry: Carry = None) -> Model:
     """Reads a TFLite, Circle or ONNX file. A dynamic batch dimension is read as 1."""
     content = _read_content(path)
     try:
         if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not _is_flatbuffer(content):
             raise GradletError("it has no TFL3 or CIR0 identifier, so it is damaged or not a model; export it again")
-        return _read(content, path.parent, input_shapes or {})
+        return with_carry(_read(content, path.parent, input_shapes or {}), carry)
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from None
 

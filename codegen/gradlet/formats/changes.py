@@ -48,9 +48,9 @@ class Head:
     anchors: Sequence[Anchor]
     nodes: Sequence[Node]
     outputs: Mapping[int, Tensor]
-    """By position among the model's outputs."""
-    is_alone: bool = False
-    """Whether the other outputs go."""
+    """By position among the file's outputs."""
+    kept: Sequence[int] | None = None
+    """The positions of the outputs that stay, unless all do."""
     is_fresh: bool = True
     """False if it only scales the old outputs."""
 

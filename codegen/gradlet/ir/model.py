@@ -25,6 +25,9 @@ class Model:
     """Other files that the model needs, relative to its folder."""
     op_digests: tuple[bytes, ...] = ()
     """For each of `ops`, a SHA-256 of all in the file that decides its outputs. Its definition never changes either."""
+    carried_inputs: tuple[int, ...] = ()
+    carried_outputs: tuple[int, ...] = ()
+    """The positions in the file of those that `carry` has taken out of the graph's."""
     content: bytes = field(default=b"", repr=False)
     suffix: str = ""
     """.tflite, .circle or .onnx: by the file's content, whatever its name."""

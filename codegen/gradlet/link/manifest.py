@@ -35,8 +35,8 @@ def manifest_of(design: Design, plan: Plan, parameters: Sequence[ParameterEntry]
 
 def ports_of(model: Model) -> tuple[list[Port], list[Port]]:
     """Its inputs and its outputs."""
-    inputs = [_port(tensor.name, tensor) for tensor in model.graph.inputs]
-    return inputs, list(map(_port, model.output_names, model.graph.outputs))
+    inputs = [port_of(tensor.name, tensor) for tensor in model.graph.inputs]
+    return inputs, list(map(port_of, model.output_names, model.graph.outputs))
 
 
 def memory_of(plan: Plan) -> Memory:
@@ -48,5 +48,5 @@ def memory_of(plan: Plan) -> Memory:
     )
 
 
-def _port(name: str, tensor: Tensor) -> Port:
+def port_of(name: str, tensor: Tensor) -> Port:
     return Port(name, tensor.shape, tensor.dtype, *(tensor.encoding or ()))

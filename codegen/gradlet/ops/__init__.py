@@ -1,6 +1,7 @@
 """The primitives, a module per family. Each op has a shape rule, a NumPy reference and a gradient rule."""
 
 # ruff: noqa: F401
+from gradlet.ops.carried import Recall, Remember, carried_values, with_slots_as_ports, without_idle_slots
 from gradlet.ops.cell import CELL_FUNCTIONS, Cell, Formula, overwritten_rows
 from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, DepthwiseInputGrad, DepthwiseWeightGrad
 from gradlet.ops.discriminant import Discriminant, FitGroups, Summary

@@ -10,9 +10,19 @@ from gradlet.recipe.table import Table
 _COMMON = ("kind", "window", "hop", "channels", "sample_type", "scale", "rate")
 _SPECTRAL = (*_COMMON, "fft", "taper", "power", "bands", "low", "high", "floor")
 KINDS = {"window": _COMMON, "spectrum": _SPECTRAL, "log_mel": _SPECTRAL, "mfcc": (*_SPECTRAL, "coefficients")}
+KINDS["micro"] = (*_COMMON, "fft", "bands", "low", "high")
 PRESETS = {
     "mlperf_kws": {"kind": "mfcc", "rate": 16000, "window": 480, "hop": 320, "bands": 40, "low": 20, "high": 4000}
-    | {"coefficients": 10, "power": 1}
+    | {"coefficients": 10, "power": 1},
+    "micro_wake_word": {
+        "kind": "micro",
+        "rate": 16000,
+        "window": 480,
+        "hop": 160,
+        "bands": 40,
+        "low": 125,
+        "high": 7500,
+    },
 }
 _LONGEST = 1 << 14
 
@@ -57,7 +67,7 @@ def read_front_end(layers: Sequence[Table]) -> FrontEnd | None:
     table = Table({key: value for key, value in (preset | values).items() if key != "preset"}, "front_end", None)
     kind = table.choice("kind", KINDS)
     table.only(KINDS[kind], kind)
-    is_audio = kind in ("log_mel", "mfcc")
+    is_audio = kind in ("log_mel", "mfcc", "micro")
     window = table.integer("window", least=1 if kind == "window" else 8, most=_LONGEST)
     sample_type = table.choice("sample_type", ("int16", "float32"), "int16" if is_audio else "float32")
     rate = (
@@ -80,6 +90,8 @@ def read_front_end(layers: Sequence[Table]) -> FrontEnd | None:
     fft, nyquist = table.integer("fft", 1 << (window - 1).bit_length(), window, _LONGEST), (rate or 1) / 2
     if fft & (fft - 1):
         table.refuse("fft", "a power of two")
+    if kind == "micro" and (fft not in (128, 512, 2048) or common[3:6] != (1, "int16", 2**-15)):
+        raise GradletError('front_end: "micro" takes one channel of unscaled int16, and an fft of 128, 512 or 2048')
     bands, low, high = table.integer("bands", most=fft // 2), table.number("low", 0.0), table.number("high", nyquist)
     if not low < high <= nyquist:
         raise GradletError(

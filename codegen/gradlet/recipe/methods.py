@@ -3,6 +3,7 @@
 import numbers
 import os
 import re
+from collections.abc import Mapping
 
 from gradlet.errors import GradletError
 from gradlet.recipe.settings import Recipe
@@ -37,6 +38,31 @@ def read_path(table: Table, key: str) -> str | None:
     return None if value is None else str(os.fspath(value))
 
 
+def read_carry(value: object) -> str | dict[str, str] | None:
+    if isinstance(value, Mapping) and all(isinstance(each, str) for pair in value.items() for each in pair):
+        return dict(value) or None
+    if value is None or (isinstance(value, str) and value == "all"):
+        return value
+    raise GradletError(f'carry must be "all", or a table of names such as {{ h_out = "h_in" }}, not {value!r}')
+
+
+def check_stream(recipe: Recipe, keeps_state: bool) -> None:
+    if not keeps_state:
+        if recipe.unroll > 1:
+            raise GradletError("unroll needs a model that keeps state between calls; add `carry`, or remove the key")
+        return
+    on_single_samples = {
+        recipe.feature_key: True,
+        "factory": recipe.factory,
+        "slice_cycles": recipe.slice_cycles,
+        'batch_norm = "batch"': recipe.batch_norm == "batch",
+        "novelty beside classes or gradients": recipe.novelty and (recipe.classes or not recipe.is_one_pass),
+    }
+    for key, is_set in on_single_samples.items():
+        if key and is_set:
+            raise GradletError(f"{key} works on single samples, and this model keeps state between calls; remove it")
+
+
 def check_combination(recipe: Recipe) -> Recipe:
     if recipe.classes and recipe.values:
         raise GradletError("classes and values each ask for a fresh head; give one of them")
@@ -56,6 +82,7 @@ def _check_one_pass(recipe: Recipe) -> None:
         "spare_classes": (recipe.spare_classes, "a class may arrive at any time, so raise `classes` instead"),
         "replay": (recipe.replay, "its statistics forget nothing"),
         "dropout": (recipe.dropout, "it has no gradient"),
+        "unroll": (recipe.unroll > 1, "it has no gradient"),
         "group": (recipe.group, "it has no optimizer"),
         'gradients = "exposed"': (recipe.gradients == "exposed", "it has no gradient"),
         'batch_norm = "batch"': (recipe.batch_norm == "batch", "it changes nothing ahead of the head"),

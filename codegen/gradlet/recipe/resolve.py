@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from gradlet.errors import GradletError
-from gradlet.ir import Model, Shape
-from gradlet.ops import LOSSES
+from gradlet.ir import Model, Shape, limits
+from gradlet.ops import LOSSES, carried_values
 from gradlet.recipe.front_end import read_front_end
-from gradlet.recipe.methods import check_combination, read_path, read_pool, read_tap
+from gradlet.recipe.methods import check_combination, check_stream, read_carry, read_path, read_pool, read_tap
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
 from gradlet.recipe.settings import METHODS, PACKAGES, Group, LossSpec, Recipe, ReplaySettings
 from gradlet.recipe.table import Table
@@ -85,6 +85,8 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         ram=read_size(top, "ram"),
         seed=top.integer("seed", 0, least=0, most=2**32 - 1),
         input_shape=input_shapes(recipe, options),
+        carry=read_carry(top.values.get("carry")),
+        unroll=top.integer("unroll", 1, most=limits.MAX_TRIPS),
         gradients=top.choice("gradients", ("applied", "exposed"), "applied"),
         batch_norm=top.choice("batch_norm", ("frozen", "batch"), "frozen"),
         dropout={str(selection): dropout.number(selection, below=1) for selection in dropout.values},
@@ -104,6 +106,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
             for group in top.tables("group", ("match", *SHARED_KEYS))
         ),
     )
+    check_stream(merged, keeps_state=bool(carried_values(model.graph)))
     return check_combination(merged)
 
 

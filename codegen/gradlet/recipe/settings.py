@@ -70,6 +70,8 @@ class Recipe:
     ram: int | None
     seed: int
     input_shape: Mapping[str, Shape]
+    carry: str | Mapping[str, str] | None
+    unroll: int
     gradients: str
     batch_norm: str
     dropout: Mapping[str, float]
@@ -108,6 +110,7 @@ class Recipe:
         table = {field.name: getattr(self, field.name) for field in fields(self)}
         clips = {key: value for key in ("clip_norm", "clip_value") if (value := table.pop(key))}
         table["input_shape"] = {name: list(shape) for name, shape in self.input_shape.items()}
+        table["unroll"] = self.unroll if self.unroll > 1 else None
         table["pool"] = None if self.pool is None else list(self.pool) or "none"
         table["factory"] = self.factory and FACTORY_FILE
         table["replay"] = self.replay and self.replay.as_table()

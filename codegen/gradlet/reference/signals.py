@@ -6,7 +6,9 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Model, Tensor
+from gradlet.ops import carried_values
 from gradlet.recipe.front_end import FrontEnd
+from gradlet.reference.micro_features import MicroFeatures
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,8 @@ class Signals:
     """That one input holds."""
     columns: int
     """If not 0, the input is the transpose of rows of this many values."""
+    stride: int
+    """The frames from one input to the next. A model that keeps state gets each frame once."""
 
     @staticmethod
     def of(settings: FrontEnd, model: Model) -> "Signals":
@@ -26,10 +30,11 @@ class Signals:
         frame, shape = (settings.features, settings.channels), [extent for extent in x.shape if extent > 1]
         frames = 1 if settings.kind == "window" else max(x.size // (frame[0] * frame[1]), 1)
         natural = [extent for extent in (frames, *frame) if extent > 1]
+        stride = frames if carried_values(model.graph) else 1
         if shape in (natural, [frames * frame[0] * frame[1]], [frames, frame[0] * frame[1]]):
-            return Signals(settings, x, frames, 0)
+            return Signals(settings, x, frames, 0, stride)
         if len(shape) == 2 and shape == natural[::-1]:
-            return Signals(settings, x, frames, shape[0])
+            return Signals(settings, x, frames, shape[0], stride)
         what = "windows" if settings.kind == "window" else "frames"
         raise GradletError(
             f"front_end gives {what} of shape {list(frame[: 1 + (frame[1] > 1)])}, which do not make up the model's "
@@ -40,6 +45,11 @@ class Signals:
     def span(self) -> int:
         """The samples behind one input."""
         return self.settings.window + (self.frames - 1) * self.settings.hop
+
+    @property
+    def hop(self) -> int:
+        """The samples from one input to the next."""
+        return self.stride * self.settings.hop
 
     @property
     def taper(self) -> Array:
@@ -77,12 +87,16 @@ class Signals:
         if settings.kind == "spectrum":
             windows = windows - windows.mean(2, keepdims=True)
         frames = windows * self.taper
-        if settings.bands:
+        if settings.kind == "micro":
+            frames = MicroFeatures(settings).frames(windows[:, 0])[:, None]
+        elif settings.bands:
             spectra = np.abs(np.fft.rfft(frames, settings.fft)) ** settings.power
             frames = np.log(spectra @ self.filters.T + settings.floor)
             frames = frames @ self.cosines.T if settings.coefficients else frames
         rows = frames.transpose(0, 2, 1).reshape(len(frames), -1)
-        inputs = np.array([rows[start : start + self.frames] for start in range(len(rows) - self.frames + 1)])
+        inputs = np.array(
+            [rows[start : start + self.frames] for start in range(0, len(rows) - self.frames + 1, self.stride)]
+        )
         inputs = inputs.reshape(len(inputs), -1, self.columns or 1).transpose(0, 2, 1)
         return np.asarray(inputs.reshape(-1, *self.input.shape))
 

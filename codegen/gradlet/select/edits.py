@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Graph, Model, Source, Tensor
-from gradlet.ops import Groups
+from gradlet.ops import Groups, without_idle_slots
 from gradlet.recipe import Recipe
 from gradlet.select import tapped_head
 from gradlet.select.added import CALIBRATION, HEAD, Measured, with_op
@@ -79,6 +79,7 @@ def edit(
         _calibrate_inputs(edited)
     if task:
         _add_tapped_head(edited, task, model)
+        edited.model = replace(edited.model, graph=without_idle_slots(edited.model.graph))
     elif recipe.classes:
         ending = ending_for(recipe.classes, recipe.loss)
         ending = replace(ending, softmax="stays") if as_first_released else ending

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gradlet.artifact.manifest import ParameterEntry
 from gradlet.errors import GradletError
 from gradlet.ir import Graph, Loop, Model, Node, Tensor, downstream, upstream
-from gradlet.ops import BatchNorm, Softmax
+from gradlet.ops import BatchNorm, Softmax, with_slots_as_ports
 from gradlet.recipe import Recipe
 from gradlet.select.added import solved_first
 from gradlet.select.biases import is_added
@@ -40,6 +40,8 @@ class Job:
     """Those that were selected, but lead to no loss."""
     probes: tuple[str, ...] = ()
     """The names of further values that some programs need, such as the features of a one-pass head."""
+    carried: tuple[Tensor, ...] = ()
+    """The first values of what a stream carries. Each is one of the graph's last inputs, and of its last outputs."""
 
     @property
     def model(self) -> Model:
@@ -119,8 +121,10 @@ def _completed(job: Job, groups: Sequence[int | None]) -> Job:
         variables.append(flags)
     graph, terms = with_logarithms(graph, terms)
     graph, probes = job.edited.with_probes(graph)
+    graph, carried = with_slots_as_ports(graph)
     return replace(
         job,
+        carried=tuple(carried),
         recipe=replace(recipe, loss=tuple(term.spec for term in terms)),
         parameters=(*job.parameters, *(variable.parameter for variable in measured if variable.is_solved)),
         terms=terms,

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradlet.artifact.manifest import Port
 from gradlet.errors import GradletError
+from gradlet.formats.carry import feedback_hint, likely_feedback
 from gradlet.ir import Array, Builder, Graph, Model, Node, Source, Tensor
 from gradlet.ops import LOSSES, Convert, Dropout, Loss, LossKind, Reduce, Reshape, Softmax, Transpose
 from gradlet.ops.compose import apply, move_axis, reshape, to_float
@@ -86,9 +87,11 @@ def resolve_losses(
             term = direct or (term if as_first_released else _on_tail(term, model.graph))
         if term.spec.kind is None:
             if subject not in fresh:
+                hint = feedback_hint(model) if name in likely_feedback(model) else ""
                 raise LossNeeded(
                     f"output {name!r} ends in neither softmax nor sigmoid, so its loss is not evident; "
-                    "add --loss cross_entropy for class scores or --loss mse for values"
+                    + (hint and f"{hint}. Otherwise ")
+                    + "add --loss cross_entropy for class scores or --loss mse for values"
                 )
             term = replace(term, spec=replace(spec, kind="cross_entropy"))
         terms.append(replace(term, target=_target(term, f"_{number}" if len(specs) > 1 else "")))

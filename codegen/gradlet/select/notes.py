@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from gradlet.formats.carry import feedback_hint
 from gradlet.ir import downstream, upstream
-from gradlet.ops import Map, Softmax
+from gradlet.ops import Map, Remember, Softmax
 from gradlet.select.biases import is_added_bias, without_bias
 from gradlet.select.grammar import spell_ops
 from gradlet.select.job import Job
@@ -15,9 +16,18 @@ from gradlet.select.probabilities import Tail
 def notes_on(job: Job) -> list[str]:
     trained = list(dict.fromkeys(variable.parameter for variable in job.variables if variable.optimizer))
     if not trained:
-        return []
+        return list(_on_state(job, trained))
     on_losses = (note for term in job.terms for note in _on_loss(job, term))
-    return [*_on_biases(job, trained), *_on_reach(job, trained), *on_losses]
+    return [*_on_state(job, trained), *_on_biases(job, trained), *_on_reach(job, trained), *on_losses]
+
+
+def _on_state(job: Job, trained: list[Parameter]) -> Iterator[str]:
+    if hint := feedback_hint(job.model):
+        yield hint
+    nodes = job.model.graph.nodes
+    moving = downstream(nodes, (use.constant for parameter in trained for use in parameter.uses), real_only=True)
+    if job.recipe.unroll > 1 and not any(isinstance(node.op, Remember) and node.output in moving for node in nodes):
+        yield "nothing that is trained changes what the stream carries, so unroll has no effect; train earlier layers"
 
 
 def _on_biases(job: Job, trained: list[Parameter]) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The nodes that a recipe added to a model, as a writer needs them."""
 
+from collections.abc import Sequence
+
 from gradlet.formats.changes import Anchor, Head, Prelude
 from gradlet.ir import Graph, Node, Tensor, upstream
 from gradlet.select.added import is_added_op
@@ -11,7 +13,8 @@ def preludes_of(job: Job, trained: Graph) -> list[Prelude]:
     preludes = []
     for scaling in job.edited.scalings:
         if not scaling.is_output and (nodes := _ahead_of(scaling.scaled, trained)):
-            preludes.append(Prelude(scaling.position, trained.inputs[scaling.position].name, nodes))
+            position = in_file(scaling.position, job.model.carried_inputs)
+            preludes.append(Prelude(position, trained.inputs[scaling.position].name, nodes))
     return preludes
 
 
@@ -37,11 +40,15 @@ def head_of(job: Job, trained: Graph) -> Head | None:
         return Anchor(tensor, producers[stored].source if stored in producers else None, names)
 
     read = dict.fromkeys(x for node in nodes for x in node.inputs if x not in made and x.data is None)
-    outputs = {position: tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
-    is_alone = job.edited.head is not None
-    return (
-        Head(replaced, [*map(anchor, read)], nodes, outputs, is_alone, is_alone or bool(classifier)) if nodes else None
-    )
+    hidden = job.model.carried_outputs
+    outputs = {in_file(position, hidden): tensor for position, tensor in enumerate(trained.outputs) if tensor in made}
+    kept = sorted({*outputs, *hidden}) if job.edited.head else None
+    return Head(replaced, [*map(anchor, read)], nodes, outputs, kept, bool(kept or classifier)) if nodes else None
+
+
+def in_file(position: int, carried: Sequence[int]) -> int:
+    """The position of an input or output once the carried ones count too."""
+    return [each for each in range(position + len(carried) + 1) if each not in carried][position]
 
 
 def _ahead_of(tensor: Tensor, graph: Graph) -> list[Node]:

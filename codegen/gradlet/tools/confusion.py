@@ -29,8 +29,11 @@ def confusions(job: Job, trainer: Trainer, data: Dataset) -> Iterator[Confusion]
     supervised = zip((term for term in job.terms if term.target), data.targets, strict=True)
     for term, target in supervised:
         if term.kind.has_accuracy and term.output is not None:
-            outputs = trainer.predict(list(data.inputs))
+            outputs = trainer.predict(data)
             scores = term.subject.decode(outputs[term.output] if isinstance(outputs, tuple) else outputs)
+            if data.labels_ends:
+                ends = [recording[-1] for recording in data.recordings]
+                scores, target = scores.reshape(len(data), -1)[ends], target[ends]
             if classes := term.target and term.target.classes:
                 true = target if term.kind.target == "label" else _likeliest(target, term, classes)
                 yield Confusion(term.output, classes, [_counted(true, _likeliest(scores, term, classes))])

@@ -12,6 +12,7 @@ from gradlet.artifact.files import write_file
 from gradlet.artifact.folder import MANIFEST, Folder
 from gradlet.errors import GradletError
 from gradlet.formats import write_model
+from gradlet.formats.carry import with_carry
 from gradlet.formats.changes import Changes, Labels, NewBias, Rewrite
 from gradlet.ir import Array, Graph, Shape, Tensor
 from gradlet.ir.execute import execute
@@ -22,7 +23,7 @@ from gradlet.select.novelty import THRESHOLD
 from gradlet.select.parameters import Parameter, is_fresh
 from gradlet.select.spares import with_spares_silenced
 from gradlet.select.variables import Variable
-from gradlet.tools.added_nodes import head_of, preludes_of
+from gradlet.tools.added_nodes import head_of, in_file, preludes_of
 from gradlet.tools.checkpoint_files import read_checkpoint, stored_names, stored_weights
 from gradlet.tools.class_names import filled, named_output, names_in_model
 from gradlet.tools.jobs import job_of
@@ -64,7 +65,7 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
         added = head_of(job, trained), preludes_of(job, trained)
         changes = Changes(_rewrites(wholes, job), _new_biases(wholes), *added, _labels(folder, job, names))
         written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, changes)
-        _check_agreement(trained, model.graph, written.is_rounded)
+        _check_agreement(trained, with_carry(model, job.recipe.carry).graph, written.is_rounded)
     except GradletError as error:
         raise GradletError(f"cannot export {folder.path}: {error}") from None
     write_file(out, written.content)
@@ -75,6 +76,8 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
         threshold = next(values.item() for each, values in wholes.items() if each.key == THRESHOLD)
         detail = "" if job.recipe.is_one_pass else f": it is the loss over {threshold:.6g}"
         notes.append(f"the file has no output for novelty{detail}")
+    if job.recipe.carry == "all" and folder.model.suffix == ".onnx":
+        notes.append("as in the source file, the recurrent layers start afresh at each call of an ONNX runtime")
     if damaged:
         notes.append(f"{checkpoint} also holds {damaged} newer but damaged checkpoints")
     counters = record.sections().get(OPTIMIZER, b"")[8:12]
@@ -130,7 +133,11 @@ def _labels(folder: Folder, job: Job, learned: tuple[str, ...]) -> Labels | None
     names = learned or in_model
     if not output or not names or (names == in_model and not (job.classifier or job.edited.head)):
         return None
-    return Labels(output.position, filled(names, output.classes), output.target.classes is None)
+    return Labels(
+        in_file(output.position, job.model.carried_outputs),
+        filled(names, output.classes),
+        output.target.classes is None,
+    )
 
 
 def _check_agreement(trained: Graph, written: Graph, is_rounded: bool) -> None:

@@ -16,7 +16,7 @@ def prepare(library: Library, signal: ArrayLike) -> Array:
     samples = _as_samples(signal, settings["channels"], settings["sample_type"], settings["scale"])
     if len(samples) < entry["samples"]:
         raise GradletError(f"the signal has {len(samples):,} samples, but one input takes {entry['samples']:,}; pad it")
-    inputs = np.empty((1 + (len(samples) - entry["samples"]) // settings["hop"], *port.shape), port.dtype)
+    inputs = np.empty((1 + (len(samples) - entry["samples"]) // entry["hop"], *port.shape), port.dtype)
     front_end, taken, start = np.empty(entry["bytes"] // 4, np.uint32), np.zeros(1, np.uint32), 0
     library.call("front_end_reset", front_end, returns="void")
     for index in range(len(inputs)):

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Diverged, Library, Status, succeed
 from gradlet.tools.replay import ReplayMemory
+from gradlet.tools.scoring import Metrics, predictions, score
+from gradlet.tools.streams import Stream, StreamMemory
 
 __all__ = ["Diverged", "Epoch", "Metrics", "Trainer"]
 
@@ -32,18 +34,6 @@ _NOTHING_MOVED = (
     "gradients of 0 (dead ReLUs, saturated layers, inputs that are all 0, or a fit that is exact already); "
     "or updates that are lost in rounding (raise the rate)"
 )
-
-
-@dataclass(frozen=True)
-class Metrics:
-    """Means over the samples. `accuracy` is a fraction; it and `mae` belong to the first loss that has them."""
-
-    samples: int
-    loss: float
-    """The weighted sum of `losses`."""
-    losses: tuple[float, ...]
-    accuracy: float | None
-    mae: float | None
 
 
 @dataclass(frozen=True)
@@ -99,28 +89,21 @@ class Trainer:
 
     def predict(self, x: Any) -> Any:
         """The output in the file's type, or a tuple of them. Samples lie along the first axis, as they do in `x`."""
-        folder, library = self._folder, self._library
-        data = dataset_of(folder, x, None, ())
-        outputs = [np.empty((len(data), *port.shape), port.dtype) for port in folder.outputs]
-        for index in range(len(data)):
-            rows = (array[index : index + 1] for array in (*data.inputs, *outputs))
-            succeed(library.call(_on("predict", data), library.state, library.arena, *rows), index)
-        if self._extra_axes(x) <= 0:
-            outputs = [y[0] if len(data) == 1 else _without_batch_axis(y) for y in outputs]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return self._predict(None, x)
 
     def evaluate(self, x: Any, y: Any = None) -> Metrics:
-        data = self._dataset(x, y)
-        return self._score("evaluate", data, np.arange(len(data)).reshape(-1, 1))
+        return self._evaluate(None, x, y)
 
     def train(self, x: Any, y: Any = None) -> Metrics:
         """Takes the samples in order, as firmware would. A short last batch stays pending until `flush`."""
-        data, group = self._trainable(x, y), self._samples_per_call
-        if len(data) % group:
-            raise GradletError(f'batch_norm = "batch" takes whole batches of {group}, and got {len(data)} samples')
-        self._calibrate_once(data)
-        self._names.adopt(data.class_names)
-        return self._score(self._folder.train_function, data, np.arange(len(data)).reshape(-1, group))
+        return self._train(None, x, y)
+
+    def stream(self) -> Stream:
+        """A fresh one, of a model that keeps state. The trainer's own calls start afresh at every sample."""
+        memory = StreamMemory(self._library)
+        calls = (functools.partial(call, memory) for call in (self._predict, self._evaluate, self._train))
+        predict, evaluate, train = calls
+        return Stream(predict, evaluate, train, memory.reset)
 
     def flush(self) -> None:
         if self._folder.trained_count or self._folder.observes:
@@ -145,14 +128,16 @@ class Trainer:
         *,
         epochs: int | None = None,
         validate: tuple[Any, Any] | None = None,
+        in_order: bool = False,
         progress: bool = False,
         on_epoch: Callable[[Epoch], None] | None = None,
     ) -> list[Epoch]:
         """Shuffles by the seed and the step count, so a run resumed between epochs goes on as it would have.
 
         `epochs` are the recipe's by default. It warns if no weight has changed by the end.
+        `in_order` makes one pass by default, with no shuffling, whose metrics test each sample before it is learned.
         """
-        epochs = self._folder.epochs if epochs is None else epochs
+        epochs = (1 if in_order else self._folder.epochs) if epochs is None else epochs
         if not isinstance(epochs, int) or epochs < 1:
             raise GradletError(f"epochs must be a whole number of 1 or more, not {epochs!r}")
         data, group = self._trainable(x, y), self._samples_per_call
@@ -163,13 +148,15 @@ class Trainer:
         self._names.adopt(data.class_names)
         self._columns = data.columns or self._columns
         history, before = [], self._trained_weights()
+        after_batch = self.flush if self._folder.exposes_gradients else None
+        after_batch = self._solve_if_possible if in_order and self._folder.is_one_pass else after_batch
         for number in range(1, epochs + 1):
-            order = np.random.default_rng([self._folder.recipe["seed"], self.step]).permutation(len(data))
+            order = np.arange(len(data)) if in_order else self._shuffled(data)
             calls = order[: len(data) // group * group].reshape(-1, group)
             with tqdm(calls, f"epoch {number}/{epochs}", leave=False, disable=None if progress else True) as bar:
-                trained = self._score(self._folder.train_function, data, bar, applies=self._folder.exposes_gradients)
+                trained = score(self._library, self._folder.train_function, data, bar, after_batch=after_batch)
             self.flush()
-            if self._folder.is_one_pass:  # whose samples met the head from before
+            if self._folder.is_one_pass and not in_order:  # whose samples met the head from before
                 trained = self.evaluate(data)
             history.append(Epoch(number, trained, None if held_out is None else self.evaluate(held_out)))
             if on_epoch:
@@ -306,33 +293,34 @@ class Trainer:
             raise GradletError(f"{self._folder.path} trains nothing; compile it with another --train")
         return self._dataset(x, y, may_add=True)
 
-    def _score(self, function: str, data: Dataset, calls: Iterable[Array], applies: bool = False) -> Metrics:
-        """The metrics come from the generated C too."""
-        folder, library = self._folder, self._library
-        losses = np.zeros(len(self.manifest["losses"]), np.float32)
-        group, totals, samples = 1 if function == "evaluate" else self._samples_per_call, library.new_metrics(), 0
-        arrays = *data.inputs, *data.targets
-        given = [np.empty((group, *array.shape[1:]), array.dtype) for array in arrays]
-        outputs = [np.empty((group, *port.shape), port.dtype) for port in folder.outputs]
-        run = library.bind(_on(function, data), library.state, library.arena, *given, *outputs, losses)
-        scored = *given[len(data.inputs) :], *outputs
-        adds = [library.bind("metrics_add", totals, *(a[n : n + 1] for a in scored), losses) for n in range(group)]
-        for indices in calls:
-            for array, buffer in zip(arrays, given, strict=True):
-                buffer[...] = array[indices]
-            succeed(run(), indices[0])
-            for add in adds:
-                add()
-            samples += group
-            if applies and samples % folder.recipe["batch_size"] == 0:
-                self.flush()
-        means, accuracies, errors = (
-            [library.call(f"metrics_{metric}", totals, number, returns="float") for number in range(len(losses))]
-            for metric in ("loss", "accuracy", "mae")
-        )
-        total = sum(mean * table["weight"] for mean, table in zip(means, folder.recipe["loss"], strict=True))
-        accuracy, mae = (next((value for value in values if value >= 0), None) for values in (accuracies, errors))
-        return Metrics(samples, total, tuple(means), accuracy, mae)
+    def _predict(self, stream: StreamMemory | None, x: Any) -> Any:
+        outputs = predictions(self._library, data := dataset_of(self._folder, x, None, ()), stream)
+        if self._extra_axes(x) <= 0:
+            outputs = [y[0] if len(data) == 1 else _without_batch_axis(y) for y in outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _evaluate(self, stream: StreamMemory | None, x: Any, y: Any = None) -> Metrics:
+        data = self._dataset(x, y)
+        return score(self._library, "evaluate", data, np.arange(len(data)).reshape(-1, 1), stream)
+
+    def _train(self, stream: StreamMemory | None, x: Any, y: Any = None) -> Metrics:
+        data, group = self._trainable(x, y), self._samples_per_call
+        if len(data) % group:
+            raise GradletError(f'batch_norm = "batch" takes whole batches of {group}, and got {len(data)} samples')
+        self._calibrate_once(data)
+        self._names.adopt(data.class_names)
+        return score(self._library, self._folder.train_function, data, np.arange(len(data)).reshape(-1, group), stream)
+
+    def _shuffled(self, data: Dataset) -> Array:
+        """The steps of a recording stay in order."""
+        rng = np.random.default_rng([self._folder.recipe["seed"], self.step])
+        if data.recordings:
+            return np.concatenate([data.recordings[each] for each in rng.permutation(len(data.recordings))])
+        return rng.permutation(len(data))
+
+    def _solve_if_possible(self) -> None:
+        status = self._library.call("flush", self._library.state, self._library.arena)
+        succeed(Status.OK if status == Status.NO_FIT else status)
 
     def _by_name(self, vector: Array) -> dict[str, Array]:
         inside = (p for p in self.manifest["parameters"] if p["offset"] < len(vector))
@@ -350,10 +338,6 @@ class Trainer:
             checked.append((known[name]["offset"], array))
         for offset, array in checked:
             succeed(self._library.call(function, self._library.state, offset, array.size, array.reshape(-1)))
-
-
-def _on(function: str, data: Dataset) -> str:
-    return f"{function}_features" if are_features(data.inputs[0]) else function
 
 
 def _without_batch_axis(samples: Array) -> Array:

@@ -28,6 +28,8 @@ class Arguments:
     targets: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
     losses: Tensor | None = None
+    carried: int = 0
+    """How many of the last outputs a stream keeps. They must be finite, or it would stay spoilt."""
 
     @property
     def written(self) -> tuple[Tensor, ...]:
@@ -75,9 +77,14 @@ def predict_program(network: Graph, arguments: Arguments, state: State, is_check
     if is_checked:
         nodes = (*finite_checks(arguments.inputs), *with_nan_checks(nodes, predicting.outputs))
     builder.nodes += nodes
+    builder.nodes += _carried_checks(network, arguments)
     for destination, value in zip(arguments.outputs, network.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     return program_of(builder.nodes, arguments, state)
+
+
+def _carried_checks(network: Graph, arguments: Arguments) -> list[Node]:
+    return finite_checks(network.outputs[len(arguments.outputs) - arguments.carried : len(arguments.outputs)])
 
 
 def with_losses(network: Graph, job: Job, arguments: Arguments, state: State) -> Graph:
@@ -115,6 +122,7 @@ def checked_forward(
         if term.live:
             check_live(builder, tensor, state)
     builder.nodes += with_limit_checks(with_nan_checks(with_index_checks(nodes)), entering, glitches.LARGEST_VALUE)
+    builder.nodes += _carried_checks(scored, arguments)
     for destination, value in zip(arguments.outputs, scored.outputs, strict=False):
         builder.add_many(Store(), destination, value)
     losses = arguments.losses

@@ -7,7 +7,7 @@ from gradlet.errors import GradletError
 from gradlet.ir import Builder, Graph, Tensor
 from gradlet.recipe import Recipe
 from gradlet.select.job import Job
-from gradlet.train import one_pass
+from gradlet.train import one_pass, streams
 from gradlet.train.checks import finite_checks, with_index_checks, with_nan_checks
 from gradlet.train.descent import descent_program
 from gradlet.train.features import FeatureCut, cut_at_features
@@ -56,7 +56,9 @@ def build_programs(job: Job, network: Graph, state: State) -> tuple[dict[str, Pr
     outputs = _arguments("output", network.outputs[: len(job.model.graph.outputs)])
     full = Arguments(inputs, targets, outputs, Tensor("losses", (len(job.terms),)))
 
-    programs = _on_samples(network, job, full, state)
+    streaming = _on_stream(network, job, full, state) if job.carried else {}
+    network = streams.from_fresh_stream(network, job) if job.carried else network
+    programs = _on_samples(network, job, full, state) | streaming
     if state.accumulates:
         programs["apply"] = program_of(apply_accumulated(state, job.recipe), Arguments(), state)
     if job.recipe.is_one_pass:
@@ -76,7 +78,8 @@ def build_programs(job: Job, network: Graph, state: State) -> tuple[dict[str, Pr
 def _on_samples(whole: Graph, job: Job, full: Arguments, state: State) -> dict[str, Program]:
     network = without_probes(whole, job)
     predicting = for_prediction(network)
-    programs = {"predict": predict_program(predicting, Arguments(full.inputs, (), full.outputs), state)}
+    unscored = replace(full, targets=(), losses=None)
+    programs = {"predict": predict_program(predicting, unscored, state, is_checked=bool(full.carried))}
     if job.terms:
         scored = with_losses(predicting, job, full, state)
         programs["evaluate"] = program_of(checked_forward(scored, scored.nodes, job, full, state), full, state)
@@ -90,6 +93,15 @@ def _on_samples(whole: Graph, job: Job, full: Arguments, state: State) -> dict[s
             nodes + one_pass.add_sample(job, state, both.outputs[-1], full.targets), full, state
         )
     return programs
+
+
+def _on_stream(network: Graph, job: Job, full: Arguments, state: State) -> dict[str, Program]:
+    network, arguments = streams.on_stream(network, job, full)
+    programs = _on_samples(network, job, arguments, state)
+    if state.trained and job.recipe.unroll > 1 and streams.reaches_back(network, arguments):
+        network, arguments = streams.unrolled(without_probes(network, job), arguments, job.recipe.unroll)
+        programs["train"] = descent_program(network, job, arguments, state)
+    return {f"stream_{name}": program for name, program in programs.items()}
 
 
 def _on_features(cut: FeatureCut, job: Job, full: Arguments, state: State) -> dict[str, Program]:

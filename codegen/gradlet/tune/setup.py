@@ -16,6 +16,7 @@ from gradlet.data.labels import default_names
 from gradlet.errors import GradletError
 from gradlet.formats import read_labels
 from gradlet.link.manifest import ports_of
+from gradlet.ops import carried_values
 from gradlet.passes.sampling import values_of
 from gradlet.select.job import Job
 from gradlet.select.losses import LossNeeded
@@ -31,6 +32,8 @@ def plan_study(
 ) -> tuple[Study, list[str]]:
     """With notes for the user."""
     model, settings = pipeline.read(path, recipe, options)
+    if carried_values(model.graph):
+        raise GradletError("tune simulates single samples, and this model keeps state; compare recipes with `train`")
     if settings.novelty and not (settings.classes or settings.loss):
         raise GradletError("tune judges by right answers, which learning what is normal lacks; add --classes N")
     options, job = _with_loss(path, recipe, options, data_path, group)

@@ -50,8 +50,9 @@ def write_head(editor: Editor, head: Head) -> None:
         else:
             editor.rename(name, renamed.setdefault(name, declared.name))
         _declare(declared, head.outputs[position])
-    if head.is_alone:
-        del graph.output[1:]
+    for position in reversed(range(len(graph.output))):
+        if head.kept and position not in head.kept:
+            del graph.output[position]
 
 
 def write_prelude(editor: Editor, prelude: Prelude) -> None:

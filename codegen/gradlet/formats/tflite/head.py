@@ -38,8 +38,8 @@ def write_head(editor: Editor, head: Head) -> Table:
             graph.tensors[old].name = (graph.tensors[old].name or b"") + b"/before"
         graph.outputs[position] = new
         editor.redirect_outputs(old, new)
-    if head.is_alone:
-        editor.keep_outputs(graph.outputs[:1])
+    if head.kept:
+        editor.keep_outputs([graph.outputs[position] for position in head.kept])
     return layer
 
 

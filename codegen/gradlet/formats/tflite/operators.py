@@ -10,8 +10,9 @@ from gradlet.formats.tflite import (
     movement,
     recurrent,
     reductions,
+    variables,
 )
 from gradlet.formats.tflite.scope import Translator
 
-_FAMILIES = (blocks, composites, elementwise, indexing, layers, loops, movement, recurrent, reductions)
+_FAMILIES = (blocks, composites, elementwise, indexing, layers, loops, movement, recurrent, reductions, variables)
 OPERATORS: dict[str, Translator] = {kind: each for family in _FAMILIES for kind, each in family.OPERATORS.items()}

@@ -17,7 +17,7 @@ from gradlet.formats.tflite.tensors import extents
 from gradlet.ir import Builder, Model, Shape, Tensor, check_size, require
 
 _SHOWN_PER_KIND = 8
-_SUBGRAPH_FIELDS = ("condSubgraphIndex", "bodySubgraphIndex", "decompositionSubgraphIndex")
+_SUBGRAPH_FIELDS = ("condSubgraphIndex", "bodySubgraphIndex", "decompositionSubgraphIndex", "initSubgraphIndex")
 
 
 def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:

@@ -1,4 +1,4 @@
-"""Fused recurrent layers. Each call starts from a zero state, as in a freshly reset interpreter."""
+"""Fused recurrent layers. They start from a zero state, as in a freshly reset interpreter, unless `carry` keeps it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -42,6 +42,10 @@ class Scope:
     depth: int = 0
     fused: set[Operator] = field(default_factory=set)
     """Ops that were translated as one with others. Their outputs have no value, except the last one's."""
+    variables: dict[tuple[bytes, bytes], Tensor] = field(default_factory=dict)
+    """The present value of each resource variable that has been read or assigned."""
+    slots: dict[tuple[bytes, bytes], int] = field(default_factory=dict)
+    """The numbers of those that are carried from the last call."""
 
     def scratch(self) -> Scope:
         """A copy to try things in, which leaves no trace here."""
@@ -63,7 +67,8 @@ class Scope:
     def run(self, operators: Iterable[Operator]) -> None:
         outer = self.builder.source
         for operator in operators:
-            if operator in self.fused or all(tensor in self.values for tensor in operator.outputs):
+            is_known = all(tensor in self.values for tensor in operator.outputs) and operator.kind != "ASSIGN_VARIABLE"
+            if operator in self.fused or is_known:
                 continue
             self.enter(operator)
             try:

@@ -8,6 +8,7 @@ from gradlet.link.extensions.metrics import RunningMetrics
 from gradlet.link.extensions.replay import Replay
 from gradlet.link.extensions.self_test import SelfTest
 from gradlet.link.extensions.spares import Spares
+from gradlet.link.extensions.streams import Streams
 from gradlet.link.extensions.time_slices import TimeSlices
 from gradlet.link.extensions.watching import Watching
 from gradlet.link.extensions.weights import Weights
@@ -20,6 +21,7 @@ EXTENSIONS = (
     RunningMetrics,
     Checkpoints,
     Watching,
+    Streams,
     TimeSlices,
     Cache,
     Spares,

@@ -9,6 +9,7 @@ from gradlet.ir import Array, constant, rounded_up
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
+from gradlet.reference.micro_features import FEATURE_SCALE, MicroFeatures
 from gradlet.reference.signals import Signals
 from gradlet.train.programs import Design
 
@@ -17,13 +18,14 @@ _COUNTER_BYTES = 16
 
 class FrontEnd(Extension):
     template = "front_end"
-    headers = ("gradlet_spectra.h",)
+    headers = ("gradlet_spectra.h", "gradlet_micro_features.h")
     signals: Signals
     tables: dict[str, str]
     """The symbol of each."""
     bins: range
     """Those that some band takes in."""
     nbytes: int
+    micro_scale: float = FEATURE_SCALE
 
     @staticmethod
     def needs(design: Design) -> Overheads | None:
@@ -34,18 +36,20 @@ class FrontEnd(Extension):
         settings = design.recipe.front_end
         assert settings
         signals = Signals.of(settings, design.job.model)
-        used = np.flatnonzero(signals.filters.any(0)) if settings.bands else [0]
-        bins = range(int(used[0]), int(used[-1]) + 1)
-        tables = {
-            name: constants.symbol(constant(table, name), f"front_end_{name}")
-            for name, table in (_tables(signals, bins) if settings.bands else {}).items()
-        }
+        bins, arrays, work = range(0), dict[str, Array](), 0
+        if settings.kind == "micro":
+            arrays, work = MicroFeatures(settings).tables, 2 * settings.fft + 8 * settings.bands
+        elif settings.bands:
+            used = np.flatnonzero(signals.filters.any(0))
+            bins = range(int(used[0]), int(used[-1]) + 1)
+            arrays, work = _tables(signals, bins), 4 * (settings.fft + len(bins))
+        tables = {name: constants.symbol(constant(table, name), f"front_end_{name}") for name, table in arrays.items()}
         window = rounded_up(settings.window * settings.channels * np.dtype(settings.sample_type).itemsize, 4)
-        work = 4 * (settings.fft + len(bins)) + rounded_up(signals.input.nbytes, 4) if settings.bands else 0
+        work += rounded_up(signals.input.nbytes, 4) if settings.bands else 0
         return cls(signals, tables, bins, _COUNTER_BYTES + window + work)
 
     def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
-        manifest["front_end"] = FrontEndEntry(bytes=self.nbytes, samples=self.signals.span)
+        manifest["front_end"] = FrontEndEntry(bytes=self.nbytes, samples=self.signals.span, hop=self.signals.hop)
 
 
 def _tables(signals: Signals, bins: range) -> dict[str, Array]:

@@ -19,6 +19,7 @@ from gradlet.tools.verify.metrics import check_metrics
 from gradlet.tools.verify.replay import check_replay
 from gradlet.tools.verify.samples import Sample
 from gradlet.tools.verify.spares import check_spares
+from gradlet.tools.verify.streams import check_streams
 from gradlet.tools.verify.subject import Subject
 from gradlet.tools.verify.summary import summarise
 from gradlet.tools.verify.trial import trial
@@ -61,6 +62,8 @@ def _verify(subject: Subject, data: Dataset | None, progress: bool) -> Verdict:
         check_checkpoints(subject)
     if "extract" in functions:
         _check_personalising(subject, extremes)
+    if "stream_reset" in functions:
+        check_streams(subject)
     if "front_end_feed" in functions:
         check_front_end(subject)
     if "self_test" in functions:

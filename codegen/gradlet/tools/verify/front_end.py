@@ -22,16 +22,16 @@ def check_front_end(subject: Subject) -> None:
     settings = subject.design.recipe.front_end
     assert settings
     signals, rng = Signals.of(settings, subject.design.job.model), subject.sampler.rng
-    times = np.arange(signals.span + (_INPUTS - 1) * settings.hop)[:, None]
+    times = np.arange(signals.span + (_INPUTS - 1) * signals.hop)[:, None]
     real = rng.normal(0.1, 0.1, (len(times), settings.channels)) + 0.2 * np.sin(0.4 * times)
     samples = (real * (2**14 if settings.sample_type == "int16" else 1)).astype(settings.sample_type)
-    ends = iter(signals.span + settings.hop * np.arange(_INPUTS + 1))
+    ends = iter(signals.span + signals.hop * np.arange(_INPUTS + 1))
     expected, start, end = iter(signals.real_inputs(samples)), 0, next(ends)
     with trial(subject, "preparing inputs") as run:
         front_end = run.script.buffer("front end", subject.folder.manifest["front_end"]["bytes"])
         run.call("front_end_reset", front_end)
         written = Port("taken", (), "uint32"), subject.folder.inputs[0]
-        for size in itertools.cycle((1, settings.hop + 3, 0, signals.span // 2 + 1, 7)):
+        for size in itertools.cycle((1, signals.hop + 3, 0, signals.span // 2 + 1, 7)):
             if start == len(samples):
                 break
             piece = samples[start : start + max(size, 1)]

@@ -298,7 +298,10 @@ class Twin:
         if self.folder.recipe.get("spare_classes"):
             # The score of a spare class must not set the scale.
             named = {key: np.where(array.astype(float) < SILENT / 2, -1, array) for key, array in named.items()}
-        for values in written[len(self.folder.outputs) :]:
+        carried = self.subject.design.job.carried if program.startswith("stream_") else ()
+        rest = written[len(self.folder.outputs) :]
+        named |= {("outputs", f"carried {each.name}"): array for each, array in zip(carried, rest, strict=False)}
+        for values in rest[len(carried) :]:
             losses = enumerate(self.folder.manifest["losses"])
             named |= {("losses", f"{loss['kind']} {n} of {loss['name']}"): values[n : n + 1] for n, loss in losses}
         return named

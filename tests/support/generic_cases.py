@@ -54,6 +54,12 @@ def per_channel(zero_points, decodes):
     return Node(Convert(), (real,), (coded,)), {real: np.float32(coded.decode(stored) + 0.01)}
 
 
+def mean_of_bytes():
+    x = Tensor("x", (1, 7, 3, 5), "int8", Quantization((0.1,), (3,)))
+    op = reduce.Reduce("mean", (1,))
+    return Node(op, (x,), op.results(x)), {x: rng.integers(-128, 128, x.shape, np.int8)}
+
+
 def wide_mask():
     x = Tensor("x", (37,), "int32", Quantization((0.5,), (3,)))
     op = Mask((0.0, 6.0))
@@ -106,6 +112,7 @@ CASES = {
     "dequantize-channels": per_channel((1, 0, -2), decodes=True),
     "quantize-channels": per_channel((0, 0, 0), decodes=False),
     "wide-mask": wide_mask(),
+    "mean-of-bytes": mean_of_bytes(),
 }
 for name, kind in LOSSES.items():
     if kind.target:

@@ -11,7 +11,7 @@ from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.elementwise import Map
 from gradlet.ops.linear import Dense
 from gradlet.ops.pool import AveragePool, MaxPool, MaxPoolIndex
-from gradlet.ops.reduce import Reduce, Softmax
+from gradlet.ops.reduce import Softmax
 from gradlet.ops.window import Window
 from gradlet.passes.activations import fuse_activations
 from support.int8_cases import OPERATORS
@@ -141,7 +141,6 @@ PLAIN = {
     "max-pool-index": replace(
         pool(MaxPoolIndex, (1, 5, 5, 3), 3, 2), outputs=(Tensor("index", (1, 3, 3, 3), "uint8"),)
     ),
-    "mean-to-float": Node(Reduce("mean", (1,)), (encoded((1, 7, 3, 5), 0.1),), (Tensor("mean", (1, 3, 5)),)),
     "softmax-255-steps": node(Softmax(), encoded((4, 9), 0.1), scale=1 / 255, zero=0, dtype="uint8"),
     "softmax-flat": node(Softmax(), encoded((1, 700), 0.001), scale=1 / 256, zero=-128),
 } | {

@@ -45,7 +45,7 @@ def standardize(node: Node, op: Standardize | StandardizeGrad, isa: InstructionS
     params = StandardizeParams(width, 2 if isa.float_lanes else 1, op.epsilon, op.centers)
     rows, cycles = (
         y.size // width,
-        140 + width * ((14 if is_gradient else 7) + (7 if op.centers else 0) + store_cycles(node)),
+        140 + width * ((16 if is_gradient else 7) + (7 if op.centers else 0) + store_cycles(node)),
     )
     return Kernel(
         "f32/standardize", reads, {"y": y}, params, rows, cycles, dims(width), SMOOTH_HEADERS, {}, node.inputs

@@ -3,7 +3,7 @@
 #ifndef GRADLET_MICRO_FEATURES_H
 #define GRADLET_MICRO_FEATURES_H
 
-#include "gradlet_port.h"
+#include "gradlet_math.h"
 
 typedef struct {
     int32_t re, im;
@@ -14,7 +14,7 @@ GRADLET_INLINE int gradlet_bit_length(uint32_t x) {
     return x ? 32 - __builtin_clz(x) : 0;
 #else
     int length = 0;
-    for (; x; x >>= 1) length++;
+    GRADLET_AS_WRITTEN for (; x; x >>= 1) length++;
     return length;
 #endif
 }
@@ -35,25 +35,28 @@ GRADLET_INLINE gradlet_point gradlet_turned_by(gradlet_point x, const int16_t *t
 /* Tapers the window, scales it up to 16 bits and scatters its pairs to `places`. Gives the shift. */
 GRADLET_ONCE int gradlet_micro_load(const int16_t *window, const int16_t *taper, int size, const uint16_t *places,
         int fft, int16_t *points) {
-    int32_t largest = 0;
-    for (int n = 0; n < size; n++) {
-        const int32_t x = (window[n] * taper[n]) >> 12, magnitude = (int16_t)(x < 0 ? -x : x);
-        largest = magnitude > largest ? magnitude : largest;
-    }
-    const int shift = 15 - gradlet_bit_length((uint32_t)largest);
+    uint32_t used = 0;
     memset(points, 0, sizeof *points * (size_t)fft);
-    for (int n = 0; n < size; n++) {
-        points[2 * places[n / 2] + n % 2] = (int16_t)(((window[n] * taper[n]) >> 12) * (1 << shift));
+    GRADLET_AS_WRITTEN for (int n = 0; n < size; n += 2) {
+        const int32_t re = (window[n] * taper[n]) >> 12, im = n + 1 < size ? (window[n + 1] * taper[n + 1]) >> 12 : 0;
+        int16_t *point = points + 2 * *places++;
+        point[0] = (int16_t)re, point[1] = (int16_t)im;
+        used |= (uint32_t)((re < 0 ? -re : re) | (im < 0 ? -im : im));
+    }
+    /* As in the original, -32768 has no magnitude. */
+    const int shift = 15 - gradlet_bit_length(used & 0x7FFF);
+    GRADLET_AS_WRITTEN for (int16_t *point = points; point < points + fft; point += 2) {
+        point[0] = (int16_t)(point[0] * (1 << shift)), point[1] = (int16_t)(point[1] * (1 << shift));
     }
     return shift;
 }
 
 /* Of `count` complex points, a power of 4, in place. Each stage divides by 4. */
 GRADLET_ONCE void gradlet_micro_fft(int16_t *points, int count, const int16_t *turns) {
-    for (int quarter = 1; quarter < count; quarter *= 4) {
-        for (int k = 0; k < quarter; k++) {
+    GRADLET_AS_WRITTEN for (int quarter = 1; quarter < count; quarter *= 4) {
+        GRADLET_AS_WRITTEN for (int k = 0; k < quarter; k++) {
             const int turn = k * (count / (2 * quarter));
-            for (int start = k; start < count; start += 4 * quarter) {
+            GRADLET_AS_WRITTEN for (int start = k; start < count; start += 4 * quarter) {
                 int16_t *p = points + 2 * start, *q = p + 2 * quarter, *r = q + 2 * quarter, *s = r + 2 * quarter;
                 const gradlet_point a = gradlet_shrunk(p[0], p[1], 4);
                 gradlet_point b = gradlet_shrunk(q[0], q[1], 4), c = gradlet_shrunk(r[0], r[1], 4);
@@ -88,10 +91,15 @@ GRADLET_INLINE uint32_t gradlet_micro_energy(const int16_t *points, int count, c
 /* To the nearest whole number, for x below 2^56. The root of 32 bits stays within 16. */
 GRADLET_INLINE uint32_t gradlet_micro_root(uint64_t x) {
     const uint32_t high = (uint32_t)(x >> 32), low = (uint32_t)x;
-    uint32_t root = 0, rest = 0;
-    for (int bit = (high ? 32 + gradlet_bit_length(high) - 1 : gradlet_bit_length(low | 1) - 1) & ~1; bit >= 0;
-            bit -= 2) {
-        rest = rest << 2 | ((bit < 32 ? low : high) >> (bit & 31) & 3);
+    if (!(high | low)) return 0;
+    /* Newton's steps give the root of the top 32 bits, and the others follow digit by digit. */
+    const int below = (gradlet_bit_length(high) + 1) & ~1;
+    const uint32_t top = (uint32_t)(x >> below);
+    uint32_t root = 1u << ((gradlet_bit_length(top) + 1) / 2);
+    GRADLET_AS_WRITTEN for (uint32_t next; (next = (root + top / root) / 2) < root;) root = next;
+    uint32_t rest = top - root * root;
+    GRADLET_AS_WRITTEN for (int bit = below - 2; bit >= 0; bit -= 2) {
+        rest = rest << 2 | (low >> bit & 3);
         root <<= 1;
         if (rest > 2 * root) rest -= 2 * root + 1, root++;
     }
@@ -102,9 +110,9 @@ GRADLET_INLINE uint32_t gradlet_micro_root(uint64_t x) {
 GRADLET_ONCE void gradlet_micro_bands(const int16_t *points, int count, const int16_t *splits, const uint16_t *edges,
         const int16_t *weights, int bands, int shift, uint32_t *magnitudes) {
     uint64_t below = 0;
-    for (int band = -1; band < bands; band++, edges++) {
+    GRADLET_AS_WRITTEN for (int band = -1; band < bands; band++, edges++) {
         uint64_t above = 0;
-        for (int bin = edges[0]; bin < edges[1]; bin++, weights += 2) {
+        GRADLET_AS_WRITTEN for (int bin = edges[0]; bin < edges[1]; bin++, weights += 2) {
             const uint64_t energy = gradlet_micro_energy(points, count, splits, bin);
             below += energy * (uint16_t)weights[0], above += energy * (uint16_t)weights[1];
         }
@@ -135,7 +143,7 @@ GRADLET_INLINE uint32_t gradlet_micro_log(uint32_t x, const int16_t *logs) {
 /* From magnitudes to features, in place. It follows each band's noise, takes it out, and sets the gain by it. */
 GRADLET_ONCE void gradlet_micro_features(uint32_t *values, uint32_t *noise, int bands, int correction,
         const int16_t *gains, const int16_t *logs) {
-    for (int band = 0; band < bands; band++) {
+    GRADLET_AS_WRITTEN for (int band = 0; band < bands; band++) {
         const uint32_t smoothing = band % 2 ? 983 : 409, scaled = values[band] << 10;
         noise[band] = (uint32_t)(((uint64_t)scaled * smoothing + (uint64_t)noise[band] * (16384 - smoothing)) >> 14);
         const uint32_t least = (uint32_t)((uint64_t)values[band] * 819 >> 14);

@@ -7,11 +7,12 @@ import pytest
 
 import gradlet
 from gradlet.artifact.folder import open_folder
+from gradlet.reference.signals import Signals
 from gradlet.tools.library import Status
 from gradlet.tools.players import qemu_player
 from gradlet.tools.verify import TRACING, verify
 from support import needs
-from support.compiled import run, trainer_for
+from support.compiled import design_of, run, trainer_for
 from support.tflite_files import Net
 
 KWS = {"preset": "mlperf_kws"}
@@ -115,3 +116,15 @@ def test_verify_passes_on_each_core(tmp_path, core, shape, int8, settings):
 def test_settings_that_cannot_work_are_refused(tmp_path, settings, message):
     with pytest.raises(gradlet.GradletError, match=message):
         gradlet.compile(taking(tmp_path, 7, 3), tmp_path / "c", train="none", front_end=settings)
+
+
+@pytest.mark.parametrize("settings", [{}, {"window": 101, "hop": 101, "rate": 8000, "high": 3800, "bands": 8}], ids=str)
+def test_the_micro_front_end_is_numpys_at_every_level(tmp_path, settings):
+    front_end = {"preset": "micro_wake_word"} | settings
+    model, rng = taking(tmp_path, settings.get("bands", 40)), np.random.default_rng(0)
+    trainer = trainer_for(model, tmp_path / "c", train="none", front_end=front_end)
+    levels = np.repeat([0, 1, 30, 1e5, 1000, 0, 3], 1600)
+    sound = (rng.normal(size=len(levels)) * levels).clip(-32768, 32767).astype(np.int16)
+    job = design_of(model, train="none", front_end=front_end).job
+    expected = Signals.of(job.recipe.front_end, job.model).real_inputs(sound[:, None])
+    assert expected.max() > 20 and np.array_equal(trainer.prepare(sound), expected[:, 0])

@@ -36,7 +36,7 @@ def test_a_window_takes_its_label_unless_that_changes(tmp_path):
     data = reading.data
     assert data.inputs[0][1].ravel().tolist() == [12, 102, 13, 103, 14, 104]
     assert (data.inputs[0][:, 0, 0].tolist(), data.targets[0].ravel().tolist()) == ([10, 12, 16, 18], [0, 0, 1, 1])
-    assert reading.notes == ("left out 1 windows in which the label changes", "ignored column 1 ('time')")
+    assert reading.notes[:2] == ("left out 1 windows in which the label changes", "ignored column 1 ('time')")
     other = log(tmp_path / "v.csv", [row[::-1] for row in ramp(11)], "label,B,A,time")
     again = read_samples(open_folder(tmp_path / "c"), other, data.class_names, like=data.columns).data
     assert np.array_equal(again.inputs[0], data.inputs[0])
@@ -65,6 +65,7 @@ def test_in_order_each_sample_is_tested_before_it_is_learned(tmp_path, capsys):
         (ramp(9), "time,a,b,label", ["--columns", "a,c"], "no column is named 'c'; give --columns some of 'time', 'a'"),
         (ramp(9), "x,a,b,label", [], "but the front end takes 2 channels; name them with --columns"),
         (ramp(9), "time,a,b,notes", [], "no column is named 'label' or 'target'; name one with --target"),
+        ([*ramp(8), (8, 1, 1, "Walk")], "time,a,b,label", [], "row 10, column 4 ('label'): 'Walk' and 'walk' differ"),
         (ramp(2), "time,a,b,label", [], "the signal has 2 samples, but one input takes 3"),
         ([*ramp(8), (8, "nan", 1, "walk")], "time,a,b,label", [], "row 10, column 2"),
         (ramp(9), "time,a,b,label", ["--horizon", 20], "give a longer log"),

@@ -8,10 +8,14 @@ import numpy as np
 from gradlet.artifact.manifest import Port
 from gradlet.data.dataset import Ports, takes_names
 from gradlet.data.headings import may_name_index, names_index, names_label, normalized
+from gradlet.data.labels import number_labels
 from gradlet.data.table import Table
+from gradlet.data.values import BadValueError
 from gradlet.data.wording import listing
 from gradlet.errors import GradletError
 from gradlet.ir import Array
+
+Names = Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -32,20 +36,35 @@ class Log:
     signal_columns: list[int]
     target_columns: list[int]
     horizon: int
+    is_order_guessed: bool
 
     def signal(self) -> Array:
         """[rows, channels]"""
         return self._numbers(self.signal_columns)
 
-    def targets(self, ends: Array, span: int, port: Port) -> tuple[Array, Array]:
-        """For windows that end at these rows: which have a target, and those targets.
+    def has_names(self, port: Port) -> bool:
+        first, *others = self.target_columns
+        is_text = self.table.has_words(first) if port.classes else self.table.is_text(first)
+        return is_text and takes_names(port) and not others
+
+    def target_rows(self, port: Port, names: Names, may_add: bool) -> tuple[Array, Names]:
+        """Text becomes class numbers. Every row is checked, since a typo would otherwise only cost its windows."""
+        columns = self.target_columns
+        if not self.has_names(port):
+            return self._numbers(columns), names
+        try:
+            numbers, found = number_labels(self.table.text(columns), port, names, may_add)
+            return numbers.reshape(-1, 1), found
+        except BadValueError as error:
+            raise GradletError(f"{self.table.place(error.sample, columns[0])}: {error.problem}") from None
+
+    def targets(self, values: Array, ends: Array, span: int, port: Port) -> tuple[Array, Array]:
+        """For windows that end at these rows: which have a target among the `values`, and those targets.
 
         A forecast of several values for each column runs over as many rows. A class must hold for the whole window.
         """
-        columns, table = self.target_columns, self.table
-        is_class = len(columns) == 1 and takes_names(port) and bool(port.classes or table.is_text(columns[0]))
-        values = table.text(columns) if is_class and table.has_words(columns[0]) else self._numbers(columns)
-        rows = 1 if is_class or not self.horizon else max(port.size // len(columns), 1)
+        is_class = values.shape[1] == 1 and bool(port.classes or self.has_names(port))
+        rows = 1 if is_class or not self.horizon else max(port.size // values.shape[1], 1)
         usable = ends + self.horizon + rows <= len(values)
         if is_class and not self.horizon:
             changes = np.concatenate([[0], np.cumsum(values[1:, 0] != values[:-1, 0])])
@@ -77,7 +96,13 @@ def read_log(table: Table, channels: int, targets: Ports, choice: LogChoice, kno
         )
     if choice.horizon and not targets:
         raise GradletError("--horizon needs a model with a target; compile it with --values N")
-    return Log(table, columns, (wanted or columns * bool(choice.horizon)) * bool(targets), choice.horizon)
+    return Log(
+        table,
+        columns,
+        (wanted or columns * bool(choice.horizon)) * bool(targets),
+        choice.horizon,
+        channels > 1 and not names,
+    )
 
 
 def _readings(table: Table, targets: list[int], channels: int) -> list[int]:

@@ -75,8 +75,9 @@ def _from_log(folder: Folder, log: Log, class_names: Sequence[str] | None, may_a
     ends = entry["samples"] - 1 + entry["hop"] * np.arange(len(x))
     used = [f"signal: {table.column_names(log.signal_columns)}, in windows of {entry['samples']:,} rows"]
     if log.target_columns:
+        values, class_names = log.target_rows(folder.targets[0], class_names, may_add)
         # A stream must see every step, so there the label is that of a window's last row.
-        usable, y = log.targets(ends, 1 if keeps_state else entry["samples"], folder.targets[0])
+        usable, y = log.targets(values, ends, 1 if keeps_state else entry["samples"], folder.targets[0])
         x, ends = x[usable], ends[usable]
         used.append(
             f"target: {table.column_names(log.target_columns)}" + f", {log.horizon} rows on" * bool(log.horizon)
@@ -87,6 +88,8 @@ def _from_log(folder: Folder, log: Log, class_names: Sequence[str] | None, may_a
         raise GradletError("no column is named 'label' or 'target'; name one with --target, or forecast with --horizon")
     if ignored := sorted(set(table.columns) - {*log.signal_columns, *log.target_columns}):
         notes.append(f"ignored {table.column_names(ignored)}")
+    if log.is_order_guessed:
+        notes.append("the model is taken to expect the signal's columns in this order; --columns gives another")
     try:
         data = make_dataset(x, y, folder.inputs, folder.targets, class_names, may_add)
     except BadValueError as error:
@@ -94,4 +97,4 @@ def _from_log(folder: Folder, log: Log, class_names: Sequence[str] | None, may_a
         raise GradletError(f"{table.place(ends[error.sample] + log.horizon, column)}: {error.problem}") from None
     names = tuple(table.header[column] for column in log.signal_columns)
     data = replace(in_recordings(data, [len(data)]) if keeps_state else data, columns=names if all(names) else ())
-    return Reading(data, None, y is not None and y.dtype.kind == "U", notes=tuple(notes), used=tuple(used))
+    return Reading(data, None, y is not None and log.has_names(folder.targets[0]), notes=tuple(notes), used=tuple(used))

@@ -14,7 +14,7 @@ from support import needs, onnx_files
 from support.compiled import failures_of, run, trainer_for
 from support.faults import plant
 from support.tflite_files import Net, stream_litert
-from support.tflite_loops import fused_lstm
+from support.tflite_loops import fused_lstm, with_variables
 
 RUNS = needs.ROOT / "tests/training/pytorch_runs"
 GRU, CARRY = RUNS / "stream_gru.onnx", {"carry": {"next": "state"}, "loss": "cross_entropy"}
@@ -93,6 +93,15 @@ def test_keras_stateful_lstm_streams_as_in_litert(tmp_path):
     assert not failures_of(tmp_path)
 
 
+def test_variables_start_from_their_first_values_and_are_read_as_last_assigned(tmp_path):
+    net, x = Net(), steps(4, 1, 3)
+    model = net.save(tmp_path / "m.tflite", with_variables(net))
+    trainer = trainer_for(model, tmp_path / "c", loss="mse")
+    assert [port["name"] for port in trainer.manifest["stream"]["carried"]] == ["sum"]
+    np.testing.assert_allclose(trainer.stream().predict(x), stream_litert(model.read_bytes(), x), atol=1e-6)
+    assert not failures_of(tmp_path / "c")
+
+
 def test_a_fused_layer_keeps_its_state_only_if_asked(tmp_path):
     net, x = Net(), steps(4, 1, 2, 3)
     model = net.save(tmp_path / "m.tflite", fused_lstm(net, net.input((1, 2, 3)), 4))
@@ -134,6 +143,20 @@ def test_the_export_keeps_the_state_among_its_inputs_and_outputs(tmp_path, capsy
         state, y = onnx_files.run_onnxruntime(onnx.load(tmp_path / "out.onnx"), [state, step])
         np.testing.assert_allclose(y, expected, atol=1e-5)
     assert not failures_of(tmp_path / "c")
+
+
+def test_a_state_that_nothing_reads_is_dropped_and_a_long_one_is_refused(tmp_path):
+    text = "(float[1,2] x, {0}[1,2] h) => (float[1,2] y, {0}[1,2] next) {{ {1} }}"
+    unread, long = (
+        "y = MatMul(x, w) next = Tanh(y)",
+        "f = Cast<to=1>(h) a = Add(x, f) y = MatMul(a, w) next = Add(h, h)",
+    )
+    for name, kind, body in (("unread", "float", unread), ("long", "int64", long)):
+        onnx.save(onnx_files.build(text.format(kind, body), w=(2, 2)), tmp_path / f"{name}.onnx")
+    recipe = {"carry": {"next": "h"}, "train": "none"}
+    assert "stream" not in gradlet.compile(tmp_path / "unread.onnx", tmp_path / "c", recipe)
+    with pytest.raises(gradlet.GradletError, match="cannot keep int64"):
+        gradlet.compile(tmp_path / "long.onnx", tmp_path / "c", recipe)
 
 
 def test_inspect_suggests_carry_and_shows_what_is_carried(tmp_path, capsys):

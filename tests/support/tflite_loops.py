@@ -82,3 +82,18 @@ def looped_rnn(net, sequence, units, return_sequences=False, update_slice=False)
 
     zeros = [np.zeros((steps if return_sequences else 1, batch, units)), np.zeros((batch, units))]
     return while_loop(net, [net.constant(0), *map(net.constant, zeros), sequence], below(steps), step)[1]
+
+
+def with_variables(net):
+    """Sums its inputs in one resource variable, and scales the sum by another that it never assigns."""
+
+    def handle(graph, name):
+        return graph.op("VAR_HANDLE", [], graph.tensor((), "resource"), "VarHandleOptions", sharedName=name)
+
+    x, start = net.input((1, 3)), Net(parent=net)
+    for name, values in (("sum", [[1.0, 2.0, 3.0]]), ("scale", [[0.5, 0.25, 2.0]])):
+        start.op("ASSIGN_VARIABLE", [handle(start, name), values], [])
+    net.op("CALL_ONCE", [], [], "CallOnceOptions", initSubgraphIndex=start.index)
+    total, scale = handle(net, "sum"), handle(net, "scale")
+    net.op("ASSIGN_VARIABLE", [total, net.op("ADD", [net.op("READ_VARIABLE", [total], (1, 3)), x])], [])
+    return net.dense(net.op("MUL", [net.op("READ_VARIABLE", [each], (1, 3)) for each in (total, scale)]), 2)

@@ -12,7 +12,7 @@ from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.reader import read_tflite
 from gradlet.ir.check import check
 from support.tflite_files import Net, circle, pack, unpack
-from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop
+from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop, with_variables
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROUNDS = int(os.environ.get("GRADLET_MUTATIONS", "120"))
@@ -52,6 +52,7 @@ MODELS = {
     "int8": lambda: image_model(int8=True),
     "shuffling": shuffling_model,
     "recurrent": recurrent_model,
+    "variables": lambda: (net := Net()).build(with_variables(net)),
 }
 
 
@@ -101,7 +102,8 @@ def damage_graph(content, rng):
                 field = pick(sorted(vars(operator.builtinOptions)))
                 narrow = field in ("padding", "mode", "weightsFormat") or field.endswith(("Function", "Type"))
                 is_flag = isinstance(getattr(operator.builtinOptions, field), bool)
-                setattr(operator.builtinOptions, field, pick(AWKWARD[: 2 if is_flag else 8 if narrow else None]))
+                value = pick(AWKWARD[: 2 if is_flag else 8 if narrow else None])
+                setattr(operator.builtinOptions, field, str(value) if field in ("container", "sharedName") else value)
     return pack(tree)
 
 

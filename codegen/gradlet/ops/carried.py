@@ -47,7 +47,7 @@ def carried_values(graph: Graph) -> list[Tensor]:
 
 def with_slots_as_ports(graph: Graph) -> tuple[Graph, list[Tensor]]:
     """Each slot becomes a last input and a last output. Also gives their first values."""
-    if not carried_values(graph):
+    if not any(isinstance(node.op, Recall | Remember) for node in graph.nodes):
         return graph, []
     graph = without_idle_slots(graph)
     recalled = {node.op.slot: node.output for node in graph.nodes if isinstance(node.op, Recall)}

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from gradlet.artifact.manifest import Manifest, StreamEntry
+from gradlet.errors import GradletError
 from gradlet.ir import Tensor, rounded_up
 from gradlet.link.constants import Constants
 from gradlet.link.manifest import port_of
@@ -50,4 +51,6 @@ def stream_layout(design: Design) -> np.dtype[Any]:
 
 
 def _member(tensor: Tensor) -> tuple[str, str, tuple[int]]:
+    if tensor.dtype == "int64":
+        raise GradletError("a stream cannot keep int64 values; export the model's state and inputs as int32")
     return tensor.name, tensor.dtype, (rounded_up(tensor.nbytes, 4) * tensor.size // tensor.nbytes,)

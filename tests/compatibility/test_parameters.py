@@ -35,9 +35,10 @@ def spelled(each):
     return f"{what} layer={each.layer} {each.sharing or 'own'} uses={len(each.uses)}"
 
 
-def test_every_corpus_model_that_can_be_read_is_pinned():
+def test_every_corpus_model_that_the_first_release_reads_is_pinned():
     models = needs.corpus_models("**/*.tflite", "**/*.onnx", "**/*.circle")
-    assert set(models) - set(PINS) == {"public/tflm_mnist_lstm_int8.tflite"}
+    refused = {"public/tflm_mnist_lstm_int8.tflite", "../frontier/hey_jarvis.tflite", "../frontier/stateful_rnn.tflite"}
+    assert set(models) - set(PINS) == refused
 
 
 @each_model

@@ -28,7 +28,7 @@ def likely_feedback(model: Model) -> dict[str, str]:
     """Outputs that look like inputs, in a model that would keep one of each. Equal ones are paired in order."""
     graph, free, pairs = model.graph, list(model.graph.inputs), []
     for name, y in reversed(list(zip(model.output_names, graph.outputs, strict=True))):
-        if alike := [x for x in free if (x.shape, x.dtype) == (y.shape, y.dtype) and x.is_real]:
+        if alike := [x for x in free if (x.shape, x.dtype) == (y.shape, y.dtype) and x.is_real and x.size]:
             pairs.append((bool(_STATE.search(f"{name} {alike[-1].name}")), name, alike[-1].name))
             free.remove(alike[-1])
     # If all look alike, a state is known by its name, or else by coming late.

@@ -147,5 +147,9 @@ def _chosen(outcomes: Sequence[Outcome], study: Study) -> Outcome:
     ]
     if keeps_head:
         return min(keeps_head, key=lambda each: each.change)
-    close = (each for each in outcomes if each.merit <= 1.1 * best)
+    # A lead within two standard errors of an accuracy, and within a point, is not worth more RAM.
+    noise = 2 * math.sqrt(best * max(1 - best, 0) / len(study.data)) if study.classes else 0.0
+    ram = min(each.ram for each in outcomes if each.merit <= best + max(0.1 * best, min(noise, 0.01)))
+    small = [each for each in outcomes if each.ram <= ram]
+    close = (each for each in small if each.merit <= 1.1 * min(other.merit for other in small))
     return min(close, key=lambda each: (each.ram, each.cycles, each.merit, each.options.get("epochs", 0)))

@@ -31,7 +31,7 @@ from gradlet.passes.open_loop import is_recurrence
 from gradlet.passes.recurrences import mark_projections, shorten_recurrences
 from gradlet.passes.saved import save_less
 from gradlet.recipe.methods import read_carry
-from gradlet.recipe.resolve import input_shapes, resolve
+from gradlet.recipe.resolve import read_options, resolve
 from gradlet.recipe.settings import Recipe
 from gradlet.schedule.scheduler import Scheduler
 from gradlet.select.job import Job, select_job
@@ -59,7 +59,7 @@ def compile_model(path: Path, recipe: Mapping[str, Any], options: Mapping[str, A
 
 def read(path: Path, recipe: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Model, Recipe]:
     """The file as a graph of primitives, and the settings with every default filled in."""
-    model = read_model(path, input_shapes(recipe, options), read_carry(options.get("carry", recipe.get("carry"))))
+    model = read_model(path, read_options(recipe, options), read_carry(options.get("carry", recipe.get("carry"))))
     return model, resolve(model, path.stem, recipe, options)
 
 

@@ -6,6 +6,7 @@ import pytest
 from gradlet.formats import read_model
 from gradlet.formats.tflite.reader import read_tflite
 from gradlet.integer import exact
+from gradlet.ir import ReadOptions
 from gradlet.ir.execute import execute
 from support import needs
 from support.int8_cases import OPERATORS
@@ -19,7 +20,7 @@ def test_each_operator_equals_litert(name):
     for seed in range(4):
         net = Net(seed, int8=True)
         content, inputs = net.build(OPERATORS[name](net)), net.sample()
-        graph = read_tflite(content, {}).graph
+        graph = read_tflite(content, ReadOptions()).graph
         values = execute(graph, dict(zip(graph.inputs, inputs, strict=True)), exact=exact)
         (theirs,) = run_litert(content, *inputs)
         np.testing.assert_array_equal(values[graph.outputs[0]].astype(theirs.dtype), theirs)

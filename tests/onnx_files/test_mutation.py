@@ -11,6 +11,7 @@ import pytest
 from gradlet.errors import GradletError
 from gradlet.formats.onnx.operators import OPERATORS
 from gradlet.formats.onnx.reader import read_onnx
+from gradlet.ir import ReadOptions
 from gradlet.ir.check import check
 from gradlet.passes.layout import settle_layout
 from support.needs import corpus
@@ -80,7 +81,7 @@ def damage_structure(original, rng):
 
 def is_read(content):
     try:
-        graph = read_onnx(content, Path(), {}).graph
+        graph = read_onnx(content, Path(), ReadOptions()).graph
     except GradletError as error:
         assert str(error)
         return False

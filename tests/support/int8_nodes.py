@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.formats.tflite.reader import read_tflite
-from gradlet.ir import Clamp, Epilogue, Node, Quantization, Tensor
+from gradlet.ir import Clamp, Epilogue, Node, Quantization, ReadOptions, Tensor
 from gradlet.ops.conv import Conv, Depthwise
 from gradlet.ops.elementwise import Map
 from gradlet.ops.linear import Dense
@@ -72,7 +72,7 @@ def pool(kind, image, *geometry, **output):
 
 def from_file(name):
     net = Net(int8=True)
-    return fuse_activations(read_tflite(net.build(OPERATORS[name](net)), {}).graph).nodes[-1]
+    return fuse_activations(read_tflite(net.build(OPERATORS[name](net)), ReadOptions()).graph).nodes[-1]
 
 
 VALID = ((0, 0), (0, 0))

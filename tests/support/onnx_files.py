@@ -7,6 +7,7 @@ import onnx
 from onnx import numpy_helper
 
 from gradlet.formats.onnx.reader import read_onnx
+from gradlet.ir import ReadOptions
 from gradlet.ir.check import check
 from gradlet.ir.execute import execute
 from gradlet.ops.movement import Transpose
@@ -26,7 +27,7 @@ def build(text, opset=18, **initializers):
 
 
 def read(model, folder=Path(), **input_shapes):
-    return read_onnx(model.SerializeToString(), folder, input_shapes)
+    return read_onnx(model.SerializeToString(), folder, ReadOptions(input_shapes))
 
 
 def random_inputs(graph, seed=1):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gradlet.formats.tflite.reader import read_tflite
+from gradlet.ir import ReadOptions
 from gradlet.ir.check import check
 from gradlet.ir.execute import execute
 from support.tflite_files import run_litert
@@ -17,7 +18,7 @@ def run_model(model, *inputs):
 def agrees_with_litert(net, *outputs, inputs=None, **litert):
     """Returns the model. Quantised outputs may be one step off, since the NumPy executor rounds only once."""
     content, inputs = net.build(*outputs), inputs or net.sample()
-    model = read_tflite(content, {})
+    model = read_tflite(content, ReadOptions())
     results = zip(model.graph.outputs, run_model(model, *inputs), run_litert(content, *inputs, **litert), strict=True)
     for tensor, ours, theirs in results:
         assert (tensor.shape, tensor.dtype) == (theirs.shape, theirs.dtype)

@@ -26,6 +26,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "batch_size": {"metavar": "N", "type": int, "help": "samples per update (default: 8)"},
     "ram": {"metavar": "SIZE", "help": "limit on state + arena + stack, such as 150000, 96KiB or 64kB"},
     "input_shape": {"metavar": "NAME=1x512", "action": "append", "help": "fix an input's dynamic dimensions"},
+    "input_value": {"metavar": "NAME=16000", "action": "append", "help": "make an input a constant"},
+    "signature": {"metavar": "NAME", "help": "which of a TFLite file's to read (default: serving_default)"},
     "package": {"metavar": "KIND", "action": "append", "help": f"also write a library for {' or '.join(PACKAGES)}"},
     "seed": {"metavar": "N", "type": int, "help": "for fresh weights, dropout and stochastic rounding (default: 0)"},
 }

@@ -1,24 +1,23 @@
 """Model files in, trained weights back out."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
 from gradlet.formats.carry import Carry, with_carry
 from gradlet.formats.changes import Changes, Written
-from gradlet.ir import Model, Shape, limits
+from gradlet.ir import Model, ReadOptions, limits
 
 _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
 
 
-def read_model(path: Path, input_shapes: Mapping[str, Shape] | None = None, carry: Carry = None) -> Model:
+def read_model(path: Path, options: ReadOptions | None = None, carry: Carry = None) -> Model:
     """Reads a TFLite, Circle or ONNX file. A dynamic batch dimension is read as 1."""
     content = _read_content(path)
     try:
         if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not _is_flatbuffer(content):
             raise GradletError("it has no TFL3 or CIR0 identifier, so it is damaged or not a model; export it again")
-        return with_carry(_read(content, path.parent, input_shapes or {}), carry)
+        return with_carry(_read(content, path.parent, options or ReadOptions()), carry)
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from None
 
@@ -37,9 +36,7 @@ def read_labels(content: bytes, output: int) -> list[str]:
     return [" ".join(label.split()) for label in found]
 
 
-def write_model(
-    source: Model, folder: Path, input_shapes: Mapping[str, Shape], changes: Changes
-) -> tuple[Written, Model]:
+def write_model(source: Model, folder: Path, changes: Changes) -> tuple[Written, Model]:
     """The source's file with these changes, and the model that it then holds. `folder` has its companions."""
     if _is_flatbuffer(source.content):
         from gradlet.formats.tflite.writer import write_tflite
@@ -49,18 +46,18 @@ def write_model(
         from gradlet.formats.onnx.writer import write_onnx
 
         written = write_onnx(source.content, folder, changes)
-    return written, _read(written.content, folder, input_shapes)
+    return written, _read(written.content, folder, source.options)
 
 
-def _read(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -> Model:
+def _read(content: bytes, folder: Path, options: ReadOptions) -> Model:
     # Each format's library is slow to import, so only the one that is needed is loaded.
     if _is_flatbuffer(content):
         from gradlet.formats.tflite.reader import read_tflite
 
-        return replace(read_tflite(content, input_shapes), content=content, suffix=_FLATBUFFER_SUFFIXES[content[4:8]])
+        return replace(read_tflite(content, options), content=content, suffix=_FLATBUFFER_SUFFIXES[content[4:8]])
     from gradlet.formats.onnx.reader import read_onnx
 
-    return replace(read_onnx(content, folder, input_shapes), content=content, suffix=".onnx")
+    return replace(read_onnx(content, folder, options), content=content, suffix=".onnx")
 
 
 def _is_flatbuffer(content: bytes) -> bool:

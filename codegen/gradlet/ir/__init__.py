@@ -8,6 +8,7 @@ from gradlet.ir.frozen import Frozen
 from gradlet.ir.graph import Graph, Loop, Node, Phase, Source
 from gradlet.ir.model import Model
 from gradlet.ir.op import Backward, InvalidGraph, NoGradient, Op, Reach, Scalar, Unary, require
+from gradlet.ir.reading import ReadOptions
 from gradlet.ir.tensor import (
     Array,
     Bounds,

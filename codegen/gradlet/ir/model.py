@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradlet.ir.graph import Graph, Source
+from gradlet.ir.reading import ReadOptions
 from gradlet.ir.tensor import Tensor
 
 
@@ -28,6 +29,17 @@ class Model:
     carried_inputs: tuple[int, ...] = ()
     carried_outputs: tuple[int, ...] = ()
     """The positions in the file of those that `carry` has taken out of the graph's."""
+    constant_inputs: tuple[int, ...] = ()
+    """The positions in the file of those that `input_value` has made constants."""
+    unread: Mapping[int, str] = field(default_factory=dict)
+    """Under `skips_unsupported`: the ops that were left out, each with the refusal that it would have caused.
+
+    The graph's outputs are then the last values that could be computed.
+    """
+    options: ReadOptions = field(default_factory=ReadOptions)
+    """Those that read this file in the same way again."""
+    notes: tuple[str, ...] = ()
+    """What the reader has to tell the user about the file."""
     content: bytes = field(default=b"", repr=False)
     suffix: str = ""
     """.tflite, .circle or .onnx: by the file's content, whatever its name."""

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from gradlet.errors import GradletError
-from gradlet.ir import Model, Shape, limits
+from gradlet.ir import Model, ReadOptions, limits
 from gradlet.ops import LOSSES, carried_values
 from gradlet.recipe.front_end import read_front_end
 from gradlet.recipe.methods import check_combination, check_stream, read_carry, read_path, read_pool, read_tap
 from gradlet.recipe.optimizers import CLIP_KEYS, SHARED_KEYS, inherit, read_optimizer
 from gradlet.recipe.settings import METHODS, PACKAGES, Group, LossSpec, Recipe, ReplaySettings
 from gradlet.recipe.table import Table
-from gradlet.recipe.values import name_from, read_name, read_shapes, read_size
+from gradlet.recipe.values import name_from, read_input_values, read_name, read_shapes, read_size
 from gradlet.targets.cores import TARGETS
 
 Values = Mapping[str, Any]
@@ -44,9 +44,15 @@ def read_recipe(path: Path) -> dict[str, Any]:
     return values
 
 
-def input_shapes(recipe: Values, options: Values) -> dict[str, Shape]:
-    """The one setting that is needed before the model can be read."""
-    return read_shapes(recipe.get("input_shape", {})) | read_shapes(options.get("input_shape", {}))
+def read_options(recipe: Values, options: Values) -> ReadOptions:
+    """The settings that are needed before the model can be read."""
+    top = Table({**recipe, **options}, "", None)
+    return ReadOptions(
+        read_shapes(recipe.get("input_shape", {})) | read_shapes(options.get("input_shape", {})),
+        read_input_values(recipe.get("input_value", {})) | read_input_values(options.get("input_value", {})),
+        top.text("signature") if "signature" in top.values else None,
+        skips_unsupported="tap" in top.values,
+    )
 
 
 def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
@@ -71,6 +77,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         tie=top.text("tie", "none"),
         untie=top.text("untie", "none"),
         add_bias=top.text("add_bias") if "add_bias" in top.values else None,
+        keep_zeros=top.flag("keep_zeros"),
         classes=top.optional_integer("classes", most=1 << 16),
         values=top.optional_integer("values", most=1 << 16),
         tap=read_tap(top),
@@ -84,13 +91,16 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         batch_size=top.integer("batch_size", 8, most=1 << 24),
         ram=read_size(top, "ram"),
         seed=top.integer("seed", 0, least=0, most=2**32 - 1),
-        input_shape=input_shapes(recipe, options),
+        input_shape=model.options.input_shapes,
+        input_value=model.options.input_values,
+        signature=model.options.signature,
         carry=read_carry(top.values.get("carry")),
         unroll=top.integer("unroll", 1, most=limits.MAX_TRIPS),
         gradients=top.choice("gradients", ("applied", "exposed"), "applied"),
         batch_norm=top.choice("batch_norm", ("frozen", "batch"), "frozen"),
         dropout={str(selection): dropout.number(selection, below=1) for selection in dropout.values},
         slice_cycles=top.optional_integer("slice_cycles"),
+        publish=top.flag("publish"),
         package=top.choices("package", PACKAGES),
         self_test=top.flag("self_test"),
         cache_features=top.flag("cache_features"),
@@ -128,6 +138,7 @@ def _read_replay(layers: list[Table]) -> ReplaySettings | None:
         table.integer("bits", 32),
         table.text("seeds") if "seeds" in merged else None,
         table.integer("seeds_per_class", 20, most=1 << 16),
+        table.choice("keep", ("features", "inputs"), "features"),
     )
 
 

@@ -41,10 +41,12 @@ class ReplaySettings:
     bits: int
     seeds: str | None
     seeds_per_class: int
+    keep: str
+    """What a sample is stored as: `features`, or the model's raw `inputs`."""
 
     def as_table(self) -> dict[str, Any]:
         seeding = {"seeds": SEEDS_FILE, "seeds_per_class": self.seeds_per_class} if self.seeds else {}
-        return {"capacity": self.capacity, "bits": self.bits} | seeding
+        return {"capacity": self.capacity, "bits": self.bits, "keep": self.keep} | seeding
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Recipe:
     tie: str
     untie: str
     add_bias: str | None
+    keep_zeros: bool
     classes: int | None
     values: int | None
     tap: str | None
@@ -70,12 +73,15 @@ class Recipe:
     ram: int | None
     seed: int
     input_shape: Mapping[str, Shape]
+    input_value: Mapping[str, tuple[float, ...]]
+    signature: str | None
     carry: str | Mapping[str, str] | None
     unroll: int
     gradients: str
     batch_norm: str
     dropout: Mapping[str, float]
     slice_cycles: int | None
+    publish: bool
     package: tuple[str, ...]
     self_test: bool
     cache_features: bool
@@ -110,6 +116,7 @@ class Recipe:
         table = {field.name: getattr(self, field.name) for field in fields(self)}
         clips = {key: value for key in ("clip_norm", "clip_value") if (value := table.pop(key))}
         table["input_shape"] = {name: list(shape) for name, shape in self.input_shape.items()}
+        table["input_value"] = {name: list(values) for name, values in self.input_value.items()}
         table["unroll"] = self.unroll if self.unroll > 1 else None
         table["pool"] = None if self.pool is None else list(self.pool) or "none"
         table["factory"] = self.factory and FACTORY_FILE

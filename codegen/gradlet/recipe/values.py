@@ -1,9 +1,13 @@
 """Recipe values that have a syntax of their own: names, sizes and shapes."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
+
+import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.ir import Shape
@@ -63,18 +67,43 @@ def read_size(table: Table, key: str) -> int | None:
 
 def read_shapes(value: object) -> dict[str, Shape]:
     """From a table of shapes by input name, or from `NAME=1x512` strings."""
-    if isinstance(value, str):
-        value = [value]
-    if isinstance(value, list | tuple):
-        if wrong := [each for each in value if not isinstance(each, str) or "=" not in each]:
-            raise GradletError(f"input_shape {wrong[0]!r} must look like NAME=1x512")
-        value = dict(each.rsplit("=", 1) for each in value)
-    if not isinstance(value, Mapping):
-        raise GradletError(f"input_shape must be a table such as {{ audio = [1, 512] }}, not {value!r}")
     shapes = {}
-    for name, shape in value.items():
+    for name, shape in _by_input(value, "input_shape", "NAME=1x512", "audio = [1, 512]").items():
         text = "x".join(map(str, shape)) if isinstance(shape, list | tuple) else str(shape)
         if not re.fullmatch(r"[1-9][0-9]{0,8}([x,][1-9][0-9]{0,8})*", text):
             raise GradletError(f"input_shape of {name!r} must be positive extents such as 1x512, not {shape!r}")
         shapes[name] = tuple(map(int, re.split("[x,]", text)))
     return shapes
+
+
+def read_input_values(value: object) -> dict[str, tuple[float, ...]]:
+    """From a table of numbers or lists by input name, or from `NAME=16000` and `NAME=1,2,3` strings."""
+    values = {}
+    for name, given in _by_input(value, "input_value", "NAME=16000", "sr = 16000").items():
+        try:
+            parts = given.split(",") if isinstance(given, str) else np.ravel(given).tolist()
+            numbers = tuple(_number(str(part).strip().lower()) for part in parts)
+        except ValueError:
+            numbers = ()
+        if not numbers or not all(map(math.isfinite, numbers)):
+            raise GradletError(f"input_value of {name!r} must be numbers such as 16000 or 1,2,3, not {given!r}")
+        values[name] = numbers
+    return values
+
+
+def _number(text: str) -> float:
+    if text in ("false", "true"):
+        return int(text == "true")
+    return int(text) if re.fullmatch(r"[+-]?[0-9]{1,18}", text) else float(text)
+
+
+def _by_input(value: object, key: str, as_flag: str, as_table: str) -> Mapping[str, Any]:
+    if isinstance(value, str):
+        value = [value]
+    if isinstance(value, list | tuple):
+        if wrong := [each for each in value if not isinstance(each, str) or "=" not in each]:
+            raise GradletError(f"{key} {wrong[0]!r} must look like {as_flag}")
+        value = dict(each.rsplit("=", 1) for each in value)
+    if not isinstance(value, Mapping):
+        raise GradletError(f"{key} must be a table such as {{ {as_table} }}, not {value!r}")
+    return value

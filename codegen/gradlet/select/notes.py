@@ -16,9 +16,10 @@ from gradlet.select.probabilities import Tail
 def notes_on(job: Job) -> list[str]:
     trained = list(dict.fromkeys(variable.parameter for variable in job.variables if variable.optimizer))
     if not trained:
-        return list(_on_state(job, trained))
+        return list(dict.fromkeys([*job.model.notes, *_on_state(job, trained)]))
     on_losses = (note for term in job.terms for note in _on_loss(job, term))
-    return [*_on_state(job, trained), *_on_biases(job, trained), *_on_reach(job, trained), *on_losses]
+    notes = [*job.model.notes, *_on_state(job, trained), *_on_biases(job, trained), *_on_reach(job, trained)]
+    return list(dict.fromkeys([*notes, *on_losses]))
 
 
 def _on_state(job: Job, trained: list[Parameter]) -> Iterator[str]:

@@ -64,7 +64,7 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     try:
         added = head_of(job, trained), preludes_of(job, trained)
         changes = Changes(_rewrites(wholes, job), _new_biases(wholes), *added, _labels(folder, job, names))
-        written, model = write_model(job.model, folder.model.parent, job.recipe.input_shape, changes)
+        written, model = write_model(job.model, folder.model.parent, changes)
         _check_agreement(trained, with_carry(model, job.recipe.carry).graph, written.is_rounded)
     except GradletError as error:
         raise GradletError(f"cannot export {folder.path}: {error}") from None

@@ -15,12 +15,12 @@ from gradlet.formats.onnx.digests import op_digests
 from gradlet.formats.onnx.quantize import declared_quantization
 from gradlet.formats.onnx.schedule import schedule
 from gradlet.formats.onnx.scope import Scope, Translation
-from gradlet.ir import Builder, Graph, Model, Shape, Source, Tensor, check_size, require
+from gradlet.ir import Builder, Graph, Model, ReadOptions, Source, Tensor, check_size, require
 
 _MAX_LISTED = 40
 
 
-def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -> Model:
+def read_onnx(content: bytes, folder: Path, options: ReadOptions) -> Model:
     """`folder` is where external data may lie."""
     model = storage.parse(content)
     opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
@@ -37,7 +37,7 @@ def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -
     scope.define_initializers(model.graph)
     # Constants come first, since an input takes its quantisation from those that dequantise it.
     _translate(scope, nodes, [sources[index] for index in order if nodes[index].op_type == "Constant"])
-    inputs = _inputs(model.graph, scope, input_shapes)
+    inputs = _inputs(model.graph, scope, options)
     _translate(scope, nodes, [sources[index] for index in order if nodes[index].op_type != "Constant"])
     outputs = [_output(scope, declared) for declared in model.graph.output]
 
@@ -47,7 +47,9 @@ def read_onnx(content: bytes, folder: Path, input_shapes: Mapping[str, Shape]) -
     named.update(zip(output_names, graph.outputs, strict=True))
     graph, named = _with_names(graph, named)
     digests = op_digests(model, opset)
-    return Model(graph, sources, output_names, named, fingerprint, companions=companions, op_digests=digests)
+    return Model(
+        graph, sources, output_names, named, fingerprint, companions=companions, op_digests=digests, options=options
+    )
 
 
 def _name_of(node: NodeProto) -> str:
@@ -78,10 +80,10 @@ def _translate(scope: Scope, nodes: Sequence[NodeProto], sources: Sequence[Sourc
             raise GradletError(f"{source} {source.name!r}: {error}") from error
 
 
-def _inputs(graph: GraphProto, scope: Scope, given: Mapping[str, Shape]) -> list[Tensor]:
+def _inputs(graph: GraphProto, scope: Scope, options: ReadOptions) -> list[Tensor]:
     # Older files list their initializers among the inputs too.
     entries = {entry.name: entry for entry in graph.input if entry.name not in scope.values}
-    shapes = fix_input_shapes({name: _declared_shape(entry) for name, entry in entries.items()}, given)
+    shapes = fix_input_shapes({name: _declared_shape(entry) for name, entry in entries.items()}, options)
     inputs = []
     for name, entry in entries.items():
         tensor = Tensor(name, tuple(shapes[name]), storage.dtype_of(entry.type.tensor_type.elem_type))

@@ -1,7 +1,7 @@
 """Reads TFLite and Circle files."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +14,18 @@ from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.scope import Scope, check_computable
 from gradlet.formats.tflite.subgraph import Document, Operator, Subgraph
 from gradlet.formats.tflite.tensors import extents
-from gradlet.ir import Builder, Model, Shape, Tensor, check_size, require
+from gradlet.ir import Builder, Model, ReadOptions, Tensor, check_size, require
 
 _SHOWN_PER_KIND = 8
 _SUBGRAPH_FIELDS = ("condSubgraphIndex", "bodySubgraphIndex", "decompositionSubgraphIndex", "initSubgraphIndex")
 
 
-def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
+def read_tflite(content: bytes, options: ReadOptions) -> Model:
     file = parse(content)
     main = Document(file).subgraph(0)
     require(main.inputs and main.outputs, "the graph has no inputs or no outputs")
     _refuse_unsupported(main)
-    inputs = _inputs(main, input_shapes)
+    inputs = _inputs(main, options)
     scope = Scope(main, Builder(), OPERATORS, dict(zip(main.inputs, inputs, strict=True)))
     scope.run(main.operators)
     outputs = [scope.result(tensor) for tensor in main.outputs]
@@ -37,6 +37,7 @@ def read_tflite(content: bytes, input_shapes: Mapping[str, Shape]) -> Model:
         fingerprint=file.fingerprint(),
         defaults=_defaults(main, scope.builder),
         op_digests=op_digests(main.document),
+        options=options,
     )
 
 
@@ -48,7 +49,7 @@ def _defaults(main: Subgraph, builder: Builder) -> dict[str, Any]:
     return metadata.training_defaults(content, len(main.operators), weighted, len(main.outputs))
 
 
-def _inputs(main: Subgraph, given: Mapping[str, Shape]) -> list[Tensor]:
+def _inputs(main: Subgraph, options: ReadOptions) -> list[Tensor]:
     declared: dict[str, Declared] = {}
     for tensor in main.inputs:
         name = main.name(tensor)
@@ -56,7 +57,7 @@ def _inputs(main: Subgraph, given: Mapping[str, Shape]) -> list[Tensor]:
             name += f"_{tensor}"
         shape = extents(main.tensors[tensor].shapeSignature, name) or main.declared(tensor).shape
         declared[name] = [None if extent == -1 else extent for extent in shape]
-    fixed = zip(main.inputs, fix_input_shapes(declared, given).items(), strict=True)
+    fixed = zip(main.inputs, fix_input_shapes(declared, options).items(), strict=True)
     inputs = [replace(main.declared(tensor), name=name, shape=shape) for tensor, (name, shape) in fixed]
     for x in inputs:
         check_size(x)

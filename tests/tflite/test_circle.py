@@ -8,6 +8,7 @@ from circle_schema.v0_6 import circle as circle_v0_6
 from gradlet.errors import GradletError
 from gradlet.formats import read_model
 from gradlet.formats.tflite.reader import read_tflite
+from gradlet.ir import ReadOptions
 from support import needs
 from support.tflite_checks import run_model
 from support.tflite_files import Net, pack, table
@@ -22,7 +23,7 @@ def net():
 
 def run(net, y):
     (x,) = net.sample()
-    return x, run_model(read_tflite(net.build(y, identifier=b"CIR0"), {}), x)[0]
+    return x, run_model(read_tflite(net.build(y, identifier=b"CIR0"), ReadOptions()), x)[0]
 
 
 @cases(
@@ -63,8 +64,8 @@ def test_the_old_channels_first_format_is_refused(net):
     old = circle_v0_6.Model.ModelT.InitFromPackedBuf(pack(net.tree), 0)
     old.subgraphs[0].dataFormat = 1
     with pytest.raises(GradletError, match="CHANNELS_FIRST"):
-        read_tflite(pack(old, b"CIR0"), {})
-    assert read_tflite(pack(old, b"TFL3"), {}).ops
+        read_tflite(pack(old, b"CIR0"), ReadOptions())
+    assert read_tflite(pack(old, b"TFL3"), ReadOptions()).ops
 
 
 def training_metadata(optimizer=0, rates=(), loss=0, batch=0, reduction=0, ops=()):
@@ -90,7 +91,7 @@ def read_with(metadata):
     if metadata is not None:
         net.tree.metadata = [table("Metadata", name="CIRCLE_TRAINING", buffer=len(net.tree.buffers))]
         net.tree.buffers.append(table("Buffer", data=np.frombuffer(metadata, np.uint8)))
-    return read_tflite(net.build(y, identifier=b"CIR0"), {})
+    return read_tflite(net.build(y, identifier=b"CIR0"), ReadOptions())
 
 
 def test_metadata_become_recipe_keys():

@@ -10,6 +10,7 @@ import pytest
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.reader import read_tflite
+from gradlet.ir import ReadOptions
 from gradlet.ir.check import check
 from support.tflite_files import Net, circle, pack, unpack
 from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop, with_variables
@@ -109,7 +110,7 @@ def damage_graph(content, rng):
 
 def is_accepted(content):
     try:
-        check(read_tflite(content, {}).graph)
+        check(read_tflite(content, ReadOptions()).graph)
     except GradletError:
         return False
     return True
@@ -128,7 +129,7 @@ def peak_while_refusing(content, message):
     tracemalloc.start()
     try:
         with pytest.raises(GradletError, match=message):
-            read_tflite(content, {})
+            read_tflite(content, ReadOptions())
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -160,7 +161,7 @@ def test_a_computed_index_is_checked():
     net = Net()
     index = net.op("CAST", [9.0], net.tensor((), "int32"))
     with pytest.raises(GradletError, match="index leaves"):
-        read_tflite(net.build(net.op("GATHER", [net.input((3,)), index], None, "GatherOptions")), {})
+        read_tflite(net.build(net.op("GATHER", [net.input((3,)), index], None, "GatherOptions")), ReadOptions())
 
 
 def test_a_counter_that_leaves_its_table_is_refused():
@@ -170,4 +171,4 @@ def test_a_counter_that_leaves_its_table_is_refused():
     net = Net()
     outputs = while_loop(net, [net.constant(0), net.input((2,))], below(9), step)
     with pytest.raises(GradletError, match="counter leaves"):
-        read_tflite(net.build(outputs[1]), {})
+        read_tflite(net.build(outputs[1]), ReadOptions())

@@ -5,12 +5,13 @@ import pytest
 
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.reader import read_tflite
+from gradlet.ir import ReadOptions
 from support.tflite_files import Net, circle, pack, table, unpack
 from support.tflite_loops import below, while_loop
 
 
 def digests(content):
-    model = read_tflite(content, {})
+    model = read_tflite(content, ReadOptions())
     assert [len(each) for each in model.op_digests] == [32] * len(model.ops)
     return model.op_digests
 

@@ -7,7 +7,7 @@ import pytest
 
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.reader import read_tflite
-from gradlet.ir import Origin, Quantization, Source
+from gradlet.ir import Origin, Quantization, ReadOptions, Source
 from support.tflite_checks import agrees_with_litert, kinds, run_model
 from support.tflite_files import Net, circle, pack, table
 from support.tflite_loops import below, while_loop
@@ -21,7 +21,7 @@ def net():
 
 
 def read(net, *outputs, **shapes):
-    return read_tflite(net.build(*outputs), shapes)
+    return read_tflite(net.build(*outputs), ReadOptions(shapes))
 
 
 def dense(net, x, weight, bias=None, **fields):
@@ -152,11 +152,11 @@ def test_buffers_behind_the_flatbuffer(net):
             None,
         )
     content = pack(net.tree).ljust(4096, b"\0") + tail
-    model = read_tflite(content, {})
+    model = read_tflite(content, ReadOptions())
     np.testing.assert_array_equal(run_model(model, x), run_model(inline, x))
     assert model.fingerprint == inline.fingerprint == hashlib.sha256(tail).digest()
     with pytest.raises(GradletError, match="cut short"):
-        read_tflite(content[:-1], {})
+        read_tflite(content[:-1], ReadOptions())
 
 
 def test_all_unsupported_ops_are_listed_at_once(net):

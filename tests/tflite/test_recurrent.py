@@ -5,7 +5,7 @@ import pytest
 
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.reader import read_tflite
-from gradlet.ir import Loop
+from gradlet.ir import Loop, ReadOptions
 from support.tflite_checks import agrees_with_litert, kinds, run_model
 from support.tflite_files import Net
 from support.tflite_loops import below, fused_lstm, looped_rnn, lstm_weights, row_of, variable, while_loop, with_row
@@ -70,7 +70,7 @@ def test_diagonal_recurrent_weights_act_as_their_matrices():
         inputs = [x, *weights, variable(net, 5, 4), variable(net, 5, 4)]
         fields = {"fusedActivationFunction": 4, "diagonalRecurrentTensors": diagonal}
         y = net.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, None, "UnidirectionalSequenceLSTMOptions", **fields)
-        return run_model(read_tflite(net.build(y), {}), *net.sample())
+        return run_model(read_tflite(net.build(y), ReadOptions()), *net.sample())
 
     np.testing.assert_allclose(outputs(True), outputs(False), atol=1e-6)
 
@@ -78,7 +78,7 @@ def test_diagonal_recurrent_weights_act_as_their_matrices():
 def test_int8_lstm_is_refused_by_name():
     net = Net(int8=True)
     with pytest.raises(GradletError, match=r"op 0 \(UNIDIRECTIONAL_SEQUENCE_LSTM\): an int8 recurrent layer"):
-        read_tflite(net.build(fused_lstm(net, net.input(SEQUENCE), 4)), {})
+        read_tflite(net.build(fused_lstm(net, net.input(SEQUENCE), 4)), ReadOptions())
 
 
 @cases("form", [{}, {"return_sequences": True}, {"return_sequences": True, "update_slice": True}])
@@ -135,7 +135,7 @@ def test_loops_without_a_fixed_length_are_refused(net, counter, stride, message)
     initial = [counter(net), net.input((2,))]
     outputs = while_loop(net, initial, below(3), lambda body, time, x: (body.add(time, stride), body.tanh(x)))
     with pytest.raises(GradletError, match=rf"op 0 \(WHILE\).*{message}"):
-        read_tflite(net.build(outputs[1]), {})
+        read_tflite(net.build(outputs[1]), ReadOptions())
 
 
 def test_a_loop_that_calls_itself_is_refused(net):
@@ -145,13 +145,15 @@ def test_a_loop_that_calls_itself_is_refused(net):
 
     outputs = while_loop(net, [net.constant(0), net.input((2,))], below(3), step)
     with pytest.raises(GradletError, match="a loop inside a loop"):
-        read_tflite(net.build(outputs[1]), {})
+        read_tflite(net.build(outputs[1]), ReadOptions())
 
 
 def test_graph_size_does_not_grow_with_the_sequence():
     def size(steps):
         net = Net()
-        model = read_tflite(net.build(looped_rnn(net, net.input((steps, 1, 3)), 4, return_sequences=True)), {})
+        model = read_tflite(
+            net.build(looped_rnn(net, net.input((steps, 1, 3)), 4, return_sequences=True)), ReadOptions()
+        )
         constants = sum(x.size for node in model.graph.nodes for x in node.inputs if x.data is not None)
         return kinds(model.graph), kinds(loops(model)[0].op.body), constants
 

@@ -1,11 +1,13 @@
 """Model files in, trained weights back out."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gradlet.errors import GradletError
 from gradlet.formats.carry import Carry, with_carry
 from gradlet.formats.changes import Changes, Written
+from gradlet.formats.refusals import tap_advice
 from gradlet.ir import Model, ReadOptions, limits
 
 _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
@@ -17,7 +19,7 @@ def read_model(path: Path, options: ReadOptions | None = None, carry: Carry = No
     try:
         if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not _is_flatbuffer(content):
             raise GradletError("it has no TFL3 or CIR0 identifier, so it is damaged or not a model; export it again")
-        return with_carry(_read(content, path.parent, options or ReadOptions()), carry)
+        return with_carry(_read_or_advise(content, path.parent, options or ReadOptions()), carry)
     except GradletError as error:
         raise GradletError(f"{path}: {error}") from None
 
@@ -47,6 +49,17 @@ def write_model(source: Model, folder: Path, changes: Changes) -> tuple[Written,
 
         written = write_onnx(source.content, folder, changes)
     return written, _read(written.content, folder, source.options)
+
+
+def _read_or_advise(content: bytes, folder: Path, options: ReadOptions) -> Model:
+    try:
+        return _read(content, folder, options)
+    except GradletError as error:
+        advice = ""
+        if not options.skips_unsupported:
+            with suppress(GradletError):
+                advice = tap_advice(_read(content, folder, replace(options, skips_unsupported=True)))
+        raise GradletError(f"{error}{advice}") from None
 
 
 def _read(content: bytes, folder: Path, options: ReadOptions) -> Model:

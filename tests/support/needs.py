@@ -47,12 +47,16 @@ def recording(model):
 
 
 def corpus_models(*patterns):
-    """Names to parametrize over, the same with and without the third-party files. `**/` may start a pattern."""
+    """Names to parametrize over, the same with and without the third-party files. `**/` may start a pattern.
+
+    Each file of `frontier/` needs settings of its own, so only a pattern that names that folder gives them.
+    """
     names = []
     for pattern in patterns:
         # `match` compares from the right, unless the pattern is absolute.
         anchored = pattern.removeprefix("**/") if pattern.startswith("**/") else f"/{pattern}"
         found = [name for name in CORPUS_FILES if PurePosixPath("/", name).match(anchored)]
+        found = [name for name in found if name.startswith("frontier/") == pattern.startswith("frontier/")]
         if not found:
             raise ValueError(f"no corpus file matches {pattern}")
         names += found

@@ -11,6 +11,7 @@ _FAMILIES = {
     "Recurrence and control flow": ("recurrent", "loops", "control"),
     "Element-wise and types": ("elementwise", "quantize"),
     "Reductions and normalisation": ("reductions", "normalization"),
+    "Spectra": ("signals",),
     "Moving data, shapes and constants": ("movement", "indexing", "blocks", "resize", "constants"),
     "Expanded from their definitions": ("composites",),
 }

@@ -52,16 +52,22 @@ GRADLET_ONCE void gradlet_fft(float *x, int size, const float *turns) {
     }
 }
 
-/* Twice each of `count` bins of the real transform, as its magnitude to `power`. `places` says where the complex
- * transform has that bin and its mirror image, and `turns` starts at the first bin. */
+/* Twice a bin of the real transform. `places` says where the complex transform has that bin and its mirror image. */
+GRADLET_INLINE void gradlet_real_bin(const float *x, const uint16_t *places, const float *turn, float *z) {
+    const float *bin = x + places[0], *mirror = x + places[1];
+    const float odd_re = bin[1] + mirror[1], odd_im = mirror[0] - bin[0];
+    const float re = bin[0] + mirror[0] + (odd_re * turn[0] - odd_im * turn[1]);
+    const float im = bin[1] - mirror[1] + (odd_re * turn[1] + odd_im * turn[0]);
+    z[0] = re, z[1] = im;
+}
+
+/* Twice each of `count` bins, as its magnitude to `power`. `places` and `turns` start at the first. */
 GRADLET_ONCE void gradlet_real_bins(const float *x, const uint16_t *places, const float *turns, int count, int power,
                                     float *bins) {
     GRADLET_AS_WRITTEN for (; count; count--, places += 2, turns += 2) {
-        const float *bin = x + places[0], *mirror = x + places[1];
-        const float odd_re = bin[1] + mirror[1], odd_im = mirror[0] - bin[0];
-        const float re = bin[0] + mirror[0] + (odd_re * turns[0] - odd_im * turns[1]);
-        const float im = bin[1] - mirror[1] + (odd_re * turns[1] + odd_im * turns[0]);
-        *bins++ = power == 2 ? re * re + im * im : gradlet_sqrt(re * re + im * im);
+        float z[2];
+        gradlet_real_bin(x, places, turns, z);
+        *bins++ = power == 2 ? z[0] * z[0] + z[1] * z[1] : gradlet_sqrt(z[0] * z[0] + z[1] * z[1]);
     }
 }
 

@@ -29,7 +29,8 @@ ALL_DATA = """Add And Concat Div Einsum Equal Gather GatherElements GatherND Gre
     MatMul Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
 DATA_SLOTS = {
     **dict.fromkeys(ALL_DATA.split(), range(99)),
-    **dict.fromkeys(["ConstantOfShape", "If", "Range"], ()),
+    **dict.fromkeys(["ConstantOfShape", "If", "Range", "MelWeightMatrix"], ()),
+    **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow"], ()),
     **dict.fromkeys(["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"], (0, 1)),
     "Attention": (0, 1, 2),
     "Loop": range(2, 99),

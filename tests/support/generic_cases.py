@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradlet.ir import AddOnto, Epilogue, Node, Quantization, Tensor
-from gradlet.ops import effects, guards, movement, optimizers, random, reduce, rows
+from gradlet.ops import effects, fourier, guards, movement, optimizers, random, reduce, rows
 from gradlet.ops.elementwise import Convert, Mask
 from gradlet.ops.losses import LOSSES, Loss, LossGrad
 from gradlet.ops.schedules import Schedule
@@ -113,6 +113,8 @@ CASES = {
     "quantize-channels": per_channel((0, 0, 0), decodes=False),
     "wide-mask": wide_mask(),
     "mean-of-bytes": mean_of_bytes(),
+    "frames": case(fourier.Frames(5, 3), floats(2, 15)),
+    **{f"fft-{size}": case(fourier.RealFft(), floats(3, size)) for size in (1, 2, 4, 8, 15, 20, 256)},
 }
 for name, kind in LOSSES.items():
     if kind.target:

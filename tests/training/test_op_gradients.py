@@ -50,6 +50,11 @@ CASES = {
            r = LRN<size=3>(n) y = BatchNormalization(r, g2, b2, m, v)""",
         {"g": (4,), "b": (4,), "plane": (5, 6), "g2": (4,), "b2": (4,), "m": (4,), "v": np.arange(1.0, 5)},
     ),
+    "spectra": (
+        """t = Tanh(x) s = Reshape(t, signal) f = STFT(s, step, , size) d = DFT<axis=1>(f) r = Reshape(d, signal)
+           y = STFT<onesided=0>(r, far, , even)""",
+        {"signal": [1, -1, 1], "step": 5, "size": 8, "far": 20, "even": 6},
+    ),
     "bidirectional recurrence": (
         """s = Reshape(x, steps) l = LSTM<hidden_size=3, direction="bidirectional">(s, w, r, b, , , , p)
            j = Reshape(l, joined) all, y = GRU<hidden_size=2, direction="reverse">(j, w2, r2, b2)""",

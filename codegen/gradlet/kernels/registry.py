@@ -8,7 +8,18 @@ from typing import Any
 from gradlet import ops
 from gradlet.ir import AddOnto, Clamp, GateBy, Node, Op, SaveMask, Step
 from gradlet.kernels.f32 import cell, convolutions, lanewise, lines, pools, products, rowwise, sparse, vectors
-from gradlet.kernels.generic import elementwise, guards, learning, masks, movement, optimizers, reduce, rows, statistics
+from gradlet.kernels.generic import (
+    elementwise,
+    fourier,
+    guards,
+    learning,
+    masks,
+    movement,
+    optimizers,
+    reduce,
+    rows,
+    statistics,
+)
 from gradlet.kernels.int8 import (
     depthwise,
     depthwise_gradients,
@@ -102,9 +113,10 @@ KERNELS = [
     ),
     Entry([ops.Mask], masks.mask, quantized=True),
     Entry([ops.Reduce], reduce.reduce, USUAL_STEPS),
+    Entry([ops.RealFft], fourier.real_fft),
     Entry([ops.ArgMax], reduce.argmax),
     Entry([ops.Store], movement.store, quantized=True),
-    Entry([ops.Transpose, ops.Slice], movement.rearrange, quantized=True),
+    Entry([ops.Transpose, ops.Slice, ops.Frames], movement.rearrange, quantized=True),
     Entry([ops.Pad], movement.pad, quantized=True),
     Entry([ops.Concat], movement.concat, quantized=True),
     Entry([ops.Gather], movement.gather, quantized=True),

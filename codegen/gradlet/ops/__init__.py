@@ -7,6 +7,7 @@ from gradlet.ops.conv import Conv, ConvTranspose, ConvWeightGrad, Depthwise, Dep
 from gradlet.ops.discriminant import Discriminant, FitGroups, Summary
 from gradlet.ops.effects import Check, Count, CountStep, Guard, Store, Trace, Zeros, can_refuse
 from gradlet.ops.elementwise import RELU, Cast, Clip, Convert, Gate, GateOutward, Map, Mask, broadcast_shape
+from gradlet.ops.fourier import Frames, RealFft
 from gradlet.ops.groups import AddToGroups, Groups, KeepSample, SampleKey
 from gradlet.ops.guards import CheckDemand, Demand, Tolerance
 from gradlet.ops.layer import Layer, LayerGrad, WeightGrad, check_layer

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gradlet.ir import Graph, Loop, Node, Source, Tensor, constants, inlined
-from gradlet.ops import BatchNorm, Cast, Concat, Convert, Dense, Gather, Map
+from gradlet.ops import BatchNorm, Cast, Concat, Convert, Dense, Gather, Map, RealFft
 
 _MAP_ROLES = {"add": "bias", "sub": "bias", "mul": "weight", "div": "weight", "prelu": "weight"}
 _MASKING_LOGIT = -1e4
@@ -176,7 +176,7 @@ class _Finder:
         self.graph = graph
         self.producers = graph.producers()
         self.constants = constants(graph.nodes)
-        self.preprocessing = self._preprocessing()
+        self.preprocessing = self._preprocessing() | self._windows()
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor.data is not None or tensor in self.constants
@@ -192,6 +192,17 @@ class _Finder:
             function = node.op.function if isinstance(node.op, Map) else None
             is_centred[node.output] = function == "sub" or (is_centred[varying[0]] and not function)
             if function in ("sub", "div") or (function == "mul" and is_centred[varying[0]]):
+                found.add(node)
+        return found
+
+    def _windows(self) -> set[Node]:
+        """The products that taper what a Fourier transform reads."""
+        found = set()
+        for transform in (node for node in self.graph.nodes if isinstance(node.op, RealFft)):
+            node = self.producers.get(transform.inputs[0])
+            while node and (node.op.moves_data or isinstance(node.op, Convert)):
+                node = self.producers.get(node.inputs[0])
+            if node and node.op == Map("mul"):
                 found.add(node)
         return found
 

@@ -12,6 +12,7 @@ from gradlet.formats.onnx import (
     recurrent,
     reductions,
     resize,
+    signals,
     windows,
 )
 from gradlet.formats.onnx.call import Translator
@@ -40,6 +41,7 @@ OPERATORS: dict[str, Translator] = {
     **recurrent.OPERATORS,
     **reductions.OPERATORS,
     **resize.OPERATORS,
+    **signals.OPERATORS,
     **windows.OPERATORS,
     **dict.fromkeys(_DEFINED_BY_FUNCTION, lambda call: call.context.expand(call)),
 }

@@ -8,7 +8,7 @@ from gradlet.ir import Node, Tensor
 from gradlet.kernels.kernel import Kernel, Params, dims
 from gradlet.kernels.nest import Nest, nest, ranged, strides_in
 from gradlet.kernels.units import Cut
-from gradlet.ops import Concat, Gather, Pad, ScatterAdd, Slice, Store, Transpose
+from gradlet.ops import Concat, Frames, Gather, Pad, ScatterAdd, Slice, Store, Transpose
 from gradlet.targets.cores import InstructionSet
 
 _CYCLES_PER_ELEMENT = 14
@@ -52,10 +52,12 @@ def _with_run(loops: Nest) -> tuple[Nest, Nest]:
     return outer, inner
 
 
-def rearrange(node: Node, op: Transpose | Slice, isa: InstructionSet) -> Kernel:
+def rearrange(node: Node, op: Transpose | Slice | Frames, isa: InstructionSet) -> Kernel:
     (x,), y = node.inputs, node.output
     if isinstance(op, Slice):
         start, strides = ranged(x.shape, op.ranges)
+    elif isinstance(op, Frames):
+        start, strides = 0, [*strides_in(x.shape)[:-1], op.step, 1]
     else:
         start, strides = 0, [strides_in(x.shape)[axis] for axis in op.order]
     loops = nest(y.shape, {"x": strides, "y": strides_in(y.shape)})

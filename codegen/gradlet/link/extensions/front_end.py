@@ -9,6 +9,7 @@ from gradlet.ir import Array, constant, rounded_up
 from gradlet.link.constants import Constants
 from gradlet.link.module import Core, Extension
 from gradlet.memory.plan import Overheads
+from gradlet.ops.fourier import bin_places, turns
 from gradlet.reference.micro_features import FEATURE_SCALE, MicroFeatures
 from gradlet.reference.signals import Signals
 from gradlet.train.programs import Design
@@ -54,15 +55,12 @@ class FrontEnd(Extension):
 
 def _tables(signals: Signals, bins: range) -> dict[str, Array]:
     settings, filters = signals.settings, signals.filters
-    turns = np.exp(-2j * np.pi * np.arange(3 * settings.fft // 4) / settings.fft)
-    half, bits = settings.fft // 2, settings.fft.bit_length() - 2
-    places = np.array([int(f"{k % half:0{bits}b}"[::-1], 2) for k in range(half + 1)])
     spans = [np.flatnonzero(row)[[0, -1]] + (0, 1) for row in filters]
     tables = {
         # Halved, since the step from a complex transform to a real one doubles every bin.
         "taper": signals.taper / 2,
-        "turns": np.stack([turns.real, turns.imag], 1),
-        "places": np.array([(2 * places[k], 2 * places[half - k]) for k in bins], np.uint16),
+        "turns": turns(settings.fft, 3 * settings.fft // 4),
+        "places": bin_places(settings.fft, bins),
         "spans": np.array([(start - bins.start, stop - start) for start, stop in spans], np.uint16),
         "weights": np.concatenate([row[start:stop] for row, (start, stop) in zip(filters, spans, strict=True)]),
     }

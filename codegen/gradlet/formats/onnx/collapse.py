@@ -8,6 +8,7 @@ from gradlet.ir import Builder, Graph, InvalidGraph, Loop, Node, Tensor
 
 _LAYERS = ops.Dense | ops.Conv | ops.Depthwise | ops.ConvTranspose
 _ARITHMETIC = _LAYERS | ops.MatMul | ops.Map | ops.Clip | ops.AveragePool | ops.Reduce | ops.Softmax
+_SIGNED = {"uint8": ("int8", 1 << 7), "uint16": ("int16", 1 << 15)}
 _COMMUTE_WITH_ROUNDING = ops.Clip | ops.Reshape | ops.Transpose | ops.Slice | ops.MaxPool
 
 
@@ -45,14 +46,15 @@ def collapse_quantization(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
 
 
 def _with_signed_activations(graph: Graph) -> tuple[Graph, dict[Tensor, Tensor]]:
-    """Stores uint8 activations as int8 with the same real values. Inputs and outputs keep their type."""
+    """Stores unsigned activations as signed ones with the same real values. Inputs and outputs keep their type."""
     if any(isinstance(node.op, Loop) and any(t.quant for t in node.inputs + node.outputs) for node in graph.nodes):
         return graph, {}
     signed: dict[Tensor, Tensor] = {}
     for tensor in (*graph.inputs, *graph.producers()):
-        if tensor.quant and tensor.dtype == "uint8":
-            zero_points = tuple(zero_point - 128 for zero_point in tensor.quant.zero_points)
-            signed[tensor] = replace(tensor, dtype="int8", quant=replace(tensor.quant, zero_points=zero_points))
+        if tensor.quant and tensor.dtype in _SIGNED:
+            dtype, offset = _SIGNED[tensor.dtype]
+            zero_points = tuple(zero_point - offset for zero_point in tensor.quant.zero_points)
+            signed[tensor] = replace(tensor, dtype=dtype, quant=replace(tensor.quant, zero_points=zero_points))
     unconverted, outputs = set(graph.inputs).intersection(signed), set(graph.outputs).intersection(signed)
     nodes = []
     for node in graph.nodes:

@@ -13,13 +13,13 @@ from gradlet.ir import Array, Quantization, Tensor, constant, require
 from gradlet.ops import Convert
 from gradlet.ops.compose import axis_of, to_float
 
-_BYTE_TYPES = ("int8", "uint8")
+_STORED_TYPES = ("int8", "uint8", "int16", "uint16")
 _REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def declared_quantization(x: Tensor, graph: GraphProto, known: Mapping[str, Value | None]) -> Quantization | None:
-    """The one encoding with which the graph dequantises an input of bytes, if that is all it does with it."""
-    if x.dtype not in _BYTE_TYPES:
+    """The one encoding with which the graph dequantises an input of integers, if that is all it does with it."""
+    if x.dtype not in _STORED_TYPES:
         return None
     found, names = set(), {x.name}
     for node in graph.node:
@@ -51,7 +51,7 @@ def _quantization(call: Call, x: Tensor) -> Quantization:
 def _quantize(call: Call) -> Tensor:
     x, element_type = cast(call, call.input(0), "float32"), call.attribute("output_dtype", 0)
     dtype = call.input(2).dtype if call.has(2) else dtype_of(element_type or TensorProto.UINT8)
-    require(dtype in _BYTE_TYPES, f"quantising to {dtype} is not supported; quantise to 8 bits")
+    require(dtype in _STORED_TYPES, f"quantising to {dtype} is not supported; quantise to 8 or 16 bits")
     quant = _quantization(call, x)
     require(quant.axis is None or call.builder.is_constant(x), "only weights may have a scale for each channel")
     return call.builder.add(Convert(), x, like=Tensor("quantized", x.shape, dtype, quant))

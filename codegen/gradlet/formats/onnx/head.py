@@ -19,23 +19,25 @@ _MAPS = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "sigmoid": "Sig
 
 
 @dataclass(frozen=True)
-class _Value:
+class Value:
     """A named tensor and a transpose that it still needs, so that those around a convolution cancel."""
 
     name: str
     order: tuple[int, ...] | None = None
 
-    def transposed(self, order: tuple[int, ...]) -> _Value:
+    def transposed(self, order: tuple[int, ...]) -> Value:
         joined = tuple(self.order[axis] for axis in order) if self.order else order
-        return _Value(self.name, None if joined == tuple(sorted(joined)) else joined)
+        return Value(self.name, None if joined == tuple(sorted(joined)) else joined)
 
 
 def write_head(editor: Editor, head: Head) -> None:
-    graph, writer = editor.graph, _Writer(editor)
+    graph, writer = editor.graph, NodeWriter(editor)
     for anchor in head.anchors:
         reads = graph.node[head.replaces.index].input if head.replaces else []
-        start = next((name for name in reads if name in anchor.names), reads[0]) if reads else _real(writer, anchor)
-        writer.values[anchor.tensor] = _Value(writer.in_float(start))
+        start = (
+            next((name for name in reads if name in anchor.names), reads[0]) if reads else real_values(writer, anchor)
+        )
+        writer.values[anchor.tensor] = Value(writer.in_float(start))
     for node in head.nodes:
         writer.write(node)
     names = {position: writer.materialized(writer.values[tensor]) for position, tensor in head.outputs.items()}
@@ -58,18 +60,18 @@ def write_head(editor: Editor, head: Head) -> None:
 def write_prelude(editor: Editor, prelude: Prelude) -> None:
     x, scaled = prelude.nodes[0].inputs[0], editor.fresh_name(f"{prelude.name}/calibrated")
     editor.rename(prelude.name, scaled)
-    writer = _Writer(editor, before=0)
+    writer = NodeWriter(editor, before=0)
     kind = next(entry.type.tensor_type.elem_type for entry in editor.graph.input if entry.name == prelude.name)
     is_narrow = kind in REAL_TYPES and kind != TensorProto.FLOAT
     start = writer.dequantized(prelude.name, x) if x.quant else prelude.name
-    writer.values[x] = _Value(editor.append("Cast", [start], before=0, to=TensorProto.FLOAT) if is_narrow else start)
+    writer.values[x] = Value(editor.append("Cast", [start], before=0, to=TensorProto.FLOAT) if is_narrow else start)
     for node in prelude.nodes:
         writer.write(node)
     end = writer.materialized(writer.values[prelude.nodes[-1].output])
     editor.rename(editor.append("Cast", [end], before=0, to=kind) if is_narrow else end, scaled)
 
 
-def _real(writer: _Writer, anchor: Anchor) -> str:
+def real_values(writer: NodeWriter, anchor: Anchor) -> str:
     """The name of its real values. Those of a quantised tensor come after its rounding."""
     graph = writer.editor.graph
     kinds = {name: node.op_type for node in graph.node for name in node.output if name in anchor.names}
@@ -92,36 +94,36 @@ def _declare(declared: ValueInfoProto, tensor: Tensor) -> None:
 
 
 @dataclass
-class _Writer:
+class NodeWriter:
     editor: Editor
     before: int | None = None
     """The node of the file that the new ones go ahead of; by default they go last."""
-    values: dict[Tensor, _Value] = field(default_factory=dict)
+    values: dict[Tensor, Value] = field(default_factory=dict)
 
-    def materialized(self, x: _Value) -> str:
+    def materialized(self, x: Value) -> str:
         return self.editor.append("Transpose", [x.name], before=self.before, perm=x.order) if x.order else x.name
 
     def in_float(self, name: str) -> str:
         is_mixed = {proto.data_type for proto in self.editor.graph.initializer}.intersection(REAL_TYPES) - {
             TensorProto.FLOAT
         }
-        return self._op("Cast", _Value(name), to=TensorProto.FLOAT).name if is_mixed else name
+        return self._op("Cast", Value(name), to=TensorProto.FLOAT).name if is_mixed else name
 
     def dequantized(self, name: str, tensor: Tensor) -> str:
-        return self._op("DequantizeLinear", _Value(name), *self._encoding(tensor)).name
+        return self._op("DequantizeLinear", Value(name), *self._encoding(tensor)).name
 
     def write(self, node: Node) -> None:
         self.values[node.output] = self._translated(node, self._operand(node.inputs[0]))
 
-    def _operand(self, x: Tensor) -> _Value:
-        return self.values[x] if x.data is None else _Value(self._stored(x))
+    def _operand(self, x: Tensor) -> Value:
+        return self.values[x] if x.data is None else Value(self._stored(x))
 
     def _encoding(self, tensor: Tensor) -> list[str]:
         assert tensor.encoding
         arrays = np.array(tensor.encoding[0], np.float32), np.array(tensor.encoding[1], tensor.dtype)
         return [self.editor.add_initializer("classifier/encoding", array) for array in arrays]
 
-    def _translated(self, node: Node, x: _Value) -> _Value:
+    def _translated(self, node: Node, x: Value) -> Value:
         op, shape = node.op, node.output.shape
         match op:
             case ops.Convert() if node.output.quant and not node.inputs[0].quant:
@@ -155,15 +157,15 @@ class _Writer:
             case ops.Softmax():
                 return self._op("LogSoftmax" if op.log else "Softmax", x, axis=len(shape) - 1)
             case ops.Map(function="square"):
-                return self._op("Mul", plain := _Value(self.materialized(x)), plain.name)
+                return self._op("Mul", plain := Value(self.materialized(x)), plain.name)
             case ops.Map() if op.function in _MAPS:
                 return self._op(_MAPS[op.function], x, *(self.materialized(self._operand(y)) for y in node.inputs[1:]))
         raise cannot_write(node)
 
-    def _op(self, kind: str, x: _Value, *others: str, **attributes: Any) -> _Value:
-        return _Value(self.editor.append(kind, [self.materialized(x), *others], before=self.before, **attributes))
+    def _op(self, kind: str, x: Value, *others: str, **attributes: Any) -> Value:
+        return Value(self.editor.append(kind, [self.materialized(x), *others], before=self.before, **attributes))
 
-    def _windowed(self, kind: str, window: ops.Window, x: _Value, *others: str, **attributes: Any) -> _Value:
+    def _windowed(self, kind: str, window: ops.Window, x: Value, *others: str, **attributes: Any) -> Value:
         (top, bottom), (left, right) = window.padding
         attributes |= {"kernel_shape": window.size, "strides": window.stride, "pads": [top, left, bottom, right]}
         if window.dilation != (1, 1):

@@ -97,7 +97,7 @@ def _mel_weights(call: Call) -> Tensor:
     bands, size, rate, low, high = (call.scalar(slot) for slot in range(5))
     require(min(bands, size, rate) > 0 and 0 <= low <= high <= rate / 2, "its bands do not fit its spectrum")
     check_size(Tensor("weights", (size // 2 + 1, bands)))
-    mels = np.linspace(*np.log1p(np.array([low, high]) / 700), bands + 2, endpoint=False)
+    mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
     corners = (size + 1) * 700 * np.expm1(mels) // rate
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(size // 2 + 1)[:, None]
     slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))

@@ -5,6 +5,10 @@
 
 #include "gradlet_tensors.h"
 
+/* Marks in a state's `busy`, beside the numbers of pieces. */
+#define GRADLET_BLAMING UINT32_MAX
+#define GRADLET_SAVING (UINT32_MAX - 1)
+
 /* Work that can stop after any unit. Each visit costs at most `setup` cycles, and `cycles` more per unit. */
 typedef struct {
     uint32_t units, cycles, setup;

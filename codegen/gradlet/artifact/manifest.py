@@ -70,6 +70,7 @@ class FeaturesEntry(TypedDict):
     identity: str
     former_identity: NotRequired[str]
     bytes: int
+    head_arena_bytes: NotRequired[int]
 
 
 class ReplayEntry(FeaturesEntry):
@@ -89,6 +90,11 @@ class FrontEndEntry(TypedDict):
 class StreamEntry(TypedDict):
     bytes: int
     carried: list[PortEntry]
+
+
+class PublishedEntry(TypedDict):
+    bytes: int
+    arena_bytes: int
 
 
 class Manifest(TypedDict):
@@ -111,6 +117,7 @@ class Manifest(TypedDict):
     classes: NotRequired[dict[str, int]]
     front_end: NotRequired[FrontEndEntry]
     stream: NotRequired[StreamEntry]
+    published: NotRequired[PublishedEntry]
     model: str
     files: list[str]
 

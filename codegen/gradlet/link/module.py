@@ -11,7 +11,7 @@ from gradlet.ir import Frozen, Tensor
 from gradlet.link.constants import Constant, Constants
 from gradlet.link.functions import Function
 from gradlet.link.report import Report
-from gradlet.link.routines import LinkedRoutine
+from gradlet.link.routines import ARENA_MEMBERS, LinkedRoutine
 from gradlet.memory.plan import Overheads
 from gradlet.recipe.settings import Recipe
 from gradlet.targets.cores import TARGETS, Target
@@ -36,6 +36,10 @@ class StateEntry:
     channel_stride: int
     zero_point: int
 
+    @property
+    def values(self) -> Tensor:
+        return self.members[self.member]
+
 
 @dataclass(frozen=True)
 class Core:
@@ -44,9 +48,12 @@ class Core:
     recipe: Recipe
     memory: Memory
     state_words: Mapping[str, int]
+    least_arena_bytes: int
+    """What the calls that run no routine borrow."""
     entries: tuple[StateEntry, ...]
     statistics: Mapping[str, Tensor]
     routines: Mapping[str, LinkedRoutine]
+    arena_members: ClassVar[Mapping[str, int]] = ARENA_MEMBERS
 
     @property
     def name(self) -> str:
@@ -71,6 +78,10 @@ class Core:
     @property
     def flushes(self) -> bool:
         return not self.routines.keys().isdisjoint(("train", "observe"))
+
+    @property
+    def has_slices(self) -> bool:
+        return "busy" in self.state_words
 
     @property
     def train_function(self) -> str:

@@ -66,6 +66,7 @@ class LinkedRoutine:
     regions: tuple[Region, ...]
     statements: tuple[LinkedStatement, ...]
     changes_state: bool
+    arena_bytes: int
 
 
 ARENA_MEMBERS = {"float32": 4, "int32": 4, "uint32": 4, "int16": 2, "uint16": 2, "int8": 1, "uint8": 1}
@@ -87,7 +88,7 @@ class RoutineLinker:
         statements = self._statements(self.routine.steps)
         written = (view.buffer for call, _ in calls(self.routine.steps) for view in call.writes.values())
         changes_state = any(buffer.space == "state" for buffer in written)
-        return LinkedRoutine(arguments, tuple(self.regions), statements, changes_state)
+        return LinkedRoutine(arguments, tuple(self.regions), statements, changes_state, self.routine.arena_bytes)
 
     def _statements(self, steps: tuple[Statement, ...]) -> tuple[LinkedStatement, ...]:
         statements: list[LinkedStatement] = []

@@ -30,6 +30,8 @@ class Overheads:
     least_arena_bytes: int = 4
     stack_bytes: int = 0
     """Beyond the allowance for a training call."""
+    tight: frozenset[str] = frozenset()
+    """The programs that may also be given an arena of their own, and so must not spread out in the common one."""
 
     @property
     def state_bytes(self) -> int:
@@ -73,7 +75,8 @@ class _Planner:
     def plain(self) -> Plan:
         routines, arena_bytes = {}, self.overheads.least_arena_bytes
         for name, scheduler in self.largest_first():
-            routines[name] = place_routine(scheduler, scheduler.plain, arena_bytes)
+            enough = 0 if name in self.overheads.tight else arena_bytes
+            routines[name] = place_routine(scheduler, scheduler.plain, enough)
             arena_bytes = max(arena_bytes, routines[name].arena_bytes)
         return self.plan(routines)
 

@@ -3,8 +3,10 @@
 from gradlet.link.extensions.cache import Cache
 from gradlet.link.extensions.checkpoint import Checkpoints
 from gradlet.link.extensions.front_end import FrontEnd
+from gradlet.link.extensions.head_arena import HeadArena
 from gradlet.link.extensions.keep_if_better import KeepIfBetter
 from gradlet.link.extensions.metrics import RunningMetrics
+from gradlet.link.extensions.publishing import Publishing
 from gradlet.link.extensions.replay import Replay
 from gradlet.link.extensions.self_test import SelfTest
 from gradlet.link.extensions.spares import Spares
@@ -23,7 +25,9 @@ EXTENSIONS = (
     Watching,
     Streams,
     TimeSlices,
+    Publishing,
     Cache,
+    HeadArena,
     Spares,
     KeepIfBetter,
     Replay,
@@ -43,4 +47,5 @@ def overheads(design: Design) -> Overheads:
         {member: length for need in needs for member, length in need.state_words.items()},
         max(need.least_arena_bytes for need in needs),
         max(need.stack_bytes for need in needs),
+        frozenset(name for need in needs for name in need.tight),
     )

@@ -8,7 +8,10 @@ import pytest
 import gradlet
 from gradlet.targets.boards import BOARDS, cross_compile, emulate
 from support import needs
+from support.compiled import run as command
+from support.faults import plant
 from support.firmware import PRELUDE, compiled, cross_compiler, declarations, run, run_on_pc
+from support.lessons import new_model
 
 SGD = {"batch_size": 1, "optimizer": {"kind": "sgd", "lr": 0.05}}
 BUILDS = [("cortex-m4", False, "gcc -O3 -flto")]
@@ -25,7 +28,7 @@ def small(net):
 
 
 def interrupted(folder, scratch, build):
-    """What interrupts.c counts. Under -icount, QEMU interrupts at any instruction, and at the same ones in every run."""
+    """What interrupts.c counts. Under -icount, QEMU interrupts at any instruction, and alike in every run."""
     needs.qemu()
     target, (compiler, *flags) = folder.manifest["target"], build.split()
     flags.append("-ffp-contract=off")
@@ -107,6 +110,22 @@ def test_only_a_whole_and_sound_state_is_published(tmp_path):
     """
     folder = compiled(tmp_path, small, publish=True, slice_cycles=2500, **SGD)
     assert run_on_pc([folder], code, tmp_path, ["-O0", "-Wall", "-Wextra", "-Wconversion"]) == "passed\n"
+
+
+@pytest.mark.parametrize("kind", ["stream", "novelty"])
+def test_verify_tries_streams_and_novelty(tmp_path, capsys, kind):
+    if kind == "stream":
+        model = needs.ROOT / "tests/training/pytorch_runs/stream_gru.onnx"
+        recipe = {"carry": {"next": "state"}, "loss": "cross_entropy", "unroll": 2}
+    else:
+        model, recipe = new_model(tmp_path, "4"), {"method": "one_pass", "novelty": 0.1}
+    gradlet.compile(model, tmp_path / "out", recipe, name="net", publish=True)
+    status, printed, _ = command(capsys, "verify", tmp_path / "out")
+    assert status == 0 and "publish" not in printed
+    if kind == "novelty":
+        plant(tmp_path / "out", "net.c", r"(run_novelty_published\(&published->copies\[)turn % 2", r"\g<1>1")
+        status, _, error = command(capsys, "verify", tmp_path / "out")
+        assert status == 1 and "net_novelty_published" in error
 
 
 def test_a_model_that_learns_nothing_publishes_too(tmp_path):

@@ -49,7 +49,9 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
     # After the routines, so that first values which a kernel also reads do not count as unread.
     entries = tuple(_entry(*each, constants) for each in zip(state.slots, parameters, stems, strict=True))
     extra = overheads(design)
-    core = Core(recipe, memory_of(plan), extra.state_words, extra.least_arena_bytes, entries, state.statistics, routines)
+    core = Core(
+        recipe, memory_of(plan), extra.state_words, extra.least_arena_bytes, entries, state.statistics, routines
+    )
 
     extensions = tuple(kind.link(design, core, constants) for kind in extensions_of(design))
     manifest = manifest_of(design, plan, parameters)

@@ -50,9 +50,10 @@ class Publishing(Extension):
 
 
 def _divergence_limits(core: Core) -> dict[Tensor, float]:
-    limits = {}
-    for statement in core.routines["train"].statements if "train" in core.routines else ():
-        op = statement.call.node.op if isinstance(statement, Invocation) else None
-        if isinstance(statement, Invocation) and isinstance(op, Check) and op.status == "DIVERGED":
-            limits |= {view.buffer.tensor: op.limit for view in statement.call.reads.values() if op.limit < Check.limit}
-    return limits
+    statements = core.routines["train"].statements if "train" in core.routines else ()
+    return {
+        view.buffer.tensor: op.limit
+        for call in (each.call for each in statements if isinstance(each, Invocation))
+        if isinstance(op := call.node.op, Check) and op.status == "DIVERGED" and op.limit < Check.limit
+        for view in call.reads.values()
+    }

@@ -16,6 +16,7 @@ from gradlet.tools.verify.checkpoints import check_checkpoints
 from gradlet.tools.verify.features import check_features, check_keep_if_better, extracted
 from gradlet.tools.verify.front_end import check_front_end
 from gradlet.tools.verify.metrics import check_metrics
+from gradlet.tools.verify.publishing import check_publishing
 from gradlet.tools.verify.replay import check_replay
 from gradlet.tools.verify.samples import Sample
 from gradlet.tools.verify.spares import check_spares
@@ -64,6 +65,8 @@ def _verify(subject: Subject, data: Dataset | None, progress: bool) -> Verdict:
         _check_personalising(subject, extremes)
     if "stream_reset" in functions:
         check_streams(subject)
+    if "publish" in functions:
+        check_publishing(subject)
     if "front_end_feed" in functions:
         check_front_end(subject)
     if "self_test" in functions:

@@ -72,6 +72,8 @@ def check_features(subject: Subject, cached: Sequence[Sample], extremes: Sequenc
     spoiled = list(subject.sampler.spoiled())
     extremes = extracted(subject, [*extremes[: 4 if subject.is_small else 1], *spoiled])
     with trial(subject, "on cached features") as run:
+        if nbytes := subject.folder.manifest["features"].get("head_arena_bytes"):
+            run.arena = run.script.arena = run.script.buffer("head arena", nbytes)
         for _ in range(2):
             train_batch(run, itertools.cycle(cached))
         for sample in (cached[0], *extremes):

@@ -56,6 +56,15 @@ class Head:
 
 
 @dataclass(frozen=True, eq=False)
+class Body:
+    """New outputs, by name, in place of all that the file has. Each is an anchor, or the result of a node."""
+
+    anchors: Sequence[Anchor]
+    nodes: Sequence[Node]
+    outputs: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
 class Prelude:
     """Nodes between an input of the model and all that reads it."""
 

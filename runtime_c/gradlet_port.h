@@ -38,17 +38,22 @@ __asm__(".ifndef .Lgradlet_respelled\n.set .Lgradlet_respelled, 1\n"
 #define GRADLET_FEATURES
 #endif
 
+/* The attribute that gives the functions which follow their section. A model's source sets and clears it. */
+#ifndef GRADLET_PLACE
+#define GRADLET_PLACE
+#endif
+
 #if defined(__GNUC__) && !defined(__clang__)
 /* Kernels stay out of line and are never cloned: that bounds the stack and the code, and keeps them in profiles. */
-#define GRADLET_KERNEL static __attribute__((noinline, noclone))
+#define GRADLET_KERNEL static __attribute__((noinline, noclone)) GRADLET_PLACE
 #elif defined(__GNUC__)
-#define GRADLET_KERNEL static __attribute__((noinline)) GRADLET_FEATURES
+#define GRADLET_KERNEL static __attribute__((noinline)) GRADLET_FEATURES GRADLET_PLACE
 #else
-#define GRADLET_KERNEL static
+#define GRADLET_KERNEL static GRADLET_PLACE
 #endif
 
 #ifdef __GNUC__
-#define GRADLET_HELPER static __attribute__((unused, no_instrument_function)) GRADLET_FEATURES
+#define GRADLET_HELPER static __attribute__((unused, no_instrument_function)) GRADLET_FEATURES GRADLET_PLACE
 #if defined(__clang__) && !defined(__OPTIMIZE__)
 /* Clang cannot be made to optimise, and would give each inlined copy its own room on the stack. */
 #define GRADLET_INLINE GRADLET_HELPER
@@ -66,7 +71,7 @@ typedef struct __attribute__((packed, may_alias)) {
 
 GRADLET_INLINE uint32_t gradlet_load_four(const void *at) { return ((const gradlet_four_bytes *)at)->value; }
 #else
-#define GRADLET_HELPER static
+#define GRADLET_HELPER static GRADLET_PLACE
 #define GRADLET_INLINE static inline
 #define GRADLET_ALIGNED
 typedef uint32_t gradlet_word;
@@ -87,12 +92,21 @@ typedef int64_t gradlet_long;
 #define GRADLET_AS_WRITTEN
 #endif
 
-/* `gradlet profile` defines this to learn which op the calls that follow belong to. Otherwise it makes the compiler
- * forget the addresses that it has worked out, which it would keep on the stack from one pass to the next. */
+enum { GRADLET_PHASE_forward, GRADLET_PHASE_recompute, GRADLET_PHASE_backward, GRADLET_PHASE_update };
+#ifndef GRADLET_HOOK
+#define GRADLET_HOOK(op, phase) ((void)0)
+#endif
+
+/* Comes before the calls of each op. It also makes the compiler forget the addresses that it has worked out, which it
+ * would keep on the stack from one pass to the next. `gradlet profile` has its own on QEMU. */
 #if !defined(GRADLET_MARK) && defined(__GNUC__)
-#define GRADLET_MARK(op, phase) __asm__ volatile("" : "+r"(state), "+r"(arena))
+#define GRADLET_MARK(op, phase)                                                                                        \
+    do {                                                                                                               \
+        GRADLET_HOOK(op, GRADLET_PHASE_##phase);                                                                       \
+        __asm__ volatile("" : "+r"(state), "+r"(arena));                                                               \
+    } while (0)
 #elif !defined(GRADLET_MARK)
-#define GRADLET_MARK(op, phase) ((void)0)
+#define GRADLET_MARK(op, phase) GRADLET_HOOK(op, GRADLET_PHASE_##phase)
 #endif
 
 #if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)

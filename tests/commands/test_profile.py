@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import pytest
 import gradlet
 from gradlet.artifact.folder import open_folder
 from gradlet.cli.clock import read_clock
-from gradlet.targets.boards import EMULATOR
-from gradlet.targets.toolchain import ToolFailed
+from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR
+from gradlet.targets.toolchain import ToolFailed, run_tool
 from gradlet.tools import profile
 from gradlet.tools.profile import measure
 from gradlet.tools.script import Script
@@ -140,3 +141,24 @@ def test_the_plugin_is_built_for_the_api_of_qemu_7_to_10(tmp_path, monkeypatch, 
     monkeypatch.setattr(profile, "run_tool", run_tool)
     profile.build_plugin(tmp_path)
     assert built[-1] == chosen
+
+
+def test_compile_and_profile_report_the_same_constants(tmp_path, capsys):
+    """The self-test's constants count too, though none of the profiled functions reads them."""
+    needs.qemu()
+    model, out = needs.corpus("exports/keras_int8_int8_io.tflite"), tmp_path / "out"
+    (tmp_path / "recipe.toml").write_text('self_test = true\ntrain = "none"\nname = "net"')
+    compiled = run(capsys, "compile", model, "-o", out, "--recipe", tmp_path / "recipe.toml")[1]
+    (words,) = re.findall(r"flash  [\d,]+ B of constants, plus", compiled)
+    assert words in run(capsys, "profile", out)[1]
+    assert f"{words.split()[1]} B" in (out / "report.html").read_text()
+
+
+def test_code_tables_and_constants_make_up_the_image(tmp_path):
+    needs.qemu()
+    gradlet.compile(needs.corpus("exports/keras_int8_int8_io.tflite"), tmp_path, name="net", train="none")
+    folder, image = open_folder(tmp_path), tmp_path / "image.elf"
+    flags = [*BOARDS["portable"].flags, *folder.manifest["cflags"], "-ffunction-sections", "-fdata-sections"]
+    run_tool([COMPILER, *flags, "-nostartfiles", "-Wl,--gc-sections,-e,net_predict", *folder.sources, "-o", image])
+    flashed = int(run_tool(["arm-none-eabi-size", image]).splitlines()[1].split()[0])
+    assert sum(profile.flash_bytes(folder, ["predict"])) + sum(profile.constant_sizes(folder).values()) == flashed

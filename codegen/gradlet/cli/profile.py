@@ -4,15 +4,16 @@ import argparse
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder, open_folder
 from gradlet.artifact.manifest import Port
+from gradlet.artifact.profile import CallCost, LayerCost, Profile
 from gradlet.cli.clock import read_clock
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import print_table, printable
@@ -21,7 +22,7 @@ from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
 from gradlet.targets.boards import BOARDS
 from gradlet.tools.jobs import job_of
-from gradlet.tools.profile import Cost, OpPhase, flash_bytes, measure
+from gradlet.tools.profile import Cost, OpPhase, constant_sizes, flash_bytes, measure
 from gradlet.tools.samples import read_samples
 from gradlet.tools.script import Script, written_ports
 
@@ -55,30 +56,37 @@ def run(arguments: argparse.Namespace) -> int:
     if problem:
         print(f"gradlet: no cycles{' or milliseconds' if clock else ''}: {problem}", file=sys.stderr)
     learning = [layers[name] for name in ("train", "update") if name in layers]
-    functions = ["init", "predict"]
-    functions += [folder.train_function] * bool(folder.trained_count) + [
-        name for name in ("observe", "novelty", "stream_predict", "stream_train") if name in calls
-    ]
-    functions += ["front_end_feed"] * ("front_end" in folder.manifest)
-    functions += ["flush"] * (folder.is_one_pass or folder.observes)
-    code, constants = flash_bytes(folder, functions)
+    functions = _functions(folder, calls)
+    code, tables = flash_bytes(folder, functions)
     core = BOARDS[folder.manifest["target"]].core
     model = None if problem else core
-    found = {
-        "core": core,
-        "cycle_model": model,
-        "clock_hz": clock,
-        "calls": {name: _call(cost, model, clock) for name, cost in calls.items()},
-        "layer_unit": "m4_cycles" if model == "cortex-m4" else "instructions",
-        "layers": _layers(learning or [layers["predict"]], job.model.ops, model, clock),
-        "code_bytes": code,
-        "constant_bytes": constants,
-    }
+    found = Profile(
+        core=core,
+        cycle_model=model,
+        counter=None,
+        clock_hz=clock,
+        calls={name: _call(cost, model, clock) for name, cost in calls.items()},
+        layer_unit="m4_cycles" if model == "cortex-m4" else "instructions",
+        layers=_layers(learning or [layers["predict"]], job.model.ops, model, clock),
+        functions=functions,
+        code_bytes=code,
+        table_bytes=tables,
+        constant_bytes=sum(constant_sizes(folder).values()),
+    )
     if arguments.json:
         print(json.dumps(found, indent=2))
     else:
-        _print(found, folder, functions)
+        _print(found, folder)
     return 0
+
+
+def _functions(folder: Folder, calls: Collection[str]) -> list[str]:
+    """Those that the size of the code counts."""
+    functions = ["init", "predict"]
+    functions += [folder.train_function] * bool(folder.trained_count)
+    functions += [name for name in ("observe", "novelty", "stream_predict", "stream_train") if name in calls]
+    functions += ["front_end_feed"] * ("front_end" in folder.manifest)
+    return functions + ["flush"] * (folder.is_one_pass or folder.observes)
 
 
 def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str | None]]:
@@ -148,7 +156,7 @@ def _milliseconds(cycles: int, clock: int) -> float:
     return 1000 * cycles / clock
 
 
-def _call(cost: Cost, model: str | None, clock: int | None) -> dict[str, Any]:
+def _call(cost: Cost, model: str | None, clock: int | None) -> CallCost:
     cycles = cost.cycles.total()
     return {
         "instructions": cost.instructions.total(),
@@ -159,7 +167,7 @@ def _call(cost: Cost, model: str | None, clock: int | None) -> dict[str, Any]:
     }
 
 
-def _layers(costs: list[Cost], ops: tuple[Source, ...], model: str | None, clock: int | None) -> list[dict[str, Any]]:
+def _layers(costs: list[Cost], ops: tuple[Source, ...], model: str | None, clock: int | None) -> list[LayerCost]:
     instructions: Counter[OpPhase] = Counter()
     cycles: Counter[OpPhase] = Counter()
     for cost in costs:
@@ -171,11 +179,11 @@ def _layers(costs: list[Cost], ops: tuple[Source, ...], model: str | None, clock
         row |= {phase: (cycles if model == "cortex-m4" else instructions)[op, phase] for phase in _PHASES}
         row["cycles"] = {phase: cycles[op, phase] for phase in _PHASES} if model else None
         row["milliseconds"] = _milliseconds(sum(row["cycles"].values()), clock) if model and clock else None
-        rows.append(row)
+        rows.append(cast(LayerCost, row))
     return rows
 
 
-def _print_calls(found: dict[str, Any]) -> None:
+def _print_calls(found: Mapping[str, Any]) -> None:
     headings = {"instructions": "instructions"}
     if found["cycle_model"]:
         headings["cycles"] = "modelled cycles"
@@ -186,7 +194,7 @@ def _print_calls(found: dict[str, Any]) -> None:
     print_table(["call", *headings.values()], rows)
 
 
-def _print_layers(found: dict[str, Any]) -> None:
+def _print_layers(found: Mapping[str, Any]) -> None:
     layers = found["layers"]
     amounts = [layer["cycles"] or layer for layer in layers]
     phases = [phase for phase in _PHASES if any(amount[phase] for amount in amounts)]
@@ -202,7 +210,7 @@ def _print_layers(found: dict[str, Any]) -> None:
     print_table(["op", "kind", *phases, *(["ms"] if has_time else []), "share"], rows)
 
 
-def _print(found: dict[str, Any], folder: Folder, functions: list[str]) -> None:
+def _print(found: Mapping[str, Any], folder: Folder) -> None:
     print(f"{folder.name} on an emulated {found['core']}. Zero gradients are skipped, so costs vary with the data.\n")
     _print_calls(found)
     if folder.is_one_pass:
@@ -216,7 +224,7 @@ def _print(found: dict[str, Any], folder: Folder, functions: list[str]) -> None:
         if folder.manifest["target"] == "cortex-m85":
             print("These are a cortex-m55's cycles. A cortex-m85 runs the same instructions, and usually needs fewer.")
     _print_layers(found)
-    sizes = f"{found['code_bytes']:,} B of code and {found['constant_bytes']:,} B of constants"
-    print(f"\nflash  {sizes} for {', '.join(functions)}")
+    code = f"{found['code_bytes']:,} B of code and {found['table_bytes']:,} B of tables"
+    print(f"\nflash  {found['constant_bytes']:,} B of constants, plus {code} for {', '.join(found['functions'])}")
     deepest = max(call["stack_bytes"] for call in found["calls"].values())
     print(f"stack  {deepest:,} B used; the manifest allows {folder.manifest['memory']['stack_bytes']:,}")

@@ -1,5 +1,6 @@
 """What a folder's C costs on an emulated core: instructions, modelled cycles, stack and flash."""
 
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
 from gradlet.targets.boards import BOARDS, COMPILER, EMULATOR, REMEDY
+from gradlet.targets.elf import read_elf
 from gradlet.targets.pipelines import CORES, find_pipeline
 from gradlet.targets.toolchain import ToolFailed, host_compiler, require_tool, run_tool, runtime_file
 from gradlet.tools.players import build_player, play_on, player_source
@@ -67,17 +69,25 @@ def measure(script: Script, by_layer: bool = False, use_plugin: bool = True) -> 
     return [replace(cost, problem=problem) for cost in _costs(printed, regions, has_cycles=not problem)]
 
 
+def constant_sizes(folder: Folder) -> dict[str, int]:
+    """In bytes, by symbol. Their sum is what every report calls the constants."""
+    header = (folder.path / f"{folder.name}_constants.h").read_text("utf-8", errors="replace")
+    arrays = re.findall(r"^static const (?:float|u?int(\d+)_t)\s+(\w+)\[(\d+)\]", header, re.MULTILINE)
+    return {symbol: int(bits or 32) // 8 * int(count) for bits, symbol, count in arrays}
+
+
 def flash_bytes(folder: Folder, functions: Sequence[str]) -> tuple[int, int]:
-    """The code and the constants that stay in an image which calls only these functions."""
+    """Of an image which calls only these functions: its code, and the tables and padding beside the constants."""
     board, kept = BOARDS[folder.manifest["target"]], [f"{folder.name}_{function}" for function in functions]
     with tempfile.TemporaryDirectory(prefix="gradlet-") as scratch:
         image = Path(scratch, "size.elf")
         linking = ["-nostartfiles", f"-Wl,--gc-sections,-e,{kept[0]}", *(f"-Wl,-u,{name}" for name in kept)]
         flags = [*board.flags, *folder.manifest["cflags"], "-ffunction-sections", "-fdata-sections", *linking]
         run_tool([COMPILER, *flags, "-iquote", folder.path, *(path.absolute() for path in folder.sources), "-o", image])
-        rows = [line.split() for line in run_tool([COMPILER.replace("gcc", "size"), "-A", image]).splitlines()]
-    sizes = {row[0]: int(row[1]) for row in rows if len(row) == 3 and row[0].startswith(".")}
-    return sizes.get(".text", 0), sizes.get(".rodata", 0)
+        elf = read_elf(image)
+    sizes = {section.name: len(section.content) for section in elf.sections}
+    constants = sum(size for symbol, size in constant_sizes(folder).items() if symbol in elf.symbols)
+    return sizes.get(".text", 0), sizes.get(".rodata", 0) - constants
 
 
 def build_plugin(scratch: Path) -> None:

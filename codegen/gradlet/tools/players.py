@@ -30,10 +30,11 @@ class BoardFull(GradletError):
 def player_source(folder: Folder) -> Iterator[Path]:
     """The C file that calls the folder's functions, in a scratch folder with the rest of the player."""
     with tempfile.TemporaryDirectory(prefix="gradlet-") as scratch:
-        for name in ("play_files.c", "gradlet_player.h"):
+        for name in ("play_files.c", "gradlet_player.h", "gradlet_commands.h"):
             Path(scratch, name).write_bytes(runtime_file(f"harness/{name}"))
         source = Path(scratch, "player.c")
-        source.write_text(render("harness/player.c.j2", folder=folder, functions=public_functions(folder)))
+        values = {"name": folder.name, "weight_count": folder.weight_count, "functions": public_functions(folder)}
+        source.write_text(render("harness/player.c.j2", **values))
         yield source
 
 

@@ -1,6 +1,6 @@
-"""A list of API calls, written down so that the same one can be played on the PC and on QEMU.
+"""A list of API calls, written down so that the same one can be played on the PC, on QEMU and on a board.
 
-runtime_c/harness/play_files.c plays it.
+runtime_c/harness/gradlet_commands.h plays it.
 """
 
 import struct
@@ -18,8 +18,20 @@ from gradlet.tools.prototypes import public_functions
 
 ERASE_SIZE, PROGRAM_SIZE = 256, 8
 """Of the player's flash."""
-_Command = IntEnum("_Command", "ALLOCATE FILL COPY WRITE READ DIGEST CALL CALL_WHILE_AGAIN READ_TRACES", start=0)
-_Kind = IntEnum("_Kind", "WORD BUFFER FLASH", start=0)
+Command = IntEnum("Command", "ALLOCATE FILL COPY WRITE READ DIGEST CALL CALL_WHILE_AGAIN READ_TRACES", start=0)
+Kind = IntEnum("Kind", "WORD BUFFER FLASH", start=0)
+
+
+@dataclass(frozen=True)
+class Step:
+    command: int
+    words: Sequence[int] = ()
+    content: bytes = b""
+
+    @property
+    def packed(self) -> bytes:
+        words = [word & 0xFFFFFFFF for word in (self.command, *self.words)]
+        return struct.pack(f"<{len(words)}I", *words) + self.content
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,7 @@ class Script:
         """One for each call."""
         self.work_per_call = 1e9
         """Multiply-adds and the like, at the most. A player that takes far longer than they need has hung."""
-        self._request = bytearray()
+        self.steps: list[Step] = []
         self._awaited: list[tuple[Reply, Port | None]] = []
         self._buffers: dict[Hashable, Buffer] = {}
         memory = folder.manifest["memory"]
@@ -100,14 +112,14 @@ class Script:
         if self.arena in (each for each in arguments if isinstance(each, Buffer)) and not resumes:
             self.fill(self.arena)
         passed = [self._passed(position, argument) for position, argument in enumerate(arguments)]
-        command = _Command.CALL_WHILE_AGAIN if resumes else _Command.CALL
+        command = Command.CALL_WHILE_AGAIN if resumes else Command.CALL
         self._send(command, self.functions.index(function), len(passed), *(word for pair in passed for word in pair))
         reply = Reply(function)
         self.replies.append(reply)
         self._awaited.append((reply, None))
         for argument, (_, number) in zip(arguments, passed, strict=True):
             if isinstance(argument, Port):
-                self._send(_Command.READ, number)
+                self._send(Command.READ, number)
                 self._awaited.append((reply, argument))
         return reply
 
@@ -115,7 +127,7 @@ class Script:
         """The same name and size give the same buffer."""
         if (name, nbytes) not in self._buffers:
             self._buffers[name, nbytes] = Buffer(len(self._buffers), nbytes)
-            self._send(_Command.ALLOCATE, nbytes)
+            self._send(Command.ALLOCATE, nbytes)
         return self._buffers[name, nbytes]
 
     def holding(self, name: Hashable, given: Array | Port) -> Buffer:
@@ -127,32 +139,31 @@ class Script:
         return buffer
 
     def fill(self, buffer: Buffer, byte: int = 0xFF) -> None:
-        self._send(_Command.FILL, buffer.number, byte)
+        self._send(Command.FILL, buffer.number, byte)
 
     def copy(self, source: Buffer, destination: Buffer) -> None:
-        self._send(_Command.COPY, destination.number, source.number)
+        self._send(Command.COPY, destination.number, source.number)
 
     def write(self, buffer: Buffer, content: bytes, offset: int = 0) -> None:
-        self._send(_Command.WRITE, buffer.number, offset, len(content))
-        self._request += content
+        self._send(Command.WRITE, buffer.number, offset, len(content), content=bytes(content))
 
     def read(self, buffer: Buffer, port: Port | None = None) -> Reply:
         """As bytes, without a port."""
-        self._send(_Command.READ, buffer.number)
+        self._send(Command.READ, buffer.number)
         return self._reply(port or Port("bytes", (buffer.nbytes,), "uint8"))
 
     def digest(self, buffer: Buffer) -> Reply:
-        self._send(_Command.DIGEST, buffer.number)
+        self._send(Command.DIGEST, buffer.number)
         return self._reply(Port("digest", (), "uint32"))
 
     def traces(self) -> Reply:
         """What a build with GRADLET_TRACING has shown since the last time: a value and its kind for each weight."""
-        self._send(_Command.READ_TRACES)
+        self._send(Command.READ_TRACES)
         count = self.folder.weight_count
         return self._reply(vector_port(count), Port("kinds", (count,), "uint8"))
 
     def as_file(self) -> bytes:
-        return bytes(self._request)
+        return b"".join(step.packed for step in self.steps)
 
     def receive(self, answer: bytes) -> Reply | None:
         """Where the answer is cut short, gives the reply at which that happened."""
@@ -170,8 +181,8 @@ class Script:
             offset = end
         return None
 
-    def _send(self, *words: int) -> None:
-        self._request += struct.pack(f"<{len(words)}I", *(word & 0xFFFFFFFF for word in words))
+    def _send(self, command: int, *words: int, content: bytes = b"") -> None:
+        self.steps.append(Step(command, words, content))
 
     def _reply(self, *ports: Port) -> Reply:
         reply = Reply()
@@ -182,10 +193,10 @@ class Script:
         if isinstance(argument, Port | np.ndarray):
             argument = self.holding(position, argument)
         if isinstance(argument, Buffer):
-            return _Kind.BUFFER, argument.number
+            return Kind.BUFFER, argument.number
         if isinstance(argument, Flash):
-            return _Kind.FLASH, argument.region.number
-        return _Kind.WORD, int(np.float32(argument).view(np.uint32)) if isinstance(argument, float) else argument or 0
+            return Kind.FLASH, argument.region.number
+        return Kind.WORD, int(np.float32(argument).view(np.uint32)) if isinstance(argument, float) else argument or 0
 
 
 def vector_port(count: int) -> Port:

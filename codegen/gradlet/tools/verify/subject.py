@@ -7,13 +7,14 @@ import numpy as np
 
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder
+from gradlet.emit.prototypes import Prototype
 from gradlet.ir import Graph, Loop
 from gradlet.reference.float32 import narrows
 from gradlet.select.added import CALIBRATION
 from gradlet.select.parameters import is_fresh
 from gradlet.tools.jobs import job_of
 from gradlet.tools.players import Player
-from gradlet.tools.prototypes import Prototype, public_functions
+from gradlet.tools.prototypes import public_functions
 from gradlet.tools.verify.compare import GRADIENT_TOLERANCE, NARROWED_TOLERANCE
 from gradlet.tools.verify.coverage import Coverage
 from gradlet.tools.verify.samples import Sampler
@@ -69,8 +70,7 @@ class Subject:
 
     @cached_property
     def work(self) -> int:
-        """Of the dearest call."""
-        return max(_work(program.graph) for program in self.design.programs.values()) + self.design.state.nbytes
+        return work_per_call(self.design)
 
     @property
     def affordable_runs(self) -> int:
@@ -92,6 +92,11 @@ def _calibrated(slots: Slots) -> Slots:
     initial = slots.variable.initial
     steps = (1 + np.arange(initial.size, dtype=np.float32) % 3).reshape(initial.shape) / 16
     return replace(slots, variable=replace(slots.variable, initial=initial + steps))
+
+
+def work_per_call(design: Design) -> int:
+    """Of the dearest call."""
+    return max(_work(program.graph) for program in design.programs.values()) + design.state.nbytes
 
 
 def _work(graph: Graph) -> int:

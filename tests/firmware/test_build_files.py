@@ -11,6 +11,7 @@ import gradlet
 from gradlet.errors import GradletError
 from support import needs
 from support.firmware import compiled, cross_compiler, mlp, run
+from support.manual import blocks
 
 MAIN = """
 #include <stdio.h>
@@ -112,6 +113,13 @@ def test_arduino_builds_a_sketch_with_the_folder_as_a_library(folder, tmp_path):
     assert " T net_train\n" in run("arm-none-eabi-nm", tmp_path / "build/image.elf")
 
 
+def test_only_a_model_with_checkpoints_gets_the_flash_ports(folder, tmp_path):
+    ports = {file.name: file.read_text() for file in (needs.ROOT / "runtime_c/ports").iterdir()}
+    assert {file.name: file.read_text() for file in folder.path.glob("ports/*")} == ports
+    assert [line for text in ports.values() for line in text.splitlines() if len(line) > 120] == []
+    assert not (compiled(tmp_path, mlp, train="none").path / "ports").exists()
+
+
 def test_macros_put_frozen_and_initial_weights_in_sections(folder, tmp_path):
     def sizes(**sections):
         macros = [f'-DNET_{kind}_ATTRIBUTE=__attribute__((section("{name}")))' for kind, name in sections.items()]
@@ -123,6 +131,21 @@ def test_macros_put_frozen_and_initial_weights_in_sections(folder, tmp_path):
     assert apart[".slow"] == 4 * folder.weight_count
     assert apart[".fast"] >= 4 * 24 * 18
     assert sizes(WEIGHTS=".both") == {".both": sum(apart.values())}
+
+
+def test_the_manual_names_the_target_that_zephyr_gets(tmp_path):
+    compiled(tmp_path, mlp, name="kws", package=["zephyr"])
+    (example,) = (block for block in blocks("docs/build-systems.md", "cmake") if "section(" in block)
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(app C)\nset(CONFIG_GRADLET_KWS y)\n"
+        "macro(zephyr_library_named name)\nadd_library(${name} STATIC)\nset(current ${name})\nendmacro()\n"
+        "macro(zephyr_library_sources)\ntarget_sources(${current} PRIVATE ${ARGV})\nendmacro()\n"
+        "macro(zephyr_include_directories)\nendmacro()\nmacro(zephyr_library_compile_options)\nendmacro()\n"
+        f"add_subdirectory(kws/zephyr)\n{example}"
+    )
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build")
+    run("cmake", "--build", tmp_path / "build")
+    assert "\n.qspi " in run("size", "-A", tmp_path / "build/kws/zephyr/libgradlet_kws.a")
 
 
 def built_by_cmake(folder, scratch, before, link, after="", options=()):

@@ -8,10 +8,11 @@ from gradlet.emit.kernels import render_kernel
 from gradlet.emit.text import render
 from gradlet.kernels.kernel import Kernel
 from gradlet.link.module import Extension, Module
-from gradlet.link.routines import ARENA_MEMBERS
 from gradlet.targets.toolchain import runtime_file
 
 _CORE_HEADERS = ("gradlet_port.h", "gradlet_math.h", "gradlet_tensors.h")
+_FLASH_PORTS = ("nrf52", "rp2040", "stm32", "stm32_cache", "stm32_layout", "zephyr")
+"""They are headers that the user includes, so no build sees them until then."""
 
 
 def render_folder(module: Module) -> dict[str, bytes]:
@@ -21,7 +22,8 @@ def render_folder(module: Module) -> dict[str, bytes]:
     texts |= _render_build_files(module)
     texts[REPORT] = render("report/page.html.j2", module=module, **vars(module.report))
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    files |= {name: runtime_file(name) for name in ("gradlet.h", *headers)}
+    ports = [f"ports/gradlet_{port}.h" for port in _FLASH_PORTS if "checkpoint" in module.manifest]
+    files |= {name: runtime_file(name) for name in ("gradlet.h", *headers, *ports)}
     files |= module.sources
     manifest = {**module.manifest, "files": sorted(files)}
     return files | {MANIFEST: (json.dumps(manifest, indent=2) + "\n").encode()}
@@ -30,7 +32,7 @@ def render_folder(module: Module) -> dict[str, bytes]:
 def _render_c(module: Module, headers: list[str]) -> dict[str, str]:
     definitions = [render_kernel(function) for function in module.functions]
     most_statements = max((code.count(";") for code in definitions), default=0)
-    values = {"headers": headers, "arena_members": ARENA_MEMBERS, "most_statements": most_statements}
+    values = {"headers": headers, "most_statements": most_statements}
     files = {}
     for ending in ("h", "c"):
         sections = [

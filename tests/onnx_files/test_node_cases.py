@@ -18,7 +18,7 @@ import gradlet
 from gradlet.artifact.folder import open_folder
 from gradlet.errors import GradletError
 from gradlet.formats.onnx.operators import OPERATORS
-from gradlet.formats.onnx.schemas import OLDEST_OPSET
+from gradlet.formats.onnx.schemas import OLDEST_OPSET, kind_of
 from gradlet.ir.check import check
 from gradlet.passes.layout import settle_layout
 from gradlet.tools.library import Library, Status
@@ -68,7 +68,7 @@ def cases_by_op():
     found = {}
     for case in cases:
         if len(case.model.graph.node) == 1 and "_expanded" not in case.name:
-            found.setdefault(case.model.graph.node[0].op_type, []).append(case)
+            found.setdefault(kind_of(case.model.graph.node[0]), []).append(case)
     return found
 
 
@@ -87,7 +87,8 @@ def bound(case, inputs):
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     node = model.graph.node[0]
     # A case names the opset that last changed its op, which for a few is older than any that is read.
-    model.opset_import[0].version = max(model.opset_import[0].version, OLDEST_OPSET)
+    if not model.opset_import[0].domain:
+        model.opset_import[0].version = max(model.opset_import[0].version, OLDEST_OPSET)
     data = {name for slot, name in enumerate(node.input) if slot in DATA_SLOTS.get(node.op_type, (0,))}
     named = dict(zip((entry.name for entry in model.graph.input), inputs, strict=True))
     model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in named.items() if name not in data)

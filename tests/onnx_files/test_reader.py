@@ -71,9 +71,7 @@ def test_dynamic_dimensions_other_than_the_batch_must_be_given():
 
 def test_all_unsupported_ops_are_listed_unless_nothing_needs_them():
     body = "a = Acos (x)  unused = Det (x)  b = local.Mystery (a)  y = Acos (b)"
-    with pytest.raises(
-        GradletError, match=r"unsupported ops: Acos \(op 0 'a', op 3 'y'\); local.Mystery \(op 2 'b'\);"
-    ):
+    with pytest.raises(GradletError, match=r"Acos: op 0 'a', op 3 'y'\n  local.Mystery: op 2 'b'$"):
         read(build(f"(float[2, 2] x) => (float[] y) {{ {body} }}"))
 
 

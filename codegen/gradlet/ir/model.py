@@ -22,6 +22,8 @@ class Model:
     """SHA-256 of the file's constants. Checkpoints depend on it, so its definition never changes."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Recipe keys from the file's training metadata."""
+    usual_loss: tuple[str, str] | None = None
+    """For a scikit-learn estimator: a kind of loss and the name of its tensor, in case its last op says nothing."""
     companions: tuple[str, ...] = ()
     """Other files that the model needs, relative to its folder."""
     op_digests: tuple[bytes, ...] = ()

@@ -107,7 +107,7 @@ def resolve(model: Model, stem: str, recipe: Values, options: Values) -> Recipe:
         keep_if_better=top.choice("keep_if_better", ("loss", "accuracy")) if "keep_if_better" in top.values else None,
         replay=_read_replay(layers),
         front_end=read_front_end(layers),
-        loss=_merge_losses(layers, 1 if has_one_output else len(model.graph.outputs)),
+        loss=_merge_losses(layers, [0] if has_one_output else _real_outputs(model)),
         optimizer=read_optimizer(optimizer),
         clip_norm=clip_norm,
         clip_value=clip_value,
@@ -160,20 +160,27 @@ def _merge_optimizers(layers: list[Table]) -> Table:
     return table
 
 
-def _merge_losses(layers: list[Table], outputs: int) -> tuple[LossSpec, ...]:
+def _real_outputs(model: Model) -> list[int]:
+    """Those that can have a loss, as a classifier's label cannot."""
+    return [position for position, output in enumerate(model.graph.outputs) if output.is_real] or [0]
+
+
+def _merge_losses(layers: list[Table], outputs: list[int]) -> tuple[LossSpec, ...]:
     losses: list[LossSpec] = []
     for layer in layers:
         value = layer.values.get("loss")
         kinds = [value] if isinstance(value, str) else value
         if isinstance(kinds, list | tuple) and kinds and all(isinstance(kind, str) for kind in kinds):
-            losses = losses or [LossSpec(output=index) for index in range(outputs)]
+            losses = losses or [LossSpec(output=index) for index in outputs]
             if len(kinds) not in (1, len(losses)):
                 raise GradletError(f"loss is given {len(kinds)} times; give it once, or once for each of {len(losses)}")
             checked = [Table({"loss": kind}, "", None).choice("loss", LOSSES) for kind in kinds]
             losses = [replace(loss, kind=checked[index % len(checked)]) for index, loss in enumerate(losses)]
         elif value is not None:
             tables = layer.tables("loss", _LOSS_KEYS)
-            losses = [_read_loss(table, index if len(tables) == outputs else 0) for index, table in enumerate(tables)]
+            losses = [
+                _read_loss(table, outputs[k if len(tables) == len(outputs) else 0]) for k, table in enumerate(tables)
+            ]
     return tuple(losses)
 
 

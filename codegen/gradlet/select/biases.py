@@ -16,6 +16,8 @@ from gradlet.select.parameters import Parameter, find_parameters
 _KINDS = (
     *("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"),
     *("Conv", "ConvTranspose", "Gemm", "MatMul"),
+    *("ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
+    *("FusedConv", "FusedGemm", "QGemm", "QLinearConv"),
 )
 """The ops that export can give a bias."""
 _NO_SLOT = -1

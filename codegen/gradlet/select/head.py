@@ -9,12 +9,13 @@ import numpy as np
 
 from gradlet import ops
 from gradlet.errors import GradletError
-from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Shape, Tensor
+from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Shape, Tensor, downstream
 from gradlet.ops.compose import reshape, to_float
 from gradlet.recipe import LossSpec
 from gradlet.select.parameters import find_parameters
 
 WEIGHT_KEY, BIAS_KEY, LIVE_KEY = "classifier/weight", "classifier/bias", "classifier/live"
+_SQUASHING = (ops.Softmax(), ops.Map("sigmoid"), ops.Map("exp"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,8 @@ def with_classifier(
     bias_tensor = fresh_constant(BIAS_KEY, bias, old.source.index, 2)
     features = to_float(builder, old.inputs[0])
     renewed = {old.output: builder.add(old.op, features, weight_tensor, bias_tensor)}
+    if model.usual_loss and len(model.graph.outputs) > 1 and len(weight) > 1:
+        return _with_scores_and_label(model, old, builder, ending)
     layer, class_axes, tail = builder.nodes[-1], {old.output: old.output.rank - 1}, []
     nodes: list[Node] = []
     for node in model.graph.nodes:
@@ -99,6 +102,19 @@ def with_classifier(
     graph = Graph(model.graph.inputs, model.graph.outputs, tuple(nodes)).reading(renewed).pruned()
     named = {name: renewed.get(tensor, tensor) for name, tensor in model.named.items()}
     return replace(model, graph=graph, named=named), Classifier(layer, tuple(tail))
+
+
+def _with_scores_and_label(model: Model, old: Node, builder: Builder, ending: Ending) -> tuple[Model, Classifier]:
+    """scikit-learn's ways from a layer to these two each suit one class count, so they are built anew."""
+    layer, start, graph = builder.nodes[-1], len(builder.nodes), model.graph
+    behind, scores = downstream(graph.nodes, old.outputs), layer.output
+    if any(node.op in _SQUASHING and node.output in behind for node in graph.nodes):
+        scores = builder.add(ops.Softmax() if ending.softmax == "stays" else ops.Map("sigmoid"), scores)
+    label = builder.add(ops.ArgMax(scores.rank - 1, "int64"), layer.output)
+    outputs = tuple(scores if y.is_real else label for y in graph.outputs)
+    graph = Graph(graph.inputs, outputs, (*graph.nodes, *builder.nodes)).pruned()
+    named = {**model.named, **dict(zip(model.output_names, outputs, strict=True))}
+    return replace(model, graph=graph, named=named), Classifier(layer, tuple(builder.nodes[start:]))
 
 
 def fresh_constant(key: str, values: Array, op: int, slot: int) -> Tensor:

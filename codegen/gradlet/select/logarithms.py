@@ -223,7 +223,9 @@ class Logarithms:
 
     def _passed_on(self, node: Node) -> Tensor | None:
         """The input of a node that only encodes it, or keeps it off 0 and 1."""
-        if isinstance(node.op, Convert | Dropout):
+        if isinstance(node.op, Convert | Dropout) or (
+            node.op == Map("abs") and self.tail.is_nonnegative(node.inputs[0])
+        ):
             return node.inputs[0]
         if isinstance(node.op, Clip):
             low, high = node.op.bounds

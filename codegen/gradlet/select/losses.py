@@ -87,6 +87,8 @@ def resolve_losses(
             term = direct or (term if as_first_released else _on_tail(term, model.graph))
         if term.spec.kind is None:
             if subject not in fresh:
+                if model.usual_loss and not recipe.loss:
+                    return resolve_losses(model, replace(recipe, loss=(LossSpec(*model.usual_loss),)))
                 hint = feedback_hint(model) if name in likely_feedback(model) else ""
                 raise LossNeeded(
                     f"output {name!r} ends in neither softmax nor sigmoid, so its loss is not evident; "

@@ -12,6 +12,8 @@ from onnx import GraphProto, NodeProto, helper
 from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Site, Tensor, constant, require
 from gradlet.ops.compose import apply, to_float
 
+_PARTS_OPSET = 23
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -42,14 +44,22 @@ class Context(Protocol):
     @property
     def quantizes_activations(self) -> bool: ...
 
+    @property
+    def is_main_graph(self) -> bool: ...
+
     def keep(self, tensor: Tensor) -> Value:
         """The value of a Constant node."""
 
     def expand(self, call: Call) -> list[Value]:
         """Inlines the function by which the standard defines an op."""
 
-    def run_graph(self, builder: Builder, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Inlines a graph attribute."""
+    def apply(self, node: NodeProto, values: list[Value | None], site: Site, opset: int) -> Value:
+        """Translates a standard node that stands for a part of another."""
+
+    def run_graph(
+        self, builder: Builder, graph: GraphProto, inputs: Sequence[Tensor], branch: str = ""
+    ) -> list[Tensor]:
+        """Inlines a graph attribute. `branch` names that of an If, since its two may use the same names."""
 
 
 @dataclass
@@ -70,6 +80,10 @@ class Call:
                 return [_text(each) for each in value] if isinstance(value, list) else _text(value)
         return default
 
+    def attributes(self, *names: str) -> dict[str, Any]:
+        """Those of them that the node has."""
+        return {name: value for name in names if (value := self.attribute(name)) not in (None, [])}
+
     def choice(self, name: str, *options: Any) -> Any:
         """An attribute with a few known values, of which the first is the default."""
         value = self.attribute(name, options[0])
@@ -85,6 +99,22 @@ class Call:
         if value is None:
             raise InvalidGraph(f"its input {slot} is missing")
         return value
+
+    def pinned(self, slot: int) -> Value | None:
+        """An input to hand on to `standard`. Whatever reads it there counts as this node's use of it."""
+        value = self.values[slot] if self.has(slot) else None
+        return replace(value, site=value.site or self.sites[slot]) if isinstance(value, Stored) else value
+
+    def standard(self, kind: str, *values: Value | None, opset: int = _PARTS_OPSET, **attributes: Any) -> Value:
+        """The first result of a standard op, with all of its checks."""
+        node = helper.make_node(
+            kind, [f"input {slot} of its {kind}" for slot in range(len(values))], ["y"], **attributes
+        )
+        return self.context.apply(node, list(values), self.sites[0], opset)
+
+    def standard_tensor(self, kind: str, *values: Value | None, **attributes: Any) -> Tensor:
+        y = self.standard(kind, *values, **attributes)
+        return y.use(self.builder, self.sites[0]) if isinstance(y, Stored) else y
 
     def input(self, slot: int) -> Tensor:
         if slot not in self._uses:

@@ -1,4 +1,4 @@
-"""Control flow that is settled at compile time: If on a constant, and loops with a fixed number of trips."""
+"""Control flow: If, and loops with a fixed number of trips."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from gradlet.formats.onnx.call import Call, Translator
 from gradlet.formats.shapes import flip
 from gradlet.ir import Array, Builder, Graph, InvalidGraph, Tensor, constant, limits, placeholder, require
 from gradlet.ir.execute import execute
+from gradlet.ops.branches import choose
 from gradlet.ops.compose import apply, move_axis
 from gradlet.ops.loop import scan
 
@@ -14,7 +15,10 @@ _VARIABLE = "its number of trips depends on the data; export the model with a fi
 
 
 def _if(call: Call) -> list[Tensor]:
-    return call.context.run_graph(call.builder, call.attribute("then_branch" if call.scalar(0) else "else_branch"), [])
+    def run(branch: str) -> list[Tensor]:
+        return call.context.run_graph(call.builder, call.attribute(branch), [], branch)
+
+    return choose(call.builder, call.input(0), lambda: run("then_branch"), lambda: run("else_branch"))
 
 
 def _invariants(call: Call, slots: range, shift: int) -> dict[int, Tensor]:

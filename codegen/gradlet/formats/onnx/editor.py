@@ -20,7 +20,7 @@ class Editor:
     def __init__(self, model: ModelProto) -> None:
         self.model = model
         self.graph = model.graph
-        self.opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
+        self.opset = schemas.opset_of(model)
         self.is_restructured = False
         self._added: dict[int, list[NodeProto]] = {}
         self._taken: set[str] = set()
@@ -53,6 +53,18 @@ class Editor:
         name = self.fresh_name(f"classifier/{kind}")
         return self.add_node(helper.make_node(kind, inputs, [output or name], name, **attributes), before)
 
+    def nodes(self) -> list[NodeProto]:
+        """Those of the main graph, with the new ones in their places."""
+        own = self.graph.node
+        return [node for k in range(len(own) + 1) for node in (*self._added.get(k, []), *own[k : k + 1])]
+
+    def append_sum(self, index: int, addend: str) -> None:
+        """Adds to the result of one of the file's nodes, which hands its name on to the sum."""
+        node = self.graph.node[index]
+        product = self.fresh_name(f"{node.output[0]}/product")
+        self.add_node(helper.make_node("Add", [product, addend], node.output), index + 1)
+        node.output[0] = product
+
     def rename(self, old: str, new: str) -> None:
         """Wherever a node makes or reads it."""
         for node in itertools.chain(nodes_within(self.graph), *self._added.values()):
@@ -63,10 +75,11 @@ class Editor:
         """Puts the new nodes in, and drops what nothing reads any more."""
         if not self.is_restructured:
             return
-        graph = self.graph
-        nodes = []
-        for index in range(len(graph.node) + 1):
-            nodes += [*self._added.get(index, []), *graph.node[index : index + 1]]
+        graph, imports = self.graph, self.model.opset_import
+        if schemas.standard_opset(imports) != self.opset:
+            others = [entry for entry in imports if entry.domain not in schemas.STANDARD_DOMAINS]
+            _replace(imports, [*others, helper.make_opsetid("", self.opset)])
+        nodes = self.nodes()
         outputs = {output.name for output in graph.output}
         kept = [nodes[index] for index in sorted(schedule(nodes, outputs))]
         needed = outputs.union(*map(reads, kept))

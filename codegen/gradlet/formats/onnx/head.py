@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from gradlet import ops
 from gradlet.formats.changes import Anchor, Head, Prelude, cannot_write
 from gradlet.formats.onnx.editor import Editor
+from gradlet.formats.onnx.quantize import encoding_read
 from gradlet.formats.onnx.storage import REAL_TYPES
 from gradlet.ir import Node, Tensor
 
@@ -33,10 +34,8 @@ class Value:
 def write_head(editor: Editor, head: Head) -> None:
     graph, writer = editor.graph, NodeWriter(editor)
     for anchor in head.anchors:
-        reads = graph.node[head.replaces.index].input if head.replaces else []
-        start = (
-            next((name for name in reads if name in anchor.names), reads[0]) if reads else real_values(writer, anchor)
-        )
+        replaced = graph.node[head.replaces.index] if head.replaces else None
+        start = _read_by(writer, replaced, anchor) if replaced else real_values(writer, anchor)
         writer.values[anchor.tensor] = Value(writer.in_float(start))
     for node in head.nodes:
         writer.write(node)
@@ -71,10 +70,16 @@ def write_prelude(editor: Editor, prelude: Prelude) -> None:
     editor.rename(editor.append("Cast", [end], before=0, to=kind) if is_narrow else end, scaled)
 
 
+def _read_by(writer: NodeWriter, node: NodeProto, anchor: Anchor) -> str:
+    name = next((name for name in node.input if name in anchor.names), node.input[0])
+    encoding = encoding_read(node, [name])
+    return writer.editor.append("DequantizeLinear", [name, *encoding]) if encoding else str(name)
+
+
 def real_values(writer: NodeWriter, anchor: Anchor) -> str:
     """The name of its real values. Those of a quantised tensor come after its rounding."""
-    graph = writer.editor.graph
-    kinds = {name: node.op_type for node in graph.node for name in node.output if name in anchor.names}
+    nodes = writer.editor.nodes()
+    kinds = {name: node.op_type for node in nodes for name in node.output if name in anchor.names}
     if not anchor.producer:
         kinds = {anchor.names[0]: "QuantizeLinear"}
     if not anchor.tensor.quant:
@@ -82,15 +87,26 @@ def real_values(writer: NodeWriter, anchor: Anchor) -> str:
     if dequantized := [name for name, kind in kinds.items() if kind == "DequantizeLinear"]:
         return str(dequantized[0])
     stored = next((name for name, kind in kinds.items() if kind == "QuantizeLinear"), next(iter(kinds)))
+    # The file may have uint8 where the tensor is int8, so its own scale and zero point come first.
+    names = {stored}
+    for node in nodes:
+        if encoding := encoding_read(node, names):
+            return writer.editor.append("DequantizeLinear", [stored, *encoding], before=writer.before)
+        if names.intersection(node.input[:1]) and node.op_type not in ("Shape", "Size", "ArgMax"):
+            names.update(node.output)
     return writer.dequantized(stored, anchor.tensor)
 
 
 def _declare(declared: ValueInfoProto, tensor: Tensor) -> None:
     shape: list[int | str | None] = list(tensor.shape)
     old = declared.type.tensor_type.shape.dim
-    if tensor.rank > 1 and old and not old[0].HasField("dim_value"):
+    if (tensor.rank > 1 or not tensor.is_real) and old and not old[0].HasField("dim_value"):
         shape[0] = old[0].dim_param or None
-    declared.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, shape))
+    declared.type.CopyFrom(helper.make_tensor_type_proto(_element_type(tensor), shape))
+
+
+def _element_type(tensor: Tensor) -> int:
+    return TensorProto.FLOAT if tensor.is_real else helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
 
 
 @dataclass
@@ -154,6 +170,10 @@ class NodeWriter:
                 if self.editor.opset >= (13 if op.kind == "sum" else 18):
                     return self._op(kind, x, self._ints(op.axes), keepdims=keep)
                 return self._op(kind, x, axes=op.axes, keepdims=keep)
+            case ops.ArgMax():
+                return self._op("ArgMax", x, axis=op.axis, keepdims=0)
+            case ops.Cast():
+                return self._op("Cast", x, to=_element_type(node.output))
             case ops.Softmax():
                 return self._op("LogSoftmax" if op.log else "Softmax", x, axis=len(shape) - 1)
             case ops.Map(function="square"):

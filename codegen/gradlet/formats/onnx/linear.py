@@ -14,12 +14,12 @@ def _is_weight(call: Call, tensor: Tensor) -> bool:
     return tensor.rank == 2 and call.builder.is_constant(tensor)
 
 
-def _product(call: Call, a: Tensor, b: Tensor) -> Tensor:
+def product(call: Call, a: Tensor, b: Tensor) -> Tensor:
     """NumPy's matmul."""
     builder = call.builder
     require(a.rank and b.rank, "it cannot multiply scalars")
     if b.rank == 1:
-        result = _product(call, a, expand_dims(builder, b, 1))
+        result = product(call, a, expand_dims(builder, b, 1))
         return reshape(builder, result, result.shape[:-1])
     if _is_weight(call, b):
         return call.add(Dense(), a, transpose(builder, b, [1, 0]))
@@ -47,7 +47,7 @@ def _gemm(call: Call) -> Tensor:
             return call.add(Dense(), a, weight, reshape(builder, bias, [width]))
         y = call.add(Dense(), a, weight)
     else:
-        y = _product(call, a, transpose(builder, b, [1, 0]) if is_transposed else b)
+        y = product(call, a, transpose(builder, b, [1, 0]) if is_transposed else b)
     y = y if alpha == 1 else call.map("mul", y, alpha)
     return call.map("add", y, bias) if bias else y
 
@@ -103,12 +103,12 @@ def _contract(call: Call, first: Labelled, second: Labelled, needed: str) -> Lab
     row_shape, column_shape = a.shape[len(batch) : len(batch + rows)], b.shape[len(batch + inner) :]
     a = reshape(call.builder, a, [*a.shape[: len(batch)], math.prod(row_shape), -1])
     b = reshape(call.builder, b, [*b.shape[: len(batch)], -1, math.prod(column_shape)])
-    y = _product(call, a, b)
+    y = product(call, a, b)
     return reshape(call.builder, y, [*y.shape[:-2], *row_shape, *column_shape]), batch + rows + columns
 
 
 OPERATORS: dict[str, Translator] = {
     "Einsum": _einsum,
     "Gemm": _gemm,
-    "MatMul": lambda call: _product(call, *call.inputs()),
+    "MatMul": lambda call: product(call, *call.inputs()),
 }

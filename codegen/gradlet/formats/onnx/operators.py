@@ -4,10 +4,13 @@ from gradlet.formats.onnx import (
     constants,
     control,
     elementwise,
+    fused,
     indexing,
     linear,
+    ml,
     movement,
     normalization,
+    qoperator,
     quantize,
     recurrent,
     reductions,
@@ -33,10 +36,13 @@ OPERATORS: dict[str, Translator] = {
     **constants.OPERATORS,
     **control.OPERATORS,
     **elementwise.OPERATORS,
+    **fused.OPERATORS,
     **indexing.OPERATORS,
     **linear.OPERATORS,
+    **ml.OPERATORS,
     **movement.OPERATORS,
     **normalization.OPERATORS,
+    **qoperator.OPERATORS,
     **quantize.OPERATORS,
     **recurrent.OPERATORS,
     **reductions.OPERATORS,
@@ -49,5 +55,8 @@ OPERATORS: dict[str, Translator] = {
 TAKE_QUANTIZED = frozenset(
     {"Cast", "DequantizeLinear", "Identity", "Shape", "Size", "Gather", "MaxPool", *movement.OPERATORS}
     - {"Concat", "Pad"}
+    | {"com.microsoft.DequantizeLinear", *qoperator.OPERATORS}
 )
-"""The ops that mean the same on stored integers as on the real values behind them."""
+"""The ops that mean the same on stored integers as on the real values behind them, or that are given their scales."""
+ON_STORED_VALUES = frozenset({"ArgMax", "Pad", "Resize"})
+"""Those that run on the real values, and encode their result as their input is."""

@@ -1,13 +1,14 @@
 """QuantizeLinear and DequantizeLinear."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
-from onnx import GraphProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from gradlet.formats.onnx.call import Call, Stored, Translator, Value, tensor_of
 from gradlet.formats.onnx.constants import cast
+from gradlet.formats.onnx.contrib import AS_STANDARD
 from gradlet.formats.onnx.storage import dtype_of
 from gradlet.ir import Array, Quantization, Tensor, constant, require
 from gradlet.ops import Convert
@@ -15,6 +16,13 @@ from gradlet.ops.compose import axis_of, to_float
 
 _STORED_TYPES = ("int8", "uint8", "int16", "uint16")
 _REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
+
+def encoding_read(node: NodeProto, names: Collection[str]) -> list[str]:
+    """The scale and zero point with which a node dequantises one of these tensors, if it does."""
+    dequantizes = node.op_type in ("DequantizeLinear", "QGemm") or node.op_type.startswith("QLinear")
+    slots = (slot for slot, name in enumerate(node.input) if dequantizes and name in names)
+    return next(([name for name in node.input[slot + 1 : slot + 3] if name] for slot in slots), [])
 
 
 def declared_quantization(x: Tensor, graph: GraphProto, known: Mapping[str, Value | None]) -> Quantization | None:
@@ -26,10 +34,10 @@ def declared_quantization(x: Tensor, graph: GraphProto, known: Mapping[str, Valu
         if node.op_type in _REARRANGING and names.intersection(node.input[:1]):
             names.update(node.output)
         elif names.intersection(node.input) and node.op_type != "Shape":
-            values = [known.get(name) for name in node.input[1:] if name]
+            values = [known.get(name) for name in encoding_read(node, names)]
             arrays = [tensor_of(value).data if value else None for value in values]
             numbers = [array.item() for array in arrays if array is not None and array.size == 1]
-            if node.op_type != "DequantizeLinear" or not numbers or len(numbers) < len(arrays):
+            if not numbers or len(numbers) < len(arrays):
                 return None
             if not 0 < numbers[0] < np.inf:
                 return None
@@ -77,3 +85,4 @@ def _dequantize(call: Call) -> Value:
 
 
 OPERATORS: dict[str, Translator] = {"DequantizeLinear": _dequantize, "QuantizeLinear": _quantize}
+OPERATORS |= {kind: OPERATORS[standard] for kind, standard in AS_STANDARD.items()}

@@ -1,83 +1,113 @@
 """Reads an ONNX file into the IR."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from gradlet.errors import GradletError
-from gradlet.formats.inputs import Declared, fix_input_shapes
-from gradlet.formats.onnx import schemas, storage
+from gradlet.formats.inputs import Declared, fix_input_shapes, with_input_value
+from gradlet.formats.onnx import dynamic, schemas, storage
 from gradlet.formats.onnx.collapse import collapse_quantization
 from gradlet.formats.onnx.digests import op_digests
+from gradlet.formats.onnx.estimators import as_estimator
+from gradlet.formats.onnx.partial import Unread
 from gradlet.formats.onnx.quantize import declared_quantization
 from gradlet.formats.onnx.schedule import schedule
 from gradlet.formats.onnx.scope import Scope, Translation
+from gradlet.formats.refusals import unsupported_ops
 from gradlet.ir import Builder, Graph, Model, ReadOptions, Source, Tensor, check_size, require
 
-_MAX_LISTED = 40
+_REMEDIES = {
+    "ai.onnx.ml.Tree": "trees have no gradients to train by; fit an MLP or a linear model",
+    "ai.onnx.ml.SVM": "a kernel SVM keeps its samples, and has no weights to train; fit LinearSVC, LinearSVR or an MLP",
+    "com.microsoft.nchwc.": "they are laid out for one PC's processor; optimise with ORT_ENABLE_EXTENDED or less",
+    **dict.fromkeys(
+        dynamic.OPERATORS, "they are read only in the main graph, as onnxruntime's quantize_dynamic joins them"
+    ),
+}
 
 
 def read_onnx(content: bytes, folder: Path, options: ReadOptions) -> Model:
     """`folder` is where external data may lie."""
     model = storage.parse(content)
-    opset = schemas.check_opset(schemas.standard_opset(model.opset_import))
-    nodes = list(model.graph.node)
-    output_names = tuple(output.name for output in model.graph.output)
+    opset = schemas.opset_of(model)
+    nodes = model.graph.node
+    output_names = [output.name for output in model.graph.output]
     sources = tuple(Source(index, node.op_type, _name_of(node)) for index, node in enumerate(nodes))
+    companions = storage.load_external_data(model, folder)
+    fingerprint = storage.fingerprint(model, [nodes[index] for index in sorted(schedule(nodes, output_names))])
+    dynamic.make_float(model.graph)
     order = schedule(nodes, output_names)
     translation = Translation(model)
-    _refuse_unsupported([(sources[index], translation.unsupported(nodes[index])) for index in sorted(order)])
-    companions = storage.load_external_data(model, folder)
-    fingerprint = storage.fingerprint(model)
+    unsupported = {index: translation.unsupported(nodes[index]) for index in sorted(order)}
+    if not options.skips_unsupported:
+        _refuse([(sources[index], kind) for index, kinds in unsupported.items() for kind in kinds])
 
-    scope = Scope(translation, Builder(), opset, ChainMap())
+    scope, unread = Scope(translation, Builder(), opset, ChainMap()), Unread(nodes)
+
+    def translate(indices: Iterable[int]) -> None:
+        for index in indices:
+            try:
+                if cause := unread.cause(index):
+                    raise GradletError(cause)
+                _refuse([(sources[index], kind) for kind in unsupported[index]])
+                _translate(scope, nodes[index], sources[index])
+            except GradletError as error:
+                if not options.skips_unsupported:
+                    raise
+                unread.add(index, str(error))
+
     scope.define_initializers(model.graph)
     # Constants come first, since an input takes its quantisation from those that dequantise it.
-    _translate(scope, nodes, [sources[index] for index in order if nodes[index].op_type == "Constant"])
-    inputs = _inputs(model.graph, scope, options)
-    _translate(scope, nodes, [sources[index] for index in order if nodes[index].op_type != "Constant"])
-    outputs = [_output(scope, declared) for declared in model.graph.output]
+    translate(index for index in order if nodes[index].op_type == "Constant")
+    given = _inputs(model.graph, scope, options)
+    translate(index for index in order if nodes[index].op_type != "Constant")
+    ends = unread.outputs(output_names, scope)
+    outputs = [_output(scope, name) for name in ends]
 
+    inputs = [tensor for tensor in given if tensor.data is None]
     graph, stand_ins = collapse_quantization(scope.builder.graph(inputs, outputs).pruned())
-    computed = {name: scope.values.get(name) for name in (*output_names, *(n for k in order for n in nodes[k].output))}
+    computed = {name: scope.values.get(name) for name in (*ends, *(n for k in order for n in nodes[k].output))}
     named = {name: stand_ins.get(t, t) for name, t in computed.items() if name and isinstance(t, Tensor)}
-    named.update(zip(output_names, graph.outputs, strict=True))
+    named.update(zip(ends, graph.outputs, strict=True))
     graph, named = _with_names(graph, named)
-    digests = op_digests(model, opset)
-    return Model(
-        graph, sources, output_names, named, fingerprint, companions=companions, op_digests=digests, options=options
+    read = Model(
+        graph,
+        sources,
+        (*output_names, *ends[len(output_names) :]),
+        named,
+        fingerprint,
+        companions=companions,
+        op_digests=op_digests(model, opset),
+        constant_inputs=tuple(position for position, tensor in enumerate(given) if tensor.data is not None),
+        unread=dict(sorted(unread.refusals.items())),
+        options=options,
     )
+    return as_estimator(read, model)
 
 
 def _name_of(node: NodeProto) -> str:
     return node.name or next(iter(node.output), "")
 
 
-def _refuse_unsupported(findings: Sequence[tuple[Source, list[str]]]) -> None:
-    places: dict[str, list[str]] = {}
-    for source, kinds in findings:
-        for kind in kinds:
-            where = places.setdefault(kind, [])
-            if len(where) <= _MAX_LISTED:
-                where.append(f"op {source.index} {source.name!r}" if len(where) < _MAX_LISTED else "...")
-    if places:
-        listed = "; ".join(f"{kind} ({', '.join(where)})" for kind, where in places.items())
-        quantized = any("QLinear" in kind or "Integer" in kind for kind in places)
-        remedy = "quantise it statically in the QDQ format" if quantized else "export the model without them"
-        raise GradletError(f"unsupported ops: {listed}; {remedy}")
+def _refuse(findings: Sequence[tuple[Source, str]]) -> None:
+    for start, remedy in _REMEDIES.items():
+        if any(kind.startswith(start) for _, kind in findings):
+            raise unsupported_ops(findings, remedy)
+    if findings:
+        raise unsupported_ops(findings)
 
 
-def _translate(scope: Scope, nodes: Sequence[NodeProto], sources: Sequence[Source]) -> None:
-    for source in sources:
-        scope.builder.source = source
-        scope.translation.enter(source.index, nodes[source.index])
-        try:
-            scope.translate(nodes[source.index])
-        except GradletError as error:
-            raise GradletError(f"{source} {source.name!r}: {error}") from error
+def _translate(scope: Scope, node: NodeProto, source: Source) -> None:
+    scope.builder.source = source
+    scope.translation.enter(source.index, node)
+    try:
+        scope.translate(node)
+    except GradletError as error:
+        raise GradletError(f"{source} {source.name!r}: {error}") from error
 
 
 def _inputs(graph: GraphProto, scope: Scope, options: ReadOptions) -> list[Tensor]:
@@ -88,7 +118,8 @@ def _inputs(graph: GraphProto, scope: Scope, options: ReadOptions) -> list[Tenso
     for name, entry in entries.items():
         tensor = Tensor(name, tuple(shapes[name]), storage.dtype_of(entry.type.tensor_type.elem_type))
         check_size(tensor)
-        inputs.append(replace(tensor, quant=declared_quantization(tensor, graph, scope.values)))
+        tensor = replace(tensor, quant=declared_quantization(tensor, graph, scope.values))
+        inputs.append(with_input_value(tensor, options))
         scope.values[name] = inputs[-1]
     return inputs
 
@@ -101,10 +132,10 @@ def _declared_shape(entry: ValueInfoProto) -> Declared:
     return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dimensions]
 
 
-def _output(scope: Scope, declared: ValueInfoProto) -> Tensor:
-    unknown = f"no supported op computes the output {declared.name!r}; export the model without it"
-    require(scope.values.get(declared.name), unknown)
-    return scope.result(declared.name)
+def _output(scope: Scope, name: str) -> Tensor:
+    unknown = f"no supported op computes the output {name!r}; export the model without it"
+    require(scope.values.get(name), unknown)
+    return scope.result(name)
 
 
 def _with_names(graph: Graph, named: Mapping[str, Tensor]) -> tuple[Graph, dict[str, Tensor]]:

@@ -4,18 +4,34 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
-from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
+from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
 
+from gradlet.formats.onnx import contrib
+from gradlet.formats.onnx.storage import ML_DOMAIN
 from gradlet.ir import InvalidGraph, Tensor, require
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 OLDEST_OPSET = 7
+_FIRST_WITH_16_BITS = 21
 NEWEST_KNOWN_VERSION = 29
 """An op that was redefined later than this may have attributes that its translator would miss."""
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
     return next((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), None)
+
+
+def opset_of(model: ModelProto) -> int:
+    """skl2onnx names the oldest opset that has a file's standard ops, if there are any."""
+    opset = standard_opset(model.opset_import)
+    if (opset or 0) < OLDEST_OPSET and all(n.domain == ML_DOMAIN or n.op_type == "Identity" for n in model.graph.node):
+        opset = OLDEST_OPSET if any(node.domain == ML_DOMAIN for node in model.graph.node) else opset
+    return check_opset(opset)
+
+
+def kind_of(node: NodeProto) -> str:
+    """Its key in the registry."""
+    return str(node.op_type) if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
 def check_opset(opset: int | None) -> int:
@@ -29,6 +45,8 @@ def check_opset(opset: int | None) -> int:
 
 @cache
 def schema_of(op_type: str, opset: int) -> defs.OpSchema:
+    if op_type.startswith(f"{ML_DOMAIN}."):
+        return defs.get_schema(op_type.removeprefix(f"{ML_DOMAIN}."), 1, ML_DOMAIN)
     try:
         schema = defs.get_schema(op_type, opset)
     except defs.SchemaError:
@@ -38,7 +56,13 @@ def schema_of(op_type: str, opset: int) -> defs.OpSchema:
     return schema
 
 
-def check_node(node: NodeProto, schema: defs.OpSchema, inputs: Sequence[Tensor | None]) -> None:
+def check_node(node: NodeProto, opset: int, inputs: Sequence[Tensor | None]) -> int:
+    """Returns the opset that last changed its op."""
+    kind = kind_of(node)
+    if kind in contrib.SIGNATURES:
+        contrib.check_node(node, kind)
+        return 1
+    schema = schema_of(node.op_type, _FIRST_WITH_16_BITS) if kind in contrib.AS_STANDARD else schema_of(kind, opset)
     require(schema.min_input <= len(inputs) <= schema.max_input, f"it cannot have {len(inputs)} inputs")
     require(schema.min_output <= len(node.output) <= schema.max_output, f"it cannot have {len(node.output)} outputs")
     declared, given = schema.attributes, {attribute.name: attribute for attribute in node.attribute}
@@ -58,6 +82,7 @@ def check_node(node: NodeProto, schema: defs.OpSchema, inputs: Sequence[Tensor |
             allowed = f"tensor({tensor.dtype.replace('float32', 'float')})" in parameter.types
             consistent = bound.setdefault(parameter.type_str, tensor.dtype) == tensor.dtype
             require(allowed and consistent, f"its input {slot} cannot be {tensor.dtype}")
+    return int(schema.since_version)
 
 
 def defining_function(node: NodeProto, opset: int, inputs: Sequence[Tensor | None]) -> FunctionProto:

@@ -3,16 +3,18 @@
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from gradlet.errors import GradletError
-from gradlet.formats.onnx import schemas, storage
+from gradlet.formats.onnx import qoperator, schemas, storage
 from gradlet.formats.onnx.call import Call, Stored, Value, tensor_of
-from gradlet.formats.onnx.operators import OPERATORS, TAKE_QUANTIZED
+from gradlet.formats.onnx.labels import label_tables
+from gradlet.formats.onnx.operators import ON_STORED_VALUES, OPERATORS, TAKE_QUANTIZED
 from gradlet.formats.onnx.schedule import schedule
-from gradlet.ir import Builder, InvalidGraph, Site, Tensor, limits, require
+from gradlet.ir import Builder, InvalidGraph, Site, Tensor, constant, limits, require
 
 _MAX_DEPTH = 24
 
@@ -22,7 +24,10 @@ class Translation:
 
     def __init__(self, model: ModelProto) -> None:
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        self.quantizes_activations = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+        self.quantizes_activations = any(
+            node.op_type == "QuantizeLinear" or schemas.kind_of(node) in qoperator.OPERATORS
+            for node in model.graph.node
+        )
         self.steps = 0
         self.index = self.spare_slot = 0
 
@@ -48,10 +53,8 @@ class Translation:
                 if id(function) not in seen:
                     seen.add(id(function))
                     pending += function.node
-            elif current.domain not in schemas.STANDARD_DOMAINS:
-                found[f"{current.domain}.{current.op_type}"] = None
-            elif current.op_type not in OPERATORS:
-                found[current.op_type] = None
+            elif (kind := schemas.kind_of(current)) not in OPERATORS:
+                found[kind] = None
         return list(found)
 
 
@@ -69,12 +72,20 @@ class Scope:
     def quantizes_activations(self) -> bool:
         return self.translation.quantizes_activations
 
+    @property
+    def is_main_graph(self) -> bool:
+        return not self.depth
+
     def keep(self, tensor: Tensor) -> Value:
         return tensor if self.key_prefix is None else Stored(tensor, self.key_prefix + tensor.name)
 
     def define_initializers(self, graph: GraphProto) -> None:
+        texts = {proto.name for proto in label_tables(graph) if proto.string_data}
         for proto in graph.initializer:
-            self.values[proto.name] = self.keep(storage.decode(proto, proto.name))
+            if proto.name in texts:
+                self.values[proto.name] = constant(np.arange(len(proto.string_data), dtype=np.int64))
+            else:
+                self.values[proto.name] = self.keep(storage.decode(proto, proto.name))
 
     def lookup(self, name: str) -> Value | None:
         if name and name not in self.values:
@@ -109,9 +120,15 @@ class Scope:
         # An output that was not asked for is never read, so anything can hold its place.
         return [result or call.raw(0) for result in results]
 
-    def run_graph(self, builder: Builder, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def apply(self, node: NodeProto, values: list[Value | None], site: Site, opset: int) -> Value:
+        return replace(self, opset=opset)._apply(node, values, [site] * len(values))[0]
+
+    def run_graph(
+        self, builder: Builder, graph: GraphProto, inputs: Sequence[Tensor], branch: str = ""
+    ) -> list[Tensor]:
         require(len(inputs) == len(graph.input), f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
-        prefix = None if self.key_prefix is None else f"{self.key_prefix}{self.translation.index}/{graph.name}/"
+        own = f"{self.translation.index}/{branch}{graph.name}/"
+        prefix = None if self.key_prefix is None else self.key_prefix + own
         inner = replace(self, builder=builder, values=self.values.new_child(), key_prefix=prefix, depth=self.depth + 1)
         inner.define_initializers(graph)
         inner.values.update(zip((entry.name for entry in graph.input), inputs, strict=True))
@@ -119,14 +136,15 @@ class Scope:
         return [inner.result(output.name) for output in graph.output]
 
     def _apply(self, node: NodeProto, values: list[Value | None], sites: list[Site]) -> Sequence[Value]:
-        require(node.op_type in OPERATORS, f"its definition needs {node.op_type}, which is not supported")
-        schema = schemas.schema_of(node.op_type, self.opset)
-        schemas.check_node(node, schema, _descriptions(values))
-        if any(isinstance(value, Tensor) and value.quant for value in values):
-            require(node.op_type in TAKE_QUANTIZED, "its quantised input needs a DequantizeLinear first")
+        kind = schemas.kind_of(node)
+        require(kind in OPERATORS, f"its definition needs {kind}, which is not supported")
+        version, translator = schemas.check_node(node, self.opset, _descriptions(values)), OPERATORS[kind]
+        if kind not in TAKE_QUANTIZED and any(isinstance(value, Tensor) and value.quant for value in values):
+            require(kind in ON_STORED_VALUES, "its quantised input needs a DequantizeLinear first")
+            translator = partial(qoperator.on_stored_values, translator)
         try:
             with np.errstate(all="ignore"):
-                results = OPERATORS[node.op_type](Call(self, self.builder, node, schema.since_version, values, sites))
+                results = translator(Call(self, self.builder, node, version, values, sites))
         except (ValueError, IndexError, ArithmeticError) as error:
             # NumPy and unpacking are the last line of defence against sizes and indices that do not fit together.
             raise InvalidGraph(f"its inputs and attributes do not fit together ({error})") from error

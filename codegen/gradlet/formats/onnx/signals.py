@@ -92,6 +92,11 @@ def _window(coefficients: tuple[float, ...], call: Call) -> Tensor:
     return _table(call, np.sum([weight * np.cos(k * angles) for k, weight in enumerate(coefficients)], 0))
 
 
+def _hamming_window(call: Call) -> Tensor:
+    alpha, beta = (25 / 46, 21 / 46) if call.version < 29 else (0.54, 0.46)
+    return _window((call.attribute("alpha", alpha), -call.attribute("beta", beta)), call)
+
+
 def _mel_weights(call: Call) -> Tensor:
     """Triangles whose corners are rounded down to whole bins."""
     bands, size, rate, low, high = (call.scalar(slot) for slot in range(5))
@@ -107,7 +112,7 @@ def _mel_weights(call: Call) -> Tensor:
 OPERATORS: dict[str, Translator] = {
     "BlackmanWindow": partial(_window, (0.42, -0.5, 0.08)),
     "DFT": _dft,
-    "HammingWindow": lambda call: _window((25 / 46, -21 / 46) if call.version < 29 else (0.54, -0.46), call),
+    "HammingWindow": _hamming_window,
     "HannWindow": partial(_window, (0.5, -0.5)),
     "MelWeightMatrix": _mel_weights,
     "STFT": _stft,

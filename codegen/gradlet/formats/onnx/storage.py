@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
@@ -12,8 +12,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from gradlet.errors import GradletError
+from gradlet.formats.digests import digest
 from gradlet.ir import Array, Tensor, check_size, limits, require
 
+ML_DOMAIN = "ai.onnx.ml"
 REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _PLAIN_TYPES = ("BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
 _DAMAGED = "it is damaged, or not an ONNX, TFLite or Circle model; export or download it again"
@@ -46,7 +48,7 @@ def dtype_of(element_type: int) -> str:
 
 def decode(proto: TensorProto, name: str) -> Tensor:
     with np.errstate(all="ignore"):
-        data = _stored_array(proto).astype(dtype_of(proto.data_type), copy=False)
+        data = stored_array(proto).astype(dtype_of(proto.data_type), copy=False)
     return Tensor(name, data.shape, data.dtype.name, data=data)
 
 
@@ -65,16 +67,26 @@ def constant_of(node: NodeProto) -> TensorProto:
 
 def canonical_bytes(proto: TensorProto) -> bytes:
     """A constant's type, shape and little-endian elements, however the file encodes them."""
-    array = _stored_array(proto)
+    if proto.data_type == TensorProto.STRING:
+        return digest(list(proto.dims), *proto.string_data)
+    array = stored_array(proto)
     header = np.array([proto.data_type, array.ndim, *array.shape], "<i8").tobytes()
     return header + np.ascontiguousarray(array).view(f"u{array.itemsize}").astype(f"<u{array.itemsize}").tobytes()
 
 
-def fingerprint(model: ModelProto) -> bytes:
-    digest = hashlib.sha256()
+def fingerprint(model: ModelProto, needed: Iterable[NodeProto]) -> bytes:
+    """`needed` are the nodes that lead to an output."""
+    total = hashlib.sha256()
     for proto in _constants(model):
-        digest.update(canonical_bytes(proto))
-    return digest.digest()
+        total.update(canonical_bytes(proto))
+    for attribute in (each for node in needed if node.domain == ML_DOMAIN for each in node.attribute):
+        total.update(np.array(attribute.floats, "<f4").tobytes())
+    return total.digest()
+
+
+def weight_attributes(node: NodeProto) -> list[AttributeProto]:
+    is_linear = node.domain == ML_DOMAIN and node.op_type in ("LinearClassifier", "LinearRegressor")
+    return [each for each in node.attribute if is_linear and each.name in ("coefficients", "intercepts")]
 
 
 def load_external_data(model: ModelProto, folder: Path) -> tuple[str, ...]:
@@ -129,7 +141,7 @@ def _checked_shape(proto: TensorProto) -> tuple[int, ...]:
     return tensor.shape
 
 
-def _stored_array(proto: TensorProto) -> Array:
+def stored_array(proto: TensorProto) -> Array:
     shape = _checked_shape(proto)
     try:
         require(proto.data_location != TensorProto.EXTERNAL, "only initializers and Constants may be external")

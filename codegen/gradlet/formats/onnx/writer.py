@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from gradlet.errors import GradletError
 from gradlet.formats.changes import Changes, NewBias, Rewrite, Written, cannot_separate
-from gradlet.formats.onnx import storage
+from gradlet.formats.onnx import dynamic, ml, storage
 from gradlet.formats.onnx.bias import write_bias
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.head import write_head, write_prelude
@@ -26,17 +26,22 @@ Holder = TensorProto | NodeProto
 def write_onnx(content: bytes, folder: Path, changes: Changes) -> Written:
     model = storage.parse(content)
     notes = ["its external data is now inside the file"] if storage.load_external_data(model, folder) else []
+    floated = dynamic.make_float(model.graph, _changed_ops(changes))
     editor = Editor(model)
+    editor.is_restructured = bool(floated)
     writer = _Writer(editor)
     for rewrite in changes.rewrites:
         writer.write(rewrite)
     for bias in changes.biases:
         writer.add(bias)
+    if floated:
+        dynamic.split_biases(editor, floated)
+        notes.append(f"{len(floated)} dynamically quantised layers are now float32, so no learning is lost")
     if head := changes.head:
         write_head(editor, head)
     for prelude in changes.preludes:
         write_prelude(editor, prelude)
-    if _leave_training_mode(editor):
+    if leave_training_mode(editor):
         notes.append("BatchNormalization and Dropout are now in inference mode, as they are in predict")
     if writer.widened:
         notes.append(f"{writer.widened} trained tensors that were stored narrower are float32, so no learning is lost")
@@ -45,6 +50,11 @@ def write_onnx(content: bytes, folder: Path, changes: Changes) -> Written:
     notes += write_labels(model, changes.labels, head if head and head.is_fresh else None)
     editor.finish()
     return Written(model.SerializeToString(), tuple(notes), bool(writer.rounded))
+
+
+def _changed_ops(changes: Changes) -> set[int]:
+    layers = [*(bias.layer for bias in changes.biases), changes.head and changes.head.replaces]
+    return {site[1] for each in changes.rewrites for site in each.sites} | {each.index for each in layers if each}
 
 
 class _Writer:
@@ -63,11 +73,19 @@ class _Writer:
             for name in captures(node):
                 self.readers[name].append((index, None))
         self.local = {*self.producers, *(proto.name for proto in self.graph.initializer)}
+        self.in_attributes = {
+            ml.attribute_key(node, name): (node, name)
+            for node in self.graph.node
+            for name in ml.attribute_weights(node)
+        }
         self.claimed: set[tuple[str, int, int | None]] = set()
         self.widened = self.rounded = 0
 
     def write(self, rewrite: Rewrite) -> None:
         key, nodes = rewrite.key, self.graph.node
+        if key in self.in_attributes:
+            ml.store_weight(*self.in_attributes[key], rewrite.values)
+            return
         sites = {(index, slot if slot < len(nodes[index].input) else None) for _, index, slot in rewrite.sites}
         if self.claimed.intersection(claims := {(key, *site) for site in sites}):
             raise cannot_separate(rewrite)
@@ -151,8 +169,9 @@ def _holders(graph: GraphProto, prefix: str, main_index: int | None = None) -> I
         if node.op_type == "Constant" and node.output and len(node.attribute) == 1:
             yield prefix + node.output[0], node
         outermost = index if main_index is None else main_index
-        for inner in storage.subgraphs(node):
-            yield from _holders(inner, f"{prefix}{outermost}/{inner.name}/", outermost)
+        for attribute in (each for each in node.attribute if each.type == AttributeProto.GRAPH):
+            branch = attribute.name if node.op_type == "If" else ""
+            yield from _holders(attribute.g, f"{prefix}{outermost}/{branch}{attribute.g.name}/", outermost)
 
 
 def _proto_of(holder: Holder) -> TensorProto:
@@ -170,7 +189,7 @@ def _store(holder: Holder, values: Array) -> None:
         holder.attribute[0].CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))
 
 
-def _leave_training_mode(editor: Editor) -> bool:
+def leave_training_mode(editor: Editor) -> bool:
     """A runtime would otherwise normalise by the batch and drop at random, and ignore the running averages."""
     was_training = False
     for node in storage.nodes_within(editor.graph):

@@ -108,6 +108,7 @@ CASES = {
     "reciprocal": case(optimizers.Reciprocal(), word(8)),
     "norm-factor": case(optimizers.NormFactor(2.0), np.float32([25])),
     "clip-gradient": case(optimizers.ClipGradient(0.5), floats(9), np.float32([1]), np.float32([0.5])),
+    "clear-pruned": case(optimizers.ClearPruned(), floats(11), np.uint8([0x96, 5])),
     "moving-average": case(optimizers.MovingAverage(0.9, 0.1), floats(6), floats(6)),
     "dequantize-channels": per_channel((1, 0, -2), decodes=True),
     "quantize-channels": per_channel((0, 0, 0), decodes=False),

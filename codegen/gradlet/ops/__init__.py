@@ -18,6 +18,7 @@ from gradlet.ops.modes import BatchNorm, Dropout, has_dropout
 from gradlet.ops.movement import Concat, Gather, Pad, Reshape, ScatterAdd, Slice, Transpose, inverse
 from gradlet.ops.optimizers import (
     OPTIMIZER_KEYS,
+    ClearPruned,
     ClipGradient,
     Coefficients,
     MovingAverage,

@@ -81,6 +81,15 @@ class ClipGradient(InPlace):
         return gradient, squares + np.sum(gradient**2)
 
 
+class ClearPruned(InPlace):
+    """(gradient, a bit for each of its elements): zeroes those whose bit is set, so that their weights stay zero."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        gradient, bits = inputs
+        is_pruned = np.unpackbits(bits.astype(np.uint8), count=gradient.size, bitorder="little")
+        return np.where(is_pruned.reshape(gradient.shape), 0, gradient)
+
+
 class NormFactor(Scalar):
     """(sum of squares): what brings the global norm down to `limit`."""
 

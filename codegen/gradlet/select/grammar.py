@@ -56,7 +56,7 @@ class Selector:
     def select(self, text: str, key: str) -> Selection:
         """`key` is what the user called this selection, for messages."""
         selection: Selection = {}
-        for term in _terms(text):
+        for term in terms_of(text):
             for parameter, channels in self._term(term, key).items():
                 if parameter in selection:
                     earlier = selection[parameter]
@@ -67,7 +67,7 @@ class Selector:
     def select_ops(self, text: str, key: str) -> set[int]:
         """Ops named by position are taken as they are. `all` and `last:N` stand for their layers."""
         chosen: set[int] = set()
-        for term in _terms(text):
+        for term in terms_of(text):
             indices = self._ops(term, key)
             if indices is None:
                 indices = {use.source.index for p in self._term(term, key) for use in p.uses if use.makes_layer}
@@ -146,7 +146,7 @@ def spell_ops(indices: Iterable[int]) -> str:
     return ",".join(str(run.start) if len(run) == 1 else f"{run.start}-{run[-1]}" for run in runs)
 
 
-def _terms(text: str) -> list[str]:
+def terms_of(text: str) -> list[str]:
     return [term for term in map(str.strip, text.split(",")) if term != "none"]
 
 

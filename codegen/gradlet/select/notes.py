@@ -11,6 +11,8 @@ from gradlet.select.job import Job
 from gradlet.select.losses import LossTerm
 from gradlet.select.parameters import Parameter
 from gradlet.select.probabilities import Tail
+from gradlet.select.pruning import LEAST_SPARSITY, pruned_elements
+from gradlet.select.selection_notes import notes_on_selections
 
 
 def notes_on(job: Job) -> list[str]:
@@ -19,7 +21,16 @@ def notes_on(job: Job) -> list[str]:
         return list(dict.fromkeys([*job.model.notes, *_on_state(job, trained)]))
     on_losses = (note for term in job.terms for note in _on_loss(job, term))
     notes = [*job.model.notes, *_on_state(job, trained), *_on_biases(job, trained), *_on_reach(job, trained)]
+    notes += [*notes_on_selections(job, trained), *_on_pruning(job, trained)]
     return list(dict.fromkeys([*notes, *on_losses]))
+
+
+def _on_pruning(job: Job, trained: list[Parameter]) -> Iterator[str]:
+    pruned = spell_ops(parameter.op for parameter in trained if pruned_elements(parameter) is not None)
+    if pruned and not job.recipe.keep_zeros:
+        yield f"ops {pruned} are pruned, and training will fill in their zeros; put keep_zeros = true in the recipe"
+    if job.recipe.keep_zeros and not pruned:
+        yield f"keep_zeros has no effect: no trained layer is pruned, with {LEAST_SPARSITY:.0%} zeros or more"
 
 
 def _on_state(job: Job, trained: list[Parameter]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from gradlet import ops
 from gradlet.integer.forms import is_bytes
 from gradlet.ir import AddOnto, Builder, Epilogue, Node, Phase, Tensor, constant, placeholder
 from gradlet.recipe import Recipe
+from gradlet.select.pruning import pruned_bits
 from gradlet.select.variables import Variable
 from gradlet.train.autodiff import accumulate
 from gradlet.train.glitches import LARGEST_VALUE
@@ -27,7 +28,13 @@ def averages_over_batch(recipe: Recipe) -> bool:
 def is_fused(slots: Slots, recipe: Recipe) -> bool:
     """Whether the gradient kernel adds straight onto the weights, so that no gradient is ever stored."""
     optimizer, clips = slots.variable.optimizer, recipe.clip_norm or recipe.clip_value
-    return bool(optimizer and optimizer.is_plain_sgd and not slots.accumulator and not clips)
+    is_plain = optimizer and optimizer.is_plain_sgd and not slots.accumulator and not clips
+    return bool(is_plain and _pruned(slots, recipe) is None)
+
+
+def _pruned(slots: Slots, recipe: Recipe) -> Tensor | None:
+    bits = pruned_bits(slots.variable) if recipe.keep_zeros else None
+    return None if bits is None else constant(bits, "pruned")
 
 
 def learn(
@@ -149,6 +156,11 @@ class _Updater:
     def update(self, gradients: Mapping[Slots, Tensor], factor: Tensor) -> list[Node]:
         """Clips these gradients together and applies them."""
         builder, recipe = Builder(phase=Phase.UPDATE), self.recipe
+        gradients = dict(gradients)
+        for slots, gradient in gradients.items():
+            if pruned := _pruned(slots, recipe):
+                builder.source = slots.variable.parameter.uses[0].source
+                gradients[slots] = builder.add(ops.ClearPruned(), gradient, pruned)
         if recipe.clip_value or recipe.clip_norm:
             squares, conditioned = builder.add(ops.Zeros((1,))), {}
             for slots, gradient in gradients.items():

@@ -48,6 +48,10 @@ def clip_gradient(node: Node, op: optimizers.ClipGradient, isa: InstructionSet) 
     return Kernel("generic/clip_gradient", {"factor": node.inputs[2]}, {"g": g, "squares": squares}, op, g.size, 35)
 
 
+def clear_pruned(node: Node, op: optimizers.ClearPruned, isa: InstructionSet) -> Kernel:
+    return Kernel("generic/clear_pruned", {"pruned": node.inputs[1]}, {"g": node.output}, op, node.output.size, 20)
+
+
 def moving_average(node: Node, op: optimizers.MovingAverage, isa: InstructionSet) -> Kernel:
     return Kernel("generic/moving_average", {"x": node.inputs[1]}, {"average": node.output}, op, node.output.size, 20)
 

@@ -9,6 +9,8 @@ from gradlet.artifact.manifest import Port
 from gradlet.data.labels import default_names, trimmed, unnamed
 from gradlet.formats import read_labels
 from gradlet.select.factory import factory_names
+from gradlet.tools.added_nodes import in_file
+from gradlet.tools.jobs import job_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ def names_in_model(folder: Folder) -> tuple[str, ...]:
         return names
     if not output or folder.recipe.get("classes") or folder.recipe.get("values"):
         return ()
-    labels = read_labels(folder.model.read_bytes(), output.position)
+    carried = job_of(folder).model.carried_outputs if isinstance(folder.recipe.get("carry"), dict) else ()
+    labels = read_labels(folder.model.read_bytes(), in_file(output.position, carried))
     return default_names(labels, output.classes - folder.recipe.get("spare_classes", 0))
 
 

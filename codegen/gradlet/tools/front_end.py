@@ -44,6 +44,11 @@ def _as_samples(signal: ArrayLike, channels: int, dtype: str, scale: float) -> A
         is_real = array.dtype.kind == "f" and (
             not np.array_equal(array, np.rint(array)) or np.abs(array).max(initial=0) <= 1
         )
+        if scale == 1 and array.dtype.kind == "f" and not np.array_equal(array, np.rint(array), equal_nan=True):
+            raise GradletError(
+                "the signal has fractions, which a front end on 16-bit counts would round away; give counts, or "
+                'compile with the value of one count as front_end.scale, or with sample_type = "float32"'
+            )
         array = np.rint(array / scale) if is_real else array
         if not ((array >= -(2**15)) & (array <= 2**15)).all():
             raise GradletError(

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from gradlet.ir import Builder, Graph, Loop, Node, Tensor
+from gradlet.ir import Builder, Graph, Loop, Node, Tensor, placeholder
 from gradlet.ops import Convert
 
 Pass = Callable[[Graph], Graph]
@@ -36,6 +36,19 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         else:
             builder.nodes.append(result or _entered(node, lambda body: rewrite(body, rule)))
     return replace(graph, nodes=tuple(builder.nodes)).reading(substitutes)
+
+
+def copied(graph: Graph, substitutes: dict[Tensor, Tensor]) -> Graph:
+    """With tensors of its own, so that it can stand beside the original."""
+    nodes = []
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, Loop):
+            op = replace(op, body=copied(op.body, {x: placeholder(x) for x in op.body.inputs}))
+        substitutes |= {y: placeholder(y) for y in node.outputs}
+        nodes.append(replace(node.reading(substitutes), op=op, outputs=tuple(substitutes[y] for y in node.outputs)))
+    inputs, outputs = (tuple(substitutes.get(x, x) for x in side) for side in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs, tuple(nodes))
 
 
 def _entered(node: Node, run: Pass) -> Node:

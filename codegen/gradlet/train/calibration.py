@@ -5,12 +5,12 @@ is run as it stands and as the samples before it would align it, and a round cou
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from gradlet import ops
-from gradlet.ir import Builder, Graph, Loop, Node, Phase, Tensor, constant, placeholder
+from gradlet.ir import Builder, Graph, Node, Phase, Tensor, constant
 from gradlet.ops.compose import apply, reshape, to_float
 from gradlet.ops.groups import MOST_SAMPLES
+from gradlet.passes.rewrite import copied
 from gradlet.select.calibration import SAMPLES, Scaling
 from gradlet.select.job import Job
 from gradlet.train.checks import with_index_checks
@@ -104,7 +104,7 @@ def _judged(builder: Builder, job: Job, state: State, misfit: Graph) -> dict[Ten
     for scaling in job.edited.scalings:
         aligning |= _offset_and_gain(builder, job, state, scaling)
     count, sums = _moments(state, job.edited.scalings[0])[0], {}
-    for name, graph in (("misfit_now", misfit), ("misfit_aligned", _copied(misfit.reading(aligning)))):
+    for name, graph in (("misfit_now", misfit), ("misfit_aligned", copied(misfit.reading(aligning), {}))):
         builder.nodes += with_index_checks(graph.nodes)
         value = apply(
             builder, "where", apply(builder, "less", graph.outputs[0], _WORST_MISFIT), *graph.outputs, _WORST_MISFIT
@@ -112,17 +112,6 @@ def _judged(builder: Builder, job: Job, state: State, misfit: Graph) -> dict[Ten
         total = apply(builder, "add", state.statistics[name], value)
         sums[state.statistics[name]] = apply(builder, "where", apply(builder, "less", count, _FIRST_JUDGED), 0, total)
     return sums
-
-
-def _copied(graph: Graph, renews_inputs: bool = False) -> Graph:
-    """The same work on tensors of its own."""
-    new = {x: placeholder(x) for x in graph.inputs if renews_inputs}
-    new |= {y: placeholder(y) for node in graph.nodes for y in node.outputs}
-    nodes = []
-    for node in graph.reading(new).nodes:
-        op = replace(node.op, body=_copied(node.op.body, True)) if isinstance(node.op, Loop) else node.op
-        nodes.append(replace(node, op=op, outputs=tuple(new[y] for y in node.outputs)))
-    return Graph(tuple(new.get(x, x) for x in graph.inputs), graph.reading(new).outputs, tuple(nodes))
 
 
 def recalibrate(job: Job, state: State) -> list[Node]:

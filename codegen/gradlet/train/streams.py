@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradlet.ir import Builder, Graph, Loop, Tensor, downstream, placeholder
+from gradlet.ir import Builder, Graph, Tensor, downstream
 from gradlet.ops import Convert
 from gradlet.ops.compose import apply, reshape, to_float
 from gradlet.ops.loop import scan
+from gradlet.passes.rewrite import copied
 from gradlet.select.job import Job
 from gradlet.train.forward import Arguments, for_prediction
 
@@ -49,7 +50,7 @@ def unrolled(network: Graph, arguments: Arguments, calls: int) -> tuple[Graph, A
     def step(inner: Builder, before: list[Tensor], rows: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         # The present input stands in for a missing one, since zeros could make a NaN.
         inputs = [_either(inner, rows[0], row, x) for row, x in zip(rows[1:], own, strict=True)]
-        after = _copied(call, dict(zip(arguments.inputs, (*inputs, *before), strict=True)))
+        after = copied(call, dict(zip(arguments.inputs, (*inputs, *before), strict=True)))
         inner.nodes += after.nodes
         return [_either(inner, rows[0], new, old) for new, old in zip(after.outputs, before, strict=True)], []
 
@@ -72,16 +73,3 @@ def _either(builder: Builder, is_first: Tensor, first: Tensor, second: Tensor) -
     both: Sequence[Tensor] = [to_float(builder, x) for x in (first, second)] if first.quant else (first, second)
     chosen = apply(builder, "where", reshape(builder, is_first, (1,) * first.rank), *both)
     return builder.add(Convert(), chosen, like=second) if first.quant else chosen
-
-
-def _copied(graph: Graph, substitutes: dict[Tensor, Tensor]) -> Graph:
-    """With tensors of its own, so that it can stand beside the original."""
-    nodes = []
-    for node in graph.nodes:
-        op = node.op
-        if isinstance(op, Loop):
-            op = replace(op, body=_copied(op.body, {x: placeholder(x) for x in op.body.inputs}))
-        substitutes |= {y: placeholder(y) for y in node.outputs}
-        nodes.append(replace(node.reading(substitutes), op=op, outputs=tuple(substitutes[y] for y in node.outputs)))
-    inputs, outputs = (tuple(substitutes.get(x, x) for x in side) for side in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs, tuple(nodes))

@@ -39,7 +39,7 @@ def task_of(model: Model, recipe: Recipe) -> Task:
     if recipe.classes or recipe.values or (recipe.novelty and recipe.is_one_pass):
         return Task(recipe.classes or 0, recipe.values or 0)
     try:
-        terms = resolve_losses(model, recipe)
+        terms = () if model.unread else resolve_losses(model, recipe)
     except LossNeeded:
         terms = ()
     if len(terms) == 1 and (target := terms[0].target):

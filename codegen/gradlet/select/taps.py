@@ -113,6 +113,8 @@ def output_of(model: Model, op: int) -> Tensor | None:
 def _named(model: Model, selection: str) -> list[Tensor]:
     tensors = []
     for op in sorted(Selector(model.ops, find_parameters(model.graph)).select_ops(selection, "tap")):
+        if op in model.unread:
+            raise GradletError(f"tap: {model.ops[op]} cannot be reached, since {model.unread[op]}")
         if not (tensor := output_of(model, op)):
             earlier = next((f", such as {n}" for n in reversed(range(op)) if output_of(model, n)), "")
             raise GradletError(f"tap: {model.ops[op]} computes nothing of its own from the input; tap another{earlier}")

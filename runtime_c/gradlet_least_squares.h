@@ -7,6 +7,7 @@
 #define GRADLET_LEAST_SQUARES_H
 
 #include "gradlet_groups.h"
+#include "gradlet_pauses.h"
 
 GRADLET_INLINE int gradlet_row_start(int row, int length) { return row * length - gradlet_triangle(row - 1); }
 
@@ -49,44 +50,61 @@ GRADLET_ONCE float gradlet_column_square(const float *factor, int column, int le
 /* Copies the factor, with a ridge rotated in. That is tiny, but where many features have few samples. 0 if none
  * varies. */
 GRADLET_HELPER int gradlet_add_ridge(const float *factor, float *copy, float *rest, int size, int length, float count,
-                                     float floor) {
+                                     float floor, gradlet_pacer *pacer) {
     const float scarcity = size > 16 ? 0.1f * gradlet_at_least(1.0f - count / (float)(2 * size), 0.0f) : 0.0f;
-    float typical = 0.0f;
-    for (int j = 0; j < size; j++) typical += gradlet_column_square(factor, j, length) / (float)size;
-    if (!(typical > 1e-24f)) return 0;
-    memcpy(copy, factor, sizeof *copy * (size_t)gradlet_row_start(size, length));
-    for (int j = 0; j < size; j++) {
-        const float square = gradlet_column_square(factor, j, length);
-        memset(rest, 0, sizeof *rest * (size_t)length);
-        rest[j] = square > 1e-24f ? gradlet_sqrt(1e-9f * square + scarcity * (square + floor * typical)) : 1.0f;
-        for (int i = j; i < size; i++) gradlet_rotate(copy + gradlet_row_start(i, length), rest + i, length - i);
+    struct { float typical; int i, j; } v = {0};
+    GRADLET_RESUMABLE(pacer) {
+        for (; v.j < size; v.j++) {
+            GRADLET_SPEND(2 * length + 6);
+            const int start = gradlet_row_start(v.j, length);
+            v.typical += gradlet_column_square(factor, v.j, length) / (float)size;
+            memcpy(copy + start, factor + start, sizeof *copy * (size_t)(length - v.j));
+        }
+        if (!(v.typical > 1e-24f)) return 0;
+        for (v.j = 0; v.j < size; v.j++) {
+            GRADLET_SPEND(2 * length + 6);
+            const float square = gradlet_column_square(factor, v.j, length);
+            memset(rest, 0, sizeof *rest * (size_t)length);
+            rest[v.j] = square > 1e-24f ? gradlet_sqrt(1e-9f * square + scarcity * (square + floor * v.typical)) : 1.0f;
+            for (v.i = v.j; v.i < size; v.i++) {
+                GRADLET_SPEND(2 * (length - v.i) + 6);
+                gradlet_rotate(copy + gradlet_row_start(v.i, length), rest + v.i, length - v.i);
+            }
+        }
     }
     return 1;
 }
 
 /* Puts the solution in place of the targets' columns. 0 if it overflows. */
-GRADLET_HELPER int gradlet_substitute_back(float *factor, int size, int length) {
-    for (int i = size - 1; i >= 0; i--) {
-        float *row = factor + gradlet_row_start(i, length) - i;
-        for (int k = size; k < length; k++) {
-            for (int j = i + 1; j < size; j++) row[k] -= row[j] * factor[gradlet_row_start(j, length) + k - j];
-            row[k] /= row[i];
+GRADLET_HELPER int gradlet_substitute_back(float *factor, int size, int length, gradlet_pacer *pacer) {
+    struct { int i, k; } v = {0};
+    GRADLET_RESUMABLE(pacer) {
+        for (v.i = size - 1; v.i >= 0; v.i--) {
+            for (v.k = size; v.k < length; v.k++) {
+                GRADLET_SPEND(2 * (size - v.i) + 2);
+                float *row = factor + gradlet_row_start(v.i, length) - v.i;
+                for (int j = v.i + 1; j < size; j++) {
+                    row[v.k] -= row[j] * factor[gradlet_row_start(j, length) + v.k - j];
+                }
+                row[v.k] /= row[v.i];
+            }
+            GRADLET_SPEND(length - size + 2);
+            const float *solved = factor + gradlet_row_start(v.i, length) - v.i + size;
+            if (gradlet_largest_bits(solved, (uint32_t)(length - size)) > gradlet_bits(1e20f)) return 0;
         }
-        if (gradlet_largest_bits(row + size, (uint32_t)(length - size)) > gradlet_bits(1e20f)) return 0;
     }
     return 1;
 }
 
+/* The row of weights and the bias for the target in column k. */
 GRADLET_HELPER void gradlet_write_solution(const float *solved, const float *origin, const float *means, int size,
-                                           int length, float *weight, float *bias) {
-    for (int k = size; k < length; k++, bias++) {
-        float far = origin[k], near = means[k];
-        for (int j = 0; j < size; j++, weight++) {
-            *weight = solved[gradlet_row_start(j, length) + k - j];
-            far -= *weight * origin[j], near -= *weight * means[j];
-        }
-        *bias = far + near;
+                                           int length, int k, float *weight, float *bias) {
+    float far = origin[k], near = means[k];
+    for (int j = 0; j < size; j++) {
+        weight[j] = solved[gradlet_row_start(j, length) + k - j];
+        far -= weight[j] * origin[j], near -= weight[j] * means[j];
     }
+    *bias = far + near;
 }
 
 #endif

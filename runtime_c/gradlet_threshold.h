@@ -3,19 +3,24 @@
 #ifndef GRADLET_THRESHOLD_H
 #define GRADLET_THRESHOLD_H
 
-#include "gradlet_math.h"
+#include "gradlet_pauses.h"
 
 /* It sorts the scores, and gives 0 if they are too few.
  *
  * A few dozen scores do not reach a small share. So the top quarter is taken for an exponential tail, in which the
  * scores that may exceed the threshold anyway count only up to the next one: an outlier then does no harm. */
-GRADLET_HELPER float gradlet_threshold(float *scores, int count, float share) {
+GRADLET_HELPER float gradlet_threshold(float *scores, int count, float share, gradlet_pacer *pacer) {
+    struct { int n; } v = {1};
     if (count < 3) return 0.0f;
-    for (int n = 1; n < count; n++) {
-        const float score = scores[n];
-        int place = n;
-        for (; place && scores[place - 1] > score; place--) scores[place] = scores[place - 1];
-        scores[place] = score;
+    GRADLET_RESUMABLE(pacer) {
+        for (; v.n < count; v.n++) {
+            GRADLET_SPEND(v.n + 1);
+            const float score = scores[v.n];
+            int place = v.n;
+            for (; place && scores[place - 1] > score; place--) scores[place] = scores[place - 1];
+            scores[place] = score;
+        }
+        GRADLET_SPEND(count / 2 + 20);
     }
     const int tail = gradlet_max(count / 4, 2), outliers = gradlet_min((int)((float)count * share), tail - 1);
     const float rarity = (float)(tail + 1) / ((float)(count + 1) * share), base = scores[count - 1 - tail];

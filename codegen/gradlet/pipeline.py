@@ -3,6 +3,7 @@
 read → select → simplify → differentiate → fuse → lower → schedule → place → link → emit
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -16,7 +17,7 @@ from gradlet.ir import Graph, Model, Tensor
 from gradlet.ir.check import check
 from gradlet.kernels.legalize import Lowered, legalize
 from gradlet.link.extensions import overheads
-from gradlet.link.extensions.time_slices import fits_slices
+from gradlet.link.extensions.time_slices import fits_slices, should_pause
 from gradlet.link.linker import link_module
 from gradlet.link.module import Module
 from gradlet.memory.plan import Plan, TooLittleRam, plan_memory
@@ -110,11 +111,15 @@ def lower(graph: Graph, target: Target) -> Lowered:
 
 
 def schedule(
-    design: Design, program: str, recurrence: Recurrence = Recurrence.UNFUSED, is_frugal: bool = False
+    design: Design,
+    program: str,
+    recurrence: Recurrence = Recurrence.UNFUSED,
+    is_frugal: bool = False,
+    pauses: bool = False,
 ) -> Scheduler:
     """One program, fused, lowered and put in order. The scheduler can then trade work for room."""
     target = TARGETS[design.recipe.target]
-    target = replace(target, isa=replace(target.isa, is_frugal=is_frugal))
+    target = replace(target, isa=replace(target.isa, is_frugal=is_frugal, pauses=pauses))
     graph = drop_constant_channels(design.programs[program].graph, design.state.tensors())
     graph, stand_ins = fuse(graph, target, recurrence)
     return Scheduler(lower(graph, target), stand_ins, design.state, target)
@@ -123,13 +128,15 @@ def schedule(
 def place(design: Design) -> Plan:
     """An address for every buffer. Under `ram`, it asks the schedulers for lower peaks until all fits.
 
-    The last resort, also for short time slices, is slower kernels that give the same bits.
+    The last resort, also for short time slices, is slower kernels that give the same bits. After that, a solver
+    loses the few words in which it pauses between time slices.
     """
     has_choice = any(_recurs(program.graph) for program in design.programs.values())
     ways = [(recurrence, False) for recurrence in (Recurrence if has_choice else [Recurrence.UNFUSED])]
+    ways.append((Recurrence.UNFUSED, True))
     refusals = []
-    for recurrence, is_frugal in (*ways, (Recurrence.UNFUSED, True)):
-        schedulers = {program: schedule(design, program, recurrence, is_frugal) for program in design.programs}
+    for pauses, (recurrence, is_frugal) in itertools.product((True, False) if should_pause(design) else (False,), ways):
+        schedulers = {program: schedule(design, program, recurrence, is_frugal, pauses) for program in design.programs}
         kernels = schedulers["train"].lowered.kernels.values() if "train" in schedulers else ()
         if not is_frugal and not fits_slices(design, kernels):
             continue

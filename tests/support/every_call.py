@@ -26,7 +26,7 @@ class Outcome:
 
 def _argument(function, parameter, buffers):
     kind, name = re.fullmatch(r"(?:const )?(\w+) \*?(\w+)", " ".join(parameter.split())).groups()
-    if name in _BY_NAME:
+    if name in _BY_NAME and kind != "net_predict_arena":
         return _BY_NAME[name]
     if name == "flash":
         return "&replay_flash" if function.startswith("replay") else "&flash"
@@ -45,7 +45,7 @@ def _calls(folder):
     lines, order = [], []
     for returns, name, parameters in sorted(prototypes, key=lambda each: each[1] in _LAST):
         call = f"net_{name}({', '.join(_argument(name, each, buffers) for each in parameters.split(','))})"
-        if name == "train_resume":
+        if name.endswith("_resume"):
             body = f"int status; while ((status = {call}) == GRADLET_AGAIN) continue; return status;"
         else:
             body = f"return {call};" if returns == "gradlet_status" else f"{call}; return 0;"
@@ -72,7 +72,7 @@ def make_every_call(folder, scratch, compiler, flags):
     main += [flag for flag in flags if flag == "-mno-unaligned-access"]
     printed = emulate(BOARDS[target], cross_compile(BOARDS[target], [*main, code], scratch), timeout=300)
     rows = [line.split() for line in printed.splitlines()]
-    failed = [(name, status) for name, status, *_ in rows if status != "0" and name != "train_begin"]
+    failed = [(name, status) for name, status, *_ in rows if status != "0" and not name.endswith("_begin")]
     assert not failed, failed
     stack = {name: max(int(row[2]) for row in rows if row[0] == name) for name, *_ in rows}
     return Outcome([(row[0], row[3]) for row in rows], stack, int(allowed), code)

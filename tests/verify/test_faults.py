@@ -89,7 +89,7 @@ def test_every_public_function_runs(tmp_path):
     gradlet.compile(small_cnn(tmp_path / "cnn.tflite"), tmp_path / "out", EVERYTHING)
     folder = open_folder(tmp_path / "out")
     functions = set(public_functions(folder))
-    assert len(functions) == 38
+    assert len(functions) == 40
     for function in functions:
         note = f'fclose(fopen("{tmp_path / function}.ran", "w"));'
         plant_at_start(folder.path, f"cnn_{function}", note)

@@ -27,7 +27,10 @@ def render_kernel(function: Function) -> str:
     first, last = (index.variable("first"), index.variable("last")) if kernel.units > 1 else (0, 1)
     if kernel.units > 1:
         arguments += ["int first", "int last"]
-    signature = f"GRADLET_KERNEL {'int' if kernel.status else 'void'} {function.name}({', '.join(arguments)})"
+    if kernel.pause_cycles:
+        arguments.append("gradlet_pacer *pacer")
+    returns = "int" if kernel.status or kernel.pause_cycles else "void"
+    signature = f"GRADLET_KERNEL {returns} {function.name}({', '.join(arguments)})"
     members = {name: getattr(params, name) for name in dir(params) if not name.startswith("_")}
     template = _environment(tuple(registry.TEMPLATE_FOLDERS)).get_template(f"{kernel.template}.c.j2")
     common = {"kernel": function.name, "signature": signature, "types": types, "epilogue": function.epilogue}

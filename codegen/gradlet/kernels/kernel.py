@@ -45,6 +45,8 @@ class Kernel:
     """If set, the function returns nonzero to end the call with this status."""
     label: str | None = None
     """For the function's name, in place of the op's."""
+    pause_cycles: int = 0
+    """If set, its one unit can pause after at most this many, and it takes a `pacer` as gradlet_pauses.h describes."""
 
 
 def dims(*sizes: int) -> str:

@@ -17,7 +17,7 @@ from gradlet.link.constants import Constants, Names
 from gradlet.link.extensions import extensions_of, overheads
 from gradlet.link.functions import Functions
 from gradlet.link.manifest import manifest_of, memory_of
-from gradlet.link.module import Core, Module, StateEntry
+from gradlet.link.module import FLUSH_STAGES, Core, Module, StateEntry
 from gradlet.link.report import report_of
 from gradlet.link.routines import RoutineLinker
 from gradlet.memory.plan import Plan
@@ -40,8 +40,8 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
     members |= {tensor: f"state->{name}" for name, tensor in state.statistics.items()}
     for slots, stem in zip(state.slots, stems, strict=True):
         members |= {tensor: f"state->{name}" for name, tensor in _members(slots, stem).items()}
-    # Time slices run `apply` behind `train` in one C function, so the two share a scope.
-    scopes = defaultdict(Names, dict.fromkeys(("train", "apply"), Names()))
+    # Time slices run these in one C function, so they share a scope.
+    scopes = defaultdict(Names, dict.fromkeys(("train", *FLUSH_STAGES), Names()))
     routines = {
         name: RoutineLinker(plan.routines[name], scopes[name], members, functions, constants).link(program.arguments)
         for name, program in design.programs.items()
@@ -65,6 +65,7 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
         if (copy := f"{SOURCE}/{Path(name).as_posix()}") in sources:
             raise GradletError(f"{path}: its external data is named {name!r}, which gradlet needs; rename it")
         sources[copy] = (path.parent / name).read_bytes()
+    report = report_of(design, plan)
     module = Module(
         **vars(core),
         functions=functions.all,
@@ -72,7 +73,7 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
         extensions=extensions,
         manifest=manifest,
         sources=sources,
-        report=report_of(design, plan),
+        report=replace(report, notes=[*report.notes, *(note for each in extensions for note in each.notes())]),
     )
     if module.constant_bytes > limits.MAX_CONSTANT_BYTES:
         limit = f"{limits.MAX_CONSTANT_BYTES >> 20} MiB"

@@ -17,6 +17,9 @@ from gradlet.recipe.settings import Recipe
 from gradlet.targets.cores import TARGETS, Target
 from gradlet.train.programs import Design
 
+FLUSH_STAGES = ("apply", "recalibrate", "solve", "set_threshold")
+"""The programs that a flush runs, each if it is due."""
+
 
 @dataclass(frozen=True)
 class StateEntry:
@@ -80,6 +83,10 @@ class Core:
         return not self.routines.keys().isdisjoint(("train", "observe"))
 
     @property
+    def flush_stages(self) -> list[str]:
+        return [name for name in FLUSH_STAGES if name in self.routines]
+
+    @property
     def has_slices(self) -> bool:
         return "busy" in self.state_words
 
@@ -108,6 +115,10 @@ class Extension(Frozen):
     def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
         """Adds what the tools will need to the manifest, and to the files under source/."""
 
+    def notes(self) -> list[str]:
+        """What the user would not expect."""
+        return []
+
 
 @dataclass(frozen=True)
 class Module(Core):
@@ -119,6 +130,10 @@ class Module(Core):
     sources: Mapping[str, bytes]
     """The files that `verify`, `train` and `export` work from."""
     report: Report
+
+    @property
+    def pauses(self) -> bool:
+        return any(function.kernel.pause_cycles for function in self.functions)
 
     @property
     def constant_bytes(self) -> int:

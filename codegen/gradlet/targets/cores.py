@@ -31,6 +31,8 @@ class InstructionSet:
     """A load is free beside a product. On other cores loads are cheapest in a row."""
     is_frugal: bool = False
     """Of kernels that give the same bits, take the one with the least scratch and the shortest units."""
+    pauses: bool = False
+    """Solvers must be able to stop at the end of a time slice."""
 
     @property
     def has_vectors(self) -> bool:

@@ -1,20 +1,31 @@
 """Running statistics, and the solvers that turn them into a head or a threshold."""
 
+from dataclasses import replace
+
 from gradlet import ops
 from gradlet.ir import Node, Op, Tensor
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.targets.cores import InstructionSet
 
-_GROUPS, _THRESHOLD = ("gradlet_groups.h",), ("gradlet_threshold.h",)
-_LEAST_SQUARES = (*_GROUPS, "gradlet_least_squares.h")
+_GROUPS, _THRESHOLD = ("gradlet_groups.h",), ("gradlet_pauses.h", "gradlet_threshold.h")
+_LEAST_SQUARES = (*_GROUPS, "gradlet_pauses.h", "gradlet_least_squares.h")
 _STATISTICS = "counts origin means scatter"
 _CYCLES_PER_TERM = 16
 """Of a plain loop that multiplies and adds, at the most."""
+_STEP_CYCLES = 70
 _SOLVER_STACK = 320
 
 
 def _floats(**sizes: int) -> dict[str, Tensor]:
     return {name: Tensor(name, (size,)) for name, size in sizes.items() if size}
+
+
+def _pausing(kernel: Kernel, isa: InstructionSet, terms: int, words: int) -> Kernel:
+    """`terms` is the most that one GRADLET_SPEND asks for, and `words` the most that a chain of calls saves."""
+    if not isa.pauses:
+        return kernel
+    scratch = {**kernel.scratch, "saved": Tensor("saved", (words,), "uint32")}
+    return replace(kernel, scratch=scratch, pause_cycles=_STEP_CYCLES + _CYCLES_PER_TERM * terms)
 
 
 class SizeParams(Params):
@@ -59,7 +70,7 @@ def fit_groups(node: Node, op: ops.FitGroups, isa: InstructionSet) -> Kernel:
     groups = op.groups
     fits = 1 + groups.capacity + 3 * groups.count * groups.has_modes
     results = ("" if groups.has_modes else "weight bias ") + "centre whitening prototypes gains threshold"
-    return Kernel(
+    kernel = Kernel(
         "generic/fit_groups",
         named(f"{_STATISTICS} {'kept' if op.share else ''} factory", node.inputs[len(node.outputs) :]),
         named(results, node.outputs),
@@ -71,6 +82,8 @@ def fit_groups(node: Node, op: ops.FitGroups, isa: InstructionSet) -> Kernel:
         stack=_SOLVER_STACK,
         status=op.status,
     )
+    longest = 3 * groups.size + 4 * (groups.count if groups.has_modes else 1) + 10
+    return _pausing(kernel, isa, max(longest, groups.count, groups.capacity + 20), words=34)
 
 
 class FactorParams(Params):
@@ -98,7 +111,7 @@ def add_to_factor(node: Node, op: Op, isa: InstructionSet) -> Kernel:
 
 def fit_least_squares(node: Node, op: ops.FitLeastSquares, isa: InstructionSet) -> Kernel:
     (values, size), factor = node.output.shape, node.inputs[-1]
-    return Kernel(
+    kernel = Kernel(
         "generic/fit_least_squares",
         named("count origin means factor", node.inputs[2:]),
         named("weight bias", node.outputs),
@@ -110,6 +123,7 @@ def fit_least_squares(node: Node, op: ops.FitLeastSquares, isa: InstructionSet) 
         stack=64,
         status=op.status,
     )
+    return _pausing(kernel, isa, 2 * (size + values) + 6, words=7)
 
 
 class NotesParams(Params):
@@ -123,7 +137,8 @@ def note_score(node: Node, op: Op, isa: InstructionSet) -> Kernel:
 
 
 def set_threshold(node: Node, op: Op, isa: InstructionSet) -> Kernel:
-    notes = node.inputs[1]
-    params, scratch = NotesParams(notes.shape[0], op), _floats(scores=notes.shape[0])
+    notes, rows = node.inputs[1], node.inputs[1].shape[0]
+    params, scratch = NotesParams(rows, op), _floats(scores=rows)
     writes = {"threshold": node.output}
-    return Kernel("generic/set_threshold", {"notes": notes}, writes, params, headers=_THRESHOLD, scratch=scratch)
+    kernel = Kernel("generic/set_threshold", {"notes": notes}, writes, params, headers=_THRESHOLD, scratch=scratch)
+    return _pausing(replace(kernel, cycles=_CYCLES_PER_TERM * rows * (rows + 8) // 2), isa, 2 * rows, words=5)

@@ -12,6 +12,7 @@ from gradlet.artifact.manifest import Port
 from gradlet.data import Dataset
 from gradlet.tools.players import BoardFull, Player
 from gradlet.tools.verify import statistics, training
+from gradlet.tools.verify.aborting import check_aborts
 from gradlet.tools.verify.checkpoints import check_checkpoints
 from gradlet.tools.verify.features import check_features, check_keep_if_better, extracted
 from gradlet.tools.verify.front_end import check_front_end
@@ -65,6 +66,8 @@ def _verify(subject: Subject, data: Dataset | None, progress: bool) -> Verdict:
         _check_personalising(subject, extremes)
     if "stream_reset" in functions:
         check_streams(subject)
+    if "train_abort" in functions:
+        check_aborts(subject)
     if "publish" in functions:
         check_publishing(subject)
     if "front_end_feed" in functions:

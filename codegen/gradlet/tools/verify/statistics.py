@@ -28,7 +28,7 @@ def check_one_pass(subject: Subject, extremes: Sequence[Sample]) -> None:
         for number, sample in enumerate((*samples, samples[3])):
             run.train(sample, sliced=number % 4 == 1 and "train_begin" in subject.functions, quiet=number == 2)
             if number in (0, 2, _LESSON // 2):
-                run.flush()
+                run.flush(sliced=True)
                 _answer(run, subject.sampler.ordinary())
         if "observe" in subject.functions and not subject.design.recipe.calibrate:
             for sample in (subject.sampler.ordinary(), samples[0], *subject.sampler.spoiled()):
@@ -110,7 +110,7 @@ def check_held_out(subject: Subject, extremes: Sequence[Sample]) -> None:
         for number, sample in enumerate((*held_out, subject.sampler.ordinary(), held_out[2])):
             run.train(sample)
             if number % 2:
-                run.flush()
+                run.flush(sliced=True)
         if not subject.design.recipe.calibrate:
             for sample in (subject.sampler.ordinary(), *subject.sampler.spoiled()):
                 run.observe(sample)
@@ -135,5 +135,5 @@ def check_calibration(subject: Subject) -> None:
                     run.flush()
             for sample in (*sampler.spoiled(), *sampler.glitches(_GLITCHES)):
                 run.observe(sample)
-            run.flush()
+            run.flush(sliced=True)
             run.answer("predict", sampler.drawn(spread, middle))

@@ -87,7 +87,7 @@ def check_batches(subject: Subject) -> None:
             for _ in range(2):
                 train_batch(run, (ordinary() for _ in itertools.count()), sliced=True)
             run.train(ordinary(), sliced=True, quiet=True)
-            run.flush()
+            run.flush(sliced=True)
 
 
 def train_batch(run: Trial, samples: Iterable[Sample], sliced: bool = False) -> None:

@@ -183,9 +183,14 @@ class Trial:
         self._check_step()
         return reply
 
-    def flush(self, function: str = "flush") -> None:
-        """Or apply_gradients, which updates even if nothing is pending."""
-        reply, weights = self.call(function, self.state, self.arena), self.read_weights()
+    def flush(self, function: str = "flush", sliced: bool = False) -> None:
+        """Or apply_gradients, which updates even if nothing is pending. `sliced` counts if the folder can do that."""
+        if sliced and "flush_begin" in self.subject.functions:
+            self.expect(self.call("flush_begin", self.state, self.arena), Status.AGAIN)
+            reply = self.script.call("train_resume", self.state, self.arena, resumes=True)
+        else:
+            reply = self.call(function, self.state, self.arena)
+        weights = self.read_weights()
 
         def check() -> None:
             if function != "flush" or (self.twin.state.trained and self.twin.counter(self.twin.state.pending)):

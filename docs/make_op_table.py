@@ -8,7 +8,7 @@ from pathlib import Path
 PAGE = Path(__file__).with_name("ops.md")
 _FAMILIES = {
     "Layers and pools": ("layers", "linear", "windows"),
-    "Recurrence and control flow": ("recurrent", "loops", "control"),
+    "Recurrence and control flow": ("recurrent", "loops", "control", "lists", "variables"),
     "Element-wise and types": ("elementwise", "quantize"),
     "Reductions and normalisation": ("reductions", "normalization"),
     "Spectra": ("signals",),

@@ -16,7 +16,7 @@ from gradlet.tools.class_names import names_in_model
 from gradlet.tools.export import export
 from support.learning import quick_trainer
 from support.onnx_files import build
-from support.tflite_files import Net, run_litert, table, unpack
+from support.tflite_files import Net, run_litert, table
 
 METADATA = Path(__file__).with_name("moves.tflitemeta").read_bytes()
 """Packed with tflite-support's bindings. It lists FILES: the first for the model, and the others for its output."""
@@ -133,14 +133,3 @@ def test_a_damaged_zip_takes_its_metadata_with_it(tmp_path):
 def test_other_tools_names_are_used_if_they_can_number_the_classes(tmp_path, properties, names):
     gradlet.compile(onnx_model(tmp_path / "m.onnx", **properties), tmp_path / "c")
     assert names_in_model(open_folder(tmp_path / "c")) == names
-
-
-def test_another_signature_keeps_its_ops_and_is_said_to_be_untrained(tmp_path):
-    net = Net()
-    y = net.softmax(net.dense(net.input((1, 4)), 3))
-    effect = table("Operator", opcodeIndex=0, inputs=[0], outputs=[])
-    tensors = [table("Tensor", name=b"x", shape=[1])]
-    net.tree.subgraphs.append(table("SubGraph", tensors=tensors, inputs=[0], outputs=[0], operators=[effect]))
-    net.tree.signatureDefs = [table("SignatureDef", signatureKey="restore", subgraphIndex=1)]
-    out, notes = exported(net.save(tmp_path / "m.tflite", y), [0, 1], classes=2)
-    assert len(unpack(out.read_bytes()).subgraphs[1].operators) == 1 and "old weights: 'restore'" in notes

@@ -17,6 +17,7 @@ from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop, with
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROUNDS = int(os.environ.get("GRADLET_MUTATIONS", "120"))
+BUILTINS = sorted(kind for kind in OPERATORS if not kind.startswith("CUSTOM"))
 AWKWARD = [0, 1, 2, 3, 4, 7, -1, -2, 127, 255, 1 << 12, 1 << 16, 1 << 24, (1 << 31) - 1, -(1 << 31)]
 
 
@@ -88,7 +89,7 @@ def damage_graph(content, rng):
         match rng.integers(7):
             case 0:
                 code = tree.operatorCodes[operator.opcodeIndex]
-                code.builtinCode = getattr(circle.BuiltinOperator.BuiltinOperator, pick(sorted(OPERATORS)))
+                code.builtinCode = getattr(circle.BuiltinOperator.BuiltinOperator, pick(BUILTINS))
                 code.deprecatedBuiltinCode, operator.builtinOptions, operator.builtinOptionsType = 127, None, 0
             case 1 | 2:
                 owner, field = pick([operator, operator, operator, graph]), pick(["inputs", "inputs", "outputs"])

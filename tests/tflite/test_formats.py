@@ -25,6 +25,6 @@ def test_a_model_keeps_its_file_and_is_written_in_the_same_format(tmp_path, suff
 
     origin = model.graph.nodes[0].inputs[1].origin
     rewrite = Rewrite("w", origin.key, frozenset([origin.site]), np.ones((2, 3), np.float32))
-    written, again = write_model(model, tmp_path, {}, Changes([rewrite], [], None, [], None))
+    written, again = write_model(model, tmp_path, Changes([rewrite], [], None, [], None))
     assert (again.content, again.suffix) == (written.content, suffix)
     assert np.array_equal(again.graph.nodes[0].inputs[1].data, rewrite.values)

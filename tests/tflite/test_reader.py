@@ -160,13 +160,13 @@ def test_buffers_behind_the_flatbuffer(net):
 
 
 def test_all_unsupported_ops_are_listed_at_once(net):
-    x = net.op("RFFT2D", [net.op("SVDF", [net.input((2,))], net.tensor((2,), name="filter"))])
+    x = net.op("TOPK_V2", [net.op("SVDF", [net.input((2,))], net.tensor((2,), name="filter"))])
     x = while_loop(net, [net.constant(0), x], below(2), lambda body, i, x: (body.add(i, 1), body.op("UNIQUE", [x])))[1]
     y = net.op("CUSTOM", [net.op("SVDF", [x])])
     net.tree.operatorCodes[-1].customCode = "Mfcc"
     with pytest.raises(GradletError) as refusal:
         read(net, y)
-    for part in ("SVDF: op 0 'filter', op 3", "RFFT2D: op 1", "UNIQUE: inside op 2", "CUSTOM 'Mfcc': op 4"):
+    for part in ("SVDF: op 0 'filter', op 3", "TOPK_V2: op 1", "UNIQUE: inside op 2", "CUSTOM 'Mfcc': op 4"):
         assert part in str(refusal.value)
 
 

@@ -15,7 +15,7 @@ _FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"CIR0": ".circle"}
 
 def read_model(path: Path, options: ReadOptions | None = None, carry: Carry = None) -> Model:
     """Reads a TFLite, Circle or ONNX file. A dynamic batch dimension is read as 1."""
-    content = _read_content(path)
+    content = read_content(path)
     try:
         if path.suffix.lower() in _FLATBUFFER_SUFFIXES.values() and not _is_flatbuffer(content):
             raise GradletError("it has no TFL3 or CIR0 identifier, so it is damaged or not a model; export it again")
@@ -24,12 +24,12 @@ def read_model(path: Path, options: ReadOptions | None = None, carry: Carry = No
         raise GradletError(f"{path}: {error}") from None
 
 
-def read_labels(content: bytes, output: int) -> list[str]:
+def read_labels(content: bytes, output: int, signature: str | None = None) -> list[str]:
     """The names that a model file has for the classes of an output, if any."""
     if _is_flatbuffer(content):
-        from gradlet.formats.tflite import file, labels
+        from gradlet.formats.tflite import labels, signatures
 
-        found = labels.read_labels(file.parse(content), output)
+        found = labels.read_labels(signatures.open_signature(content, signature)[0], output)
     else:
         from gradlet.formats.onnx import labels as properties
         from gradlet.formats.onnx import storage
@@ -38,12 +38,23 @@ def read_labels(content: bytes, output: int) -> list[str]:
     return [" ".join(label.split()) for label in found]
 
 
+def signatures_of(content: bytes) -> dict[str, bytes]:
+    """The fingerprint of each, that of the first subgraph first. Empty unless the file offers a choice."""
+    if not _is_flatbuffer(content):
+        return {}
+    from gradlet.formats.tflite import file, signatures
+
+    choices = signatures.signatures(parsed := file.parse(content))
+    ordered = sorted(choices, key=choices.__getitem__) if len(choices) > 1 else []
+    return {name: signatures.fingerprint(parsed, choices[name]) for name in ordered}
+
+
 def write_model(source: Model, folder: Path, changes: Changes) -> tuple[Written, Model]:
     """The source's file with these changes, and the model that it then holds. `folder` has its companions."""
     if _is_flatbuffer(source.content):
         from gradlet.formats.tflite.writer import write_tflite
 
-        written = write_tflite(source.content, changes)
+        written = write_tflite(source.content, source.options.signature, changes)
     else:
         from gradlet.formats.onnx.writer import write_onnx
 
@@ -77,7 +88,7 @@ def _is_flatbuffer(content: bytes) -> bool:
     return content[4:8] in _FLATBUFFER_SUFFIXES
 
 
-def _read_content(path: Path) -> bytes:
+def read_content(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(limits.MAX_FILE_BYTES + 1)

@@ -1,9 +1,14 @@
 """The job behind a compiled folder, for the tools that need its graph."""
 
+import shlex
+
 from gradlet import pipeline
 from gradlet.artifact.folder import Folder
 from gradlet.errors import GradletError
+from gradlet.formats import read_content, signatures_of
+from gradlet.ir import Model
 from gradlet.link.extensions.checkpoint import layout_of
+from gradlet.recipe import Recipe
 from gradlet.select.job import Job, recorded_job, select_job
 from gradlet.select.recorded import Mismatch
 
@@ -14,7 +19,7 @@ def job_of(folder: Folder) -> Job:
     Its rules for parameters are still the compiler's own. tests/compatibility fails if they change without being kept.
     """
     manifest = folder.manifest
-    model, recipe = pipeline.read(folder.model, folder.recipe, {"factory": folder.factory} if folder.factory else {})
+    model, recipe = _read(folder)
     try:
         if folder.parameters is None:
             job = select_job(model, recipe, as_first_released=True)
@@ -30,11 +35,31 @@ def job_of(folder: Folder) -> Job:
     return job
 
 
+def signature_of(folder: Folder) -> str | None:
+    """The first release recorded none, and took the first subgraph."""
+    return folder.recipe.get("signature") or next(iter(signatures_of(read_content(folder.model))), None)
+
+
+def on_signature(folder: Folder) -> str:
+    """A warning, if the folder has a signature that its recipe does not name."""
+    if "signature" in folder.recipe or not (name := signature_of(folder)):
+        return ""
+    return (
+        f"{folder.path} was compiled from the file's first signature, {name!r}; "
+        f"to compile it again and keep its checkpoints, give --signature {shlex.quote(name)}"
+    )
+
+
+def _read(folder: Folder) -> tuple[Model, Recipe]:
+    options = {"factory": folder.factory, "signature": signature_of(folder)}
+    return pipeline.read(folder.model, folder.recipe, {key: value for key, value in options.items() if value})
+
+
 def trains_wrongly(folder: Folder) -> bool:
     """Whether the first release gave it a loss or a head that today's would not."""
     if folder.parameters is not None:
         return False
-    model, recipe = pipeline.read(folder.model, folder.recipe, {})
+    model, recipe = _read(folder)
     then = select_job(model, recipe, as_first_released=True)
     try:
         now = select_job(model, recipe)

@@ -1,19 +1,21 @@
 """`Model.op_digests` of a TFLite or Circle file. Devices keep them in flash, so their definition never changes."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gradlet.formats.digests import digest
+from gradlet.formats.tflite import sparse
 from gradlet.formats.tflite.subgraph import ABSENT, Document, Operator, Subgraph
 from gradlet.formats.tflite.tensors import extents
-from gradlet.ir import Shape, require
+from gradlet.ir import Array, Shape, require
 
 _MAX_DEPTH = 16
 
 
-def op_digests(document: Document) -> tuple[bytes, ...]:
+def op_digests(document: Document, input_values: Mapping[int, Array]) -> tuple[bytes, ...]:
     @cache
     def of_buffer(index: int) -> bytes:
         return digest(document.file.buffer(index))
@@ -24,12 +26,18 @@ def op_digests(document: Document) -> tuple[bytes, ...]:
         require(depth <= _MAX_DEPTH, "its subgraphs call each other in a cycle, or absurdly deep")
         graph = document.subgraph(index)
         values = {tensor: digest("input", k, _type(graph, tensor)) for k, tensor in enumerate(graph.inputs)}
+        if index == 0:
+            values |= {tensor: digest(values[tensor], data.tobytes()) for tensor, data in input_values.items()}
         values[ABSENT] = b""
 
         def value(tensor: int) -> bytes:
             if tensor not in values:
                 kind, shape = _type(graph, tensor), _shape(graph, tensor)
                 values[tensor] = digest("constant", kind, shape, of_buffer(graph.tensors[tensor].buffer))
+                if sparsity := graph.tensors[tensor].sparsity:
+                    where = sparse.positions(sparsity, graph.declared(tensor))
+                    document.spend(nbytes=where.size)
+                    values[tensor] = digest(values[tensor], where.astype("<i8").tobytes())
             return values[tensor]
 
         ops = []

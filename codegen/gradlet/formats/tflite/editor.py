@@ -7,9 +7,10 @@ import flatbuffers
 import numpy as np
 from circle_schema import circle
 
-from gradlet.formats.tflite.file import File, Table, table, text
+from gradlet.formats.tflite.file import File, Table, reorder_subgraphs, table, text
+from gradlet.formats.tflite.signatures import reached_from, signatures
 from gradlet.formats.tflite.subgraph import ABSENT
-from gradlet.ir import Array
+from gradlet.ir import Array, require
 
 _BUFFER_ALIGNMENT = 16
 _BY_NUMBER = (b"OfflineMemoryAllocation", b"model_control_dependencies")
@@ -50,6 +51,7 @@ class Editor:
                 if tensor.quantization and len(indices(tensor.shape)) == 1:
                     tensor.quantization.quantizedDimension = 0
         self.is_restructured = False
+        self._called = self._reached()
 
     def add_buffer(self, content: bytes) -> int:
         self.tree.buffers.append(_AlignedBuffer(content))
@@ -97,7 +99,7 @@ class Editor:
         return [f"its {name} metadata are dropped, since tensors and ops have other numbers" for name in stale]
 
     def redirect_outputs(self, old: int, new: int) -> None:
-        """In the signatures of the first subgraph."""
+        """In the signatures of the main subgraph."""
         for signature in self.tree.signatureDefs or []:
             for port in signature.outputs or [] if signature.subgraphIndex == 0 else []:
                 port.tensorIndex = new if port.tensorIndex == old else port.tensorIndex
@@ -115,7 +117,11 @@ class Editor:
                     port.tensorIndex = new_index.get(port.tensorIndex, port.tensorIndex)
 
     def packed(self) -> bytes:
-        tree = self.tree
+        """With the subgraphs in the file's order again. That ends the editing."""
+        tree, dead = self.tree, self._called - self._reached()
+        reorder_subgraphs(tree, [index for index in self.file.order() if index not in dead])
+        if self.is_restructured:
+            self._drop_idle_opcodes()
         holders = [*(tensor for graph in tree.subgraphs for tensor in graph.tensors or []), *(tree.metadata or [])]
         used = sorted({0, *(holder.buffer for holder in holders), *indices(tree.metadataBuffer)})
         new_index = {old: new for new, old in enumerate(old for old in used if old < len(tree.buffers))}
@@ -126,6 +132,18 @@ class Editor:
         builder = flatbuffers.Builder(len(self.file.content) + 1024)
         builder.Finish(tree.Pack(builder), self.file.content[4:8])
         return bytes(builder.Output())
+
+    def _reached(self) -> set[int]:
+        return {index for start in signatures(self.file).values() for index in reached_from(self.tree, start)}
+
+    def _drop_idle_opcodes(self) -> None:
+        """A runtime looks up every code that is listed, whether or not an op has it."""
+        operators = [operator for graph in self.tree.subgraphs for operator in graph.operators]
+        codes, used = self.tree.operatorCodes or [], sorted({operator.opcodeIndex for operator in operators})
+        require(max(used, default=-1) < len(codes), "an op has no operator code, so the file is damaged")
+        self.tree.operatorCodes = [codes[old] for old in used]
+        for operator in operators:
+            operator.opcodeIndex = used.index(operator.opcodeIndex)
 
     def _keep_tensors(self, number: int, kept: list[int]) -> None:
         graph = self.tree.subgraphs[number]

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +42,12 @@ class File:
     content: bytes
     tree: Table
     """A `ModelT`. Its arrays are read-only views of `content`; an absent vector is None."""
+    main: int = 0
+    """The subgraph of the file that has changed places with the first one in `tree`."""
+
+    def order(self) -> list[int]:
+        """The number that each subgraph of the file has in `tree`, and the other way round."""
+        return [{0: self.main, self.main: 0}.get(index, index) for index in range(len(self.tree.subgraphs))]
 
     def buffer(self, index: int) -> memoryview:
         """A buffer's bytes, whether they lie inside the FlatBuffer or behind it."""
@@ -78,6 +84,23 @@ class File:
         for buffer in buffers:
             digest.update(buffer)
         return digest.digest()
+
+
+def callees(options: Table) -> dict[str, int]:
+    """The subgraphs that an op's options name, by field."""
+    return {name: index for name, index in vars(options).items() if name.endswith("SubgraphIndex")} if options else {}
+
+
+def reorder_subgraphs(tree: Table, order: Sequence[int]) -> None:
+    """Keeps these subgraphs, in this order."""
+    new_index = {old: new for new, old in enumerate(order)}
+    tree.subgraphs = [tree.subgraphs[old] for old in order]
+    for signature in tree.signatureDefs or []:
+        signature.subgraphIndex = new_index[signature.subgraphIndex]
+    for operator in (operator for graph in tree.subgraphs for operator in graph.operators or []):
+        options = operator.builtinOptions or operator.builtinOptions2
+        for name, index in callees(options).items():
+            setattr(options, name, new_index.get(index, index))
 
 
 def text(raw: bytes | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from circle_schema import circle
 
 from gradlet import ops
-from gradlet.formats.changes import Head, Prelude, cannot_write
+from gradlet.formats.changes import Anchor, Head, Prelude, cannot_write
 from gradlet.formats.tflite.editor import Editor, indices
 from gradlet.formats.tflite.file import SAME, VALID, Table, table, text
 from gradlet.ir import Node, Shape, Tensor, constant
@@ -20,11 +20,9 @@ _MAPS = {"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV", "square": "SQUA
 def write_head(editor: Editor, head: Head) -> Table:
     """Appends the ops and makes them the outputs, which leaves the old ones unread. Returns the layer's op."""
     graph = editor.tree.subgraphs[0]
-    writer, layer = _Writer.on(editor, head.anchors[0].tensor), None
+    writer, layer = NodeWriter.on(editor, head.anchors[0].tensor), None
     for anchor in head.anchors:
-        made_by = graph.operators[anchor.producer.index].outputs if anchor.producer else graph.inputs
-        named = (index for index in made_by if text(graph.tensors[index].name) in anchor.names)
-        writer.index_of[anchor.tensor] = next(named, made_by[0])
+        writer.locate(anchor)
     for node in head.nodes:
         writer.write(node)
         if isinstance(node.op, ops.Dense | ops.Conv):
@@ -45,7 +43,7 @@ def write_head(editor: Editor, head: Head) -> Table:
 
 def write_prelude(editor: Editor, prelude: Prelude) -> None:
     graph, x = editor.tree.subgraphs[0], prelude.nodes[0].inputs[0]
-    writer, readers, old = _Writer.on(editor, x), graph.operators, graph.inputs[prelude.position]
+    writer, readers, old = NodeWriter.on(editor, x), graph.operators, graph.inputs[prelude.position]
     writer.index_of[x], graph.operators = old, []
     for node in prelude.nodes:
         writer.write(node)
@@ -59,17 +57,23 @@ def write_prelude(editor: Editor, prelude: Prelude) -> None:
 
 
 @dataclass
-class _Writer:
+class NodeWriter:
     editor: Editor
     graph: Table
     has_dynamic_batch: bool
     index_of: dict[Tensor, int] = field(default_factory=dict)
 
     @staticmethod
-    def on(editor: Editor, start: Tensor) -> "_Writer":
+    def on(editor: Editor, start: Tensor) -> "NodeWriter":
         graph = editor.tree.subgraphs[0]
         batches = (indices(graph.tensors[index].shapeSignature)[:1] for index in graph.inputs)
-        return _Writer(editor, graph, [-1] in batches and start.shape[:1] == (1,))
+        return NodeWriter(editor, graph, [-1] in batches and start.shape[:1] == (1,))
+
+    def locate(self, anchor: Anchor) -> None:
+        graph = self.graph
+        made_by = graph.operators[anchor.producer.index].outputs if anchor.producer else graph.inputs
+        named = (index for index in made_by if text(graph.tensors[index].name) in anchor.names)
+        self.index_of[anchor.tensor] = next(named, made_by[0])
 
     def write(self, node: Node) -> None:
         self.index_of[node.output] = self._translated(node, self._operand(node.inputs[0]))
@@ -95,7 +99,7 @@ class _Writer:
             case ops.Reshape():
                 return self.reshape(x, shape, node.output)
             case ops.Transpose():
-                return self._op("TRANSPOSE", [x, self._ints(op.order)], shape)
+                return self._moved(x, self._op("TRANSPOSE", [x, self._ints(op.order)], shape), node.output)
             case ops.Dense():
                 inputs = [x, *self._parameters(node)]
                 keeps = len(shape) != 2
@@ -120,7 +124,9 @@ class _Writer:
         raise cannot_write(node)
 
     def reshape(self, x: int, shape: Shape, like: Tensor | None = None) -> int:
-        y = self._op("RESHAPE", [x, self._ints(self._signature(shape) or shape)], shape)
+        return self._moved(x, self._op("RESHAPE", [x, self._ints(self._signature(shape) or shape)], shape), like)
+
+    def _moved(self, x: int, y: int, like: Tensor | None) -> int:
         if like and like.quant:
             tensors = self.graph.tensors
             tensors[y].type, tensors[y].quantization = tensors[x].type, tensors[x].quantization

@@ -24,6 +24,8 @@ _LABELS = (AXIS_LABELS, VALUE_LABELS)
 
 def read_labels(file: File, output: int) -> list[str]:
     """The first label file of that output; later ones are translations. Empty if there is none to be read."""
+    if file.main:
+        return []
     try:
         listed = ModelMetadata(file.metadata(NAME) or b"").output_files[output]
         names = [each.name for each in listed if each.kind in _LABELS]
@@ -37,10 +39,13 @@ def write_labels(
 ) -> tuple[dict[str, bytes], list[str]]:
     """Brings the metadata in line with the classes. Returns the files to zip behind the model, and notes."""
     try:
+        if source.main:
+            notes = ["the class names are left out, since a file's metadata describe only its first signature"]
+            return _unzipped(source.content), notes if labels else []
         return _relabel(editor, source.metadata(NAME), _unzipped(source.content), labels, head)
     except GradletError as error:
         _set_metadata(editor, None)
-        files, notes = _relabel(editor, None, {}, labels, head)
+        files, notes = ({}, []) if source.main else _relabel(editor, None, {}, labels, head)
         return files, [f"{error}, so its metadata and the files behind it are dropped", *notes]
 
 

@@ -1,18 +1,20 @@
-"""WHILE loops with a fixed number of trips, which is how Keras 3 writes recurrent layers.
+"""WHILE loops with a fixed number of trips, which is how Keras writes recurrent layers.
 
 A loop's variables are sorted into those that never change, counters, lists that are filled a row per trip, and the
 true state. Counters are run while compiling, so what they index becomes rows that the Loop scans or stacks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradlet.errors import GradletError
+from gradlet.formats.tflite import lists
 from gradlet.formats.tflite.counters import Counters
 from gradlet.formats.tflite.scope import Call, Scope, Translator, Value, encoded_as
 from gradlet.formats.tflite.subgraph import Operator, Subgraph
-from gradlet.ir import Array, Builder, Tensor, constant, limits, placeholder, require
+from gradlet.formats.tflite.tensors import type_of
+from gradlet.ir import Array, Builder, Shape, Tensor, constant, limits, placeholder, require
 from gradlet.ops import Concat, Gather, Slice
 from gradlet.ops.compose import axis_of, move_axis, reshape
 from gradlet.ops.loop import scan
@@ -31,12 +33,12 @@ class _Write:
 
 
 def _find_write(body: Subgraph, position: int) -> _Write | None:
-    """The converter's two spellings: DYNAMIC_UPDATE_SLICE, or joining the rows before, the new one, and those after."""
+    """It is a list's SetItem, a DYNAMIC_UPDATE_SLICE, or a join of the rows before, the new one and those after."""
     before, after = body.inputs[position], body.outputs[position]
     join = body.producers.get(after)
     if not join or len(join.inputs) != 3 or body.readers[after] or body.outputs.count(after) > 1:
         return None
-    if join.kind == "DYNAMIC_UPDATE_SLICE":
+    if join.kind in ("DYNAMIC_UPDATE_SLICE", *lists.SET_ITEM):
         cuts = [join]
     elif join.kind == "CONCATENATION":
         ends = [body.producers.get(tensor) for tensor in join.inputs[::2] if body.sole_reader(tensor)]
@@ -48,7 +50,7 @@ def _find_write(body: Subgraph, position: int) -> _Write | None:
     others = [reader for reader in body.readers[before] if reader not in cuts and reader.kind not in ("SHAPE", "RANK")]
     if others or before in body.outputs or any(cut.inputs[0] != before for cut in cuts):
         return None
-    return _Write(join.inputs[1], join, tuple(cuts))
+    return _Write(join.inputs[2 if join.kind in lists.SET_ITEM else 1], join, tuple(cuts))
 
 
 def _rows_at(builder: Builder, table: Tensor, axis: int, indices: Array) -> Tensor:
@@ -67,15 +69,13 @@ def _rows_at(builder: Builder, table: Tensor, axis: int, indices: Array) -> Tens
 
 class _While:
     def __init__(self, call: Call) -> None:
-        require(call.scope.graph.index == 0, "a loop inside a loop or a composite is not supported")
+        require(not call.scope.is_in_loop, "a loop inside a loop is not supported")
         options = call.options("WhileOptions")
-        document = call.scope.graph.document
-        require(options.condSubgraphIndex and options.bodySubgraphIndex, "it calls the main graph, which is a cycle")
         self.call = call
-        self.cond, self.body = map(document.subgraph, (options.condSubgraphIndex, options.bodySubgraphIndex))
+        self.cond, self.body = map(call.scope.callee, (options.condSubgraphIndex, options.bodySubgraphIndex))
         body = self.body
-        lists = (self.cond.inputs, body.inputs, body.outputs, call.operator.outputs)
-        fits = {len(each) for each in lists} == {len(call.slots)} and len(self.cond.outputs) == 1
+        ports = (self.cond.inputs, body.inputs, body.outputs, call.operator.outputs)
+        fits = {len(each) for each in ports} == {len(call.slots)} and len(self.cond.outputs) == 1
         require(fits, "its subgraphs do not have one input and output per variable")
         self.fixed = {p: call.value(p) for p in call.slots if body.inputs[p] == body.outputs[p]}
         self.initial = {p: call.input(p) for p in call.slots if p not in self.fixed}
@@ -91,7 +91,7 @@ class _While:
 
     def _scope(self, graph: Subgraph, builder: Builder, variables: dict[int, Value]) -> Scope:
         values = {graph.inputs[position]: value for position, value in variables.items()}
-        return Scope(graph, builder, self.call.scope.translators, values)
+        return replace(self.call.scope.inside(graph, values), builder=builder, is_in_loop=True)
 
     def _count(self) -> Counters:
         builder = Builder(self.call.builder.source)
@@ -151,7 +151,7 @@ class _While:
                 continue
             seen.add(tensor)
             producer = body.producers.get(tensor)
-            if producer and producer.kind == "GATHER" and changing.isdisjoint(producer.inputs[:1]):
+            if producer and producer.kind in ("GATHER", *lists.GET_ITEM) and changing.isdisjoint(producer.inputs[:1]):
                 rows = self._gathered(Call(outside, producer))
             else:
                 rows = self._counted(tensor, producer)
@@ -163,6 +163,8 @@ class _While:
 
     def _counted(self, tensor: int, producer: Operator | None) -> Tensor | None:
         """The values of an integer tensor that follows the counters, or of the float that it is cast to."""
+        if self.body.is_list(tensor) or type_of(self.body.tensors[tensor]) == "complex64":
+            return None
         declared = self.body.declared(tensor)
         if declared.is_real and not (producer and producer.kind == "CAST"):
             return None
@@ -182,6 +184,9 @@ class _While:
     def _filled(self, position: int, stacked: Tensor) -> Tensor:
         """A list after the loop: in each row the last value written there, or else its first."""
         builder, first = self.call.builder, self.initial[position]
+        if self.writes[position].join.kind in lists.SET_ITEM:
+            first = lists.with_shape(self.call, first, replace(stacked, shape=stacked.shape[1:]))
+            stacked = reshape(builder, stacked, (self.counters.trips, 1, *stacked.shape[1:]))
         require(first.rank and stacked.shape[1:] == (1, *first.shape[1:]), "it must write one whole row of a list")
         require(0 < first.shape[0] <= limits.MAX_TRIPS, f"a list must have 1 to {limits.MAX_TRIPS:,} rows")
         rows = encoded_as(builder, reshape(builder, stacked, (self.counters.trips, *first.shape[1:])), first)
@@ -193,12 +198,16 @@ class _While:
         return _rows_at(builder, rows, 0, sources)
 
     def _written_rows(self, write: _Write, first: Tensor) -> Array:
-        def traced(tensor: int) -> Array:
+        def traced(tensor: int, shape: Shape = (first.rank,)) -> Array:
             values = self.counters.trace(tensor)
-            if values is None or values.dtype.kind != "i" or values.shape[1:] != (first.rank,):
+            if values is None or values.dtype.kind != "i" or values.shape[1:] != shape:
                 raise GradletError("the row that it writes must follow from its counters")
             return values.astype(np.int64)
 
+        if write.join.kind in lists.SET_ITEM:
+            rows = traced(write.join.inputs[1], ())
+            require(0 <= rows.min() <= rows.max() < first.shape[0], "it writes beyond the end of a list")
+            return rows
         if write.join.kind == "DYNAMIC_UPDATE_SLICE":
             return np.asarray(np.clip(traced(write.join.inputs[2])[:, 0], 0, first.shape[0] - 1))
         options = Call(self.call.scope, write.join).options("ConcatenationOptions")

@@ -3,16 +3,23 @@
 from gradlet.formats.tflite import (
     blocks,
     composites,
+    control,
     elementwise,
     indexing,
     layers,
+    lists,
     loops,
     movement,
     recurrent,
     reductions,
+    signals,
     variables,
 )
 from gradlet.formats.tflite.scope import Translator
 
-_FAMILIES = (blocks, composites, elementwise, indexing, layers, loops, movement, recurrent, reductions, variables)
+_FAMILIES = (
+    *(blocks, composites, control, elementwise, indexing, layers, lists),
+    *(loops, movement, recurrent, reductions, signals, variables),
+)
 OPERATORS: dict[str, Translator] = {kind: each for family in _FAMILIES for kind, each in family.OPERATORS.items()}
+OPERATORS |= signals.moving_complex(OPERATORS)

@@ -10,12 +10,13 @@ import numpy as np
 
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.file import Table, table
-from gradlet.formats.tflite.subgraph import ABSENT, Operator, Subgraph
+from gradlet.formats.tflite.subgraph import ABSENT, Operator, Subgraph, Variable
 from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Shape, Tensor, check_size, require
 from gradlet.ops import Cast, Convert
 from gradlet.ops.compose import apply, to_float
 
 _MAX_ATTRIBUTE_LENGTH = 1 << 16
+_MAX_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,17 @@ class Stored:
     graph: Subgraph
     tensor: int
     as_float: bool = False
+    assigned_at: tuple[int, ...] = ()
+    """The subgraph and op that make it the first value of a variable, if it is read through that."""
 
 
-Value = Tensor | Stored
+@dataclass(frozen=True)
+class Complex:
+    real: Tensor
+    imaginary: Tensor
+
+
+Value = Tensor | Stored | Complex
 Translator = Callable[["Call"], Value | Sequence[Value]]
 
 
@@ -40,16 +49,25 @@ class Scope:
     translators: Mapping[str, Translator]
     values: MutableMapping[int, Value]
     depth: int = 0
+    is_in_loop: bool = False
     fused: set[Operator] = field(default_factory=set)
     """Ops that were translated as one with others. Their outputs have no value, except the last one's."""
-    variables: dict[tuple[bytes, bytes], Tensor] = field(default_factory=dict)
+    variables: dict[Variable, Tensor] = field(default_factory=dict)
     """The present value of each resource variable that has been read or assigned."""
-    slots: dict[tuple[bytes, bytes], int] = field(default_factory=dict)
+    slots: dict[Variable, int] = field(default_factory=dict)
     """The numbers of those that are carried from the last call."""
 
     def scratch(self) -> Scope:
         """A copy to try things in, which leaves no trace here."""
-        return Scope(self.graph, Builder(self.builder.source), self.translators, ChainMap({}, self.values), self.depth)
+        return replace(self.inside(self.graph, ChainMap({}, self.values)), builder=Builder(self.builder.source))
+
+    def callee(self, index: int) -> Subgraph:
+        require(index, "it calls the main graph, which is a cycle")
+        require(self.depth < _MAX_DEPTH, "its subgraphs call each other in a cycle, or absurdly deep")
+        return self.graph.document.subgraph(index)
+
+    def inside(self, graph: Subgraph, values: MutableMapping[int, Value]) -> Scope:
+        return Scope(graph, self.builder, self.translators, values, self.depth + 1, self.is_in_loop)
 
     def value(self, tensor: int) -> Value:
         return self.values.get(tensor) or Stored(self.graph, tensor)
@@ -61,7 +79,7 @@ class Scope:
     def result(self, tensor: int) -> Tensor:
         """The value of a tensor that leaves the subgraph, where a constant is not a parameter."""
         self.compute([tensor])
-        value = self.value(tensor)
+        value = _not_complex(self.value(tensor))
         return value.graph.constant(value.tensor, value.as_float) if isinstance(value, Stored) else value
 
     def run(self, operators: Iterable[Operator]) -> None:
@@ -89,13 +107,19 @@ class Scope:
         results = self.translators[call.operator.kind](call)
         if call.operator in self.fused:
             return
-        values = [results] if isinstance(results, Tensor | Stored) else results
+        values = [results] if isinstance(results, Value) else results
         outputs = call.operator.outputs
         require(len(values) == len(outputs), f"it has {len(outputs)} outputs instead of {len(values)}")
         for tensor, value in zip(outputs, values, strict=True):
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor) and not self.graph.is_list(tensor):
                 value = encoded_as(self.builder, value, self.graph.declared(tensor))
             self.values[tensor] = value
+
+
+def _not_complex(value: Value) -> Tensor | Stored:
+    if isinstance(value, Complex):
+        raise InvalidGraph("a complex tensor can only be rearranged, or made real by COMPLEX_ABS, REAL or IMAG")
+    return value
 
 
 def encoded_as(builder: Builder, x: Tensor, like: Tensor) -> Tensor:
@@ -165,7 +189,7 @@ class Call:
 
     def encoded(self, slot: int, as_float: bool = False) -> Tensor:
         """An input as the file has it. `as_float` dequantises a constant, which is what dynamic-range weights need."""
-        value = self.value(slot)
+        value = _not_complex(self.value(slot))
         if isinstance(value, Tensor):
             return value
         stored = value.graph.constant(value.tensor, as_float or value.as_float)
@@ -174,9 +198,10 @@ class Call:
 
     def origin(self, slot: int) -> Origin | None:
         value = self.value(slot)
-        if isinstance(value, Tensor):
+        if not isinstance(value, Stored):
             return None
-        return Origin(f"{value.graph.index}:{value.tensor}", (self.scope.graph.index, self.operator.index, slot))
+        key = ":".join(map(str, (value.graph.index, value.tensor, *value.assigned_at)))
+        return Origin(key, (self.scope.graph.index, self.operator.index, slot))
 
     def real(self, slot: int) -> Tensor:
         """An input in float32, for composites."""

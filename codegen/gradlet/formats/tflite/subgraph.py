@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from gradlet.formats.tflite import tensors
-from gradlet.formats.tflite.file import File, Table, text
+from gradlet.formats.tflite import sparse, tensors
+from gradlet.formats.tflite.file import File, Table, callees, text
 from gradlet.ir import Array, Source, Tensor, limits, require
 
 ABSENT = -1
 """In place of a tensor's index: an optional input that is left out."""
+Variable = tuple[bytes, bytes]
+"""A resource variable's container and name."""
+_UNPACKING = ("DENSIFY", "DEQUANTIZE")
 _MAX_PORTS = 512
 _MAX_NAME_BYTES = 1 << 16
 _MAX_WORK = 10 * limits.MAX_NODES
@@ -91,7 +95,10 @@ class Subgraph:
 
     def widen(self, tensor: int) -> None:
         """Has a tensor computed in float32, whatever the file declares."""
-        self._declared[tensor] = replace(self.declared(tensor), dtype="float32", quant=None)
+        self._declared[tensor] = Tensor(self.name(tensor), tensors.extents(self.tensors[tensor].shape, ""))
+
+    def is_list(self, tensor: int) -> bool:
+        return tensors.type_of(self.tensors[tensor]) == "variant"
 
     def constant(self, tensor: int, as_float: bool = False) -> Tensor:
         """A tensor that the file stores. `as_float` dequantises it."""
@@ -99,11 +106,52 @@ class Subgraph:
         key = (tensor, as_float and declared.quant is not None)
         if key not in self._constants:
             stored = self.document.file.buffer(self.tensors[tensor].buffer)
+            if sparsity := self.tensors[tensor].sparsity:
+                stored = sparse.densified(sparsity, declared, stored)
             require(len(stored) or not declared.size, f"nothing computes or stores tensor {declared.name!r}")
             found = tensors.with_data(declared, stored)
             found = self._constants[key] = tensors.dequantized(found) if as_float else found
             self.document.spend(nbytes=found.nbytes)
         return self._constants[key]
+
+    def variable(self, tensor: int) -> Variable | None:
+        """The one that a tensor is the handle of."""
+        handle = self.producers.get(tensor)
+        if not handle or handle.kind != "VAR_HANDLE" or not hasattr(handle.options, "sharedName"):
+            return None
+        return handle.options.container or b"", handle.options.sharedName or b""
+
+    @cached_property
+    def assignments(self) -> dict[Variable | None, Operator]:
+        """The last of each variable."""
+        return {self.variable(op.inputs[0]): op for op in self.operators if op.kind == "ASSIGN_VARIABLE" and op.inputs}
+
+    @cached_property
+    def initialisers(self) -> list[Operator]:
+        return [operator for operator in self.operators if operator.kind == "CALL_ONCE"]
+
+    def unpacked_from(self, tensor: int) -> int:
+        while (producer := self.producers.get(tensor)) and producer.kind in _UNPACKING and producer.inputs:
+            tensor = producer.inputs[0]
+        return tensor
+
+    def handed_on(self, reader: Operator, slot: int) -> list[tuple[Subgraph, int, int | None]]:
+        """The tensors that stand for an op's input, if it only unpacks that or gives it to its subgraphs.
+
+        A loop's body comes with the position at which it returns the input.
+        """
+        called = {name: self.document.subgraph(index) for name, index in callees(reader.options).items()}
+        if reader.kind in _UNPACKING:
+            return [(self, tensor, None) for tensor in reader.outputs]
+        if reader.kind == "IF" and slot:
+            return [(graph, tensor, None) for graph in called.values() for tensor in graph.inputs[slot - 1 : slot]]
+        if reader.kind != "WHILE" or called.keys() != {"condSubgraphIndex", "bodySubgraphIndex"}:
+            return []
+        cond, body = called["condSubgraphIndex"], called["bodySubgraphIndex"]
+        has_slot = all(slot < len(ports) for ports in (cond.inputs, body.inputs, body.outputs, reader.outputs))
+        if not has_slot or body.inputs[slot] != body.outputs[slot]:
+            return []
+        return [(cond, cond.inputs[slot], None), (body, body.inputs[slot], slot), (self, reader.outputs[slot], None)]
 
     def sole_reader(self, tensor: int) -> Operator | None:
         readers = self.readers[tensor]

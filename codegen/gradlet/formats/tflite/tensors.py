@@ -11,11 +11,14 @@ _TYPE_NAMES = enum_names("TensorType")
 _DTYPES = {"float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool"}
 
 
+def type_of(table: Table) -> str:
+    return _TYPE_NAMES.get(table.type, f"type {table.type}").lower()
+
+
 def describe(table: Table, name: str) -> Tensor:
     """A tensor as the file declares it, without data. Only a constant's or an input's shape can be trusted."""
-    dtype = _TYPE_NAMES.get(table.type, f"type {table.type}").lower()
+    dtype = type_of(table)
     require(dtype in _DTYPES, f"tensor {name!r} is {dtype}, which is not supported; export as float32 or int8")
-    require(table.sparsity is None, f"tensor {name!r} is sparse; export without the sparsity optimisation")
     # Circle keeps a compression type in the slot where TFLite keeps the number of an external buffer.
     require(not table.compressionType, f"tensor {name!r} is compressed or in an external buffer; export it inline")
     shape = extents(table.shape, name)

@@ -1,74 +1,61 @@
-"""Resource variables. One that the graph assigns is carried from call to call, and any other is a constant."""
+"""Resource variables. One that the main graph assigns is carried from call to call, and any other is a constant."""
 
 from dataclasses import replace
 
 from gradlet.formats.tflite.file import text
-from gradlet.formats.tflite.scope import Call, Scope, Stored, Translator, Value, check_computable, encoded_as
-from gradlet.formats.tflite.subgraph import Operator, Subgraph
-from gradlet.ir import Tensor, require
+from gradlet.formats.tflite.scope import Call, Stored, Translator, Value, check_computable, encoded_as
+from gradlet.formats.tflite.subgraph import Variable
+from gradlet.ir import InvalidGraph, Tensor, require
 from gradlet.ops import Recall, Remember, carried_values
 
-_Key = tuple[bytes, bytes]
+
+def _variable(call: Call) -> Variable:
+    """The one that an op reads or assigns. Its handle may have come from an outer graph."""
+    handle = call.value(0)
+    found = handle.graph.variable(handle.tensor) if isinstance(handle, Stored) else None
+    if found is None:
+        raise InvalidGraph("it has no variable")
+    return found
 
 
-def _key(graph: Subgraph, operator: Operator) -> _Key:
-    """The variable that an op reads or assigns: its container and its name."""
-    handle = graph.producers.get(operator.inputs[0]) if operator.inputs else None
-    require(handle and handle.kind == "VAR_HANDLE" and hasattr(handle.options, "sharedName"), "it has no variable")
-    assert handle
-    return handle.options.container or b"", handle.options.sharedName or b""
-
-
-def _assignments(graph: Subgraph) -> dict[_Key, Operator]:
-    """The last of each variable."""
-    graph.document.spend(len(graph.operators))
-    return {_key(graph, operator): operator for operator in graph.operators if operator.kind == "ASSIGN_VARIABLE"}
-
-
-def _initial(call: Call, key: _Key) -> Value:
-    main = call.scope.graph
-    for once in (operator for operator in main.operators if operator.kind == "CALL_ONCE"):
-        index = Call(call.scope, once).options("CallOnceOptions").initSubgraphIndex
-        require(index, "the main graph cannot initialise itself, so the file is damaged")
-        graph = main.document.subgraph(index)
-        if assignment := _assignments(graph).get(key):
+def _initial(call: Call, variable: Variable) -> Value:
+    for once in call.scope.graph.document.subgraph(0).initialisers:
+        graph = call.scope.callee(Call(call.scope, once).options("CallOnceOptions").initSubgraphIndex)
+        if assignment := graph.assignments.get(variable):
             require(len(assignment.inputs) == 2 and min(assignment.inputs) >= 0, "its first value is missing")
-            scope = Scope(graph, call.builder, call.scope.translators, {}, call.scope.depth + 1)
+            scope = call.scope.inside(graph, {})
             scope.compute(assignment.inputs[1:])
-            return scope.value(assignment.inputs[1])
-    require(False, f"nothing gives the variable {text(key[1])!r} a first value; convert the model again")
-    raise AssertionError
+            value = scope.value(assignment.inputs[1])
+            return replace(value, assigned_at=(graph.index, assignment.index)) if isinstance(value, Stored) else value
+    raise InvalidGraph(f"nothing gives the variable {text(variable[1])!r} a first value; convert the model again")
 
 
 def _read(call: Call) -> Value:
-    scope = call.scope
-    require(scope.graph.index == 0, "variables are supported only in the main graph")
-    key = _key(scope.graph, call.operator)
-    if key in scope.variables:
-        return scope.variables[key]
-    first = _initial(call, key)
-    if key not in _assignments(scope.graph):
+    scope, variable = call.scope, _variable(call)
+    if variable in scope.variables:
+        return scope.variables[variable]
+    first, name = _initial(call, variable), text(variable[1])
+    if variable not in scope.graph.document.subgraph(0).assignments:
         return first
+    require(scope.graph.index == 0, f"the variable {name!r} changes, so only the main graph may read it")
     initial = first.graph.constant(first.tensor) if isinstance(first, Stored) else first
-    require(initial.data is not None, f"the first value of the variable {text(key[1])!r} is not a constant")
+    if not isinstance(initial, Tensor) or initial.data is None:
+        raise InvalidGraph(f"the first value of the variable {name!r} is not a constant")
     check_computable(initial)
-    initial = replace(initial, name=text(key[1]), origin=None)
-    x = scope.values[scope.graph.inputs[0]]
-    assert isinstance(x, Tensor)
-    scope.slots[key] = len(scope.slots)
-    scope.variables[key] = call.add(Recall(scope.slots[key]), x, initial)
-    return scope.variables[key]
+    x = next(x for x in map(scope.value, scope.graph.inputs) if isinstance(x, Tensor) and x.data is None)
+    scope.slots[variable] = len(scope.slots)
+    scope.variables[variable] = call.add(Recall(scope.slots[variable]), x, replace(initial, name=name, origin=None))
+    return scope.variables[variable]
 
 
 def _assign(call: Call) -> list[Tensor]:
-    scope = call.scope
-    require(scope.graph.index == 0, "variables are supported only in the main graph")
-    key = _key(scope.graph, call.operator)
-    value = scope.variables[key] = call.input(1)
-    if key in scope.slots and _assignments(scope.graph)[key] is call.operator:
-        initial = carried_values(call.builder.graph((), ()))[scope.slots[key]]
-        require(value.shape == initial.shape, f"it changes the shape of the variable {text(key[1])!r}")
-        call.add(Remember(scope.slots[key]), encoded_as(call.builder, value, initial))
+    scope, variable = call.scope, _variable(call)
+    require(scope.graph.index == 0, "only the main graph may assign a variable")
+    value = scope.variables[variable] = call.input(1)
+    if variable in scope.slots and scope.graph.assignments.get(variable) is call.operator:
+        initial = carried_values(call.builder.graph((), ()))[scope.slots[variable]]
+        require(value.shape == initial.shape, f"it changes the shape of the variable {text(variable[1])!r}")
+        call.add(Remember(scope.slots[variable]), encoded_as(call.builder, value, initial))
     return []
 
 

@@ -176,7 +176,7 @@ class _Finder:
         self.graph = graph
         self.producers = graph.producers()
         self.constants = constants(graph.nodes)
-        self.preprocessing = self._preprocessing() | self._windows()
+        self.preprocessing = self._preprocessing() | self._windows() | self._filterbanks()
 
     def is_constant(self, tensor: Tensor) -> bool:
         return tensor.data is not None or tensor in self.constants
@@ -204,6 +204,18 @@ class _Finder:
                 node = self.producers.get(node.inputs[0])
             if node and node.op == Map("mul"):
                 found.add(node)
+        return found
+
+    def _filterbanks(self) -> set[Node]:
+        """The layers that only sum a spectrum into bands. Trained, a band would go negative, and its logarithm NaN."""
+        spectra, found = set[Tensor](), set()
+        for node in self.graph.nodes:
+            if isinstance(node.op, RealFft) or not (node.op.is_layer or spectra.isdisjoint(node.inputs)):
+                spectra.update(node.outputs)
+            elif not spectra.isdisjoint(node.inputs):
+                matrices = (each.decode(np.asarray(each.data)) for x in node.inputs[:2] for each in self._behind(x))
+                if any(values.min() == 0 < values.max() for values in matrices):
+                    found.add(node)
         return found
 
     def uses(self) -> Iterator[Use]:

@@ -66,6 +66,8 @@ def _options(graph: Subgraph, operator: Operator) -> list[tuple[str, Any]]:
     if operator.kind == "RESHAPE" and operator.outputs:
         # Old files give the new shape nowhere else.
         found["outputshape"] = _shape(graph, operator.outputs[0])
+    if operator.kind.startswith("CUSTOM") and operator.custom_options is not None:
+        found["custom"] = operator.custom_options
     graph.document.spend(nbytes=sum(map(np.size, found.values())))
     return sorted(found.items())
 

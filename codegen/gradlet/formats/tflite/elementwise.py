@@ -1,14 +1,13 @@
 """Element-wise ops, activations and changes of type."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from gradlet.formats.tflite.scope import Call, Stored, Translator, Value, check_computable, encoded_as, type_name
-from gradlet.ir import Builder, Op, Quantization, Tensor, constant, require
-from gradlet.ops import RELU, Cast, Clip, Convert, Map
+from gradlet.formats.tflite.scope import Call, Stored, Translator, Value, check_computable, type_name
+from gradlet.ir import Builder, Op, Tensor, constant, require
+from gradlet.ops import RELU, Cast, Clip, Map
 from gradlet.ops.compose import reshape, to_float
 
 _RELU_N1_TO_1, _RELU6 = Clip((-1.0, 1.0)), Clip((0.0, 6.0))
@@ -120,47 +119,6 @@ def _cast(call: Call) -> Value:
     return x if x.dtype == to.dtype else call.builder.add(Cast(to.dtype), x, like=to)
 
 
-def _quantize(call: Call) -> Tensor:
-    require(call.output.quant, "its output has no scale")
-    x, like = call.input(0), call.output
-    if like.is_per_channel and x.dtype == "float32" and call.builder.is_constant(x):
-        require(x.shape == like.shape and "8" in like.dtype, f"the scales of {like.name!r} do not fit its input")
-        return call.builder.add(Convert(), x, like=like)
-    return encoded_as(call.builder, x, like)
-
-
-def _dequantize(call: Call) -> Value:
-    require(call.output.dtype == "float32", f"its output is {call.output.dtype}, not float32")
-    value = call.value(0)
-    if isinstance(value, Stored):
-        require(call.input(0, as_float=True).is_real, "its input has no scale")
-        return replace(value, as_float=True)
-    return value
-
-
-def _densify(call: Call) -> Value:
-    """Constants are read dense anyway."""
-    require(isinstance(call.value(0), Stored), "its input is not a constant")
-    return call.value(0)
-
-
-def _fake_quant(call: Call) -> Tensor:
-    """The range is shifted so that zero is one of its levels."""
-    options = call.options("FakeQuantOptions")
-    low, high = np.float32(finite(options.min, "minimum")), np.float32(finite(options.max, "maximum"))
-    require(2 <= options.numBits <= 16, f"it has {options.numBits} bits, not 2 to 16")
-    require(1e-30 < float(high) - float(low) < 1e30, f"its range, {low} to {high}, is empty or absurd")
-    steps = (1 << options.numBits) - 1 - bool(options.narrowRange)
-    scale = (high - low) / np.float32(steps)
-    zero = int(np.clip(np.floor(-low / scale + np.float32(0.5)), 0, steps))
-    x, dtype = call.real(0), "int8" if options.numBits <= 8 else "int16"
-    levels = np.iinfo(dtype)
-    if steps < levels.max - levels.min:
-        x = call.add(Clip((float(-zero * scale), float((steps - zero) * scale))), x)
-    quant = Quantization((float(scale),), (zero + levels.min,))
-    return call.builder.add(Convert(), x, like=Tensor(f"{call.output.name}/levels", x.shape, dtype, quant))
-
-
 OPERATORS: dict[str, Translator] = {
     **{kind: partial(_unary, Map(kind.lower())) for kind in _REAL_FUNCTIONS},
     **{kind: partial(_unary, Map(kind.lower()), integers=True) for kind in ("ABS", "NEG", "SIGN", "SQUARE")},
@@ -170,10 +128,7 @@ OPERATORS: dict[str, Translator] = {
     **{f"LOGICAL_{kind}": partial(_logical, kind.lower()) for kind in ("AND", "NOT", "OR")},
     "ADD_N": _add_n,
     "CAST": _cast,
-    "DENSIFY": _densify,
-    "DEQUANTIZE": _dequantize,
     "ELU": partial(_unary, Map("elu", (1.0,))),
-    "FAKE_QUANT": _fake_quant,
     "FLOOR_DIV": lambda call: _floor_divide(call, *_operands(call)),
     "FLOOR_MOD": _floor_mod,
     "GELU": _gelu,
@@ -183,7 +138,6 @@ OPERATORS: dict[str, Translator] = {
     "LOGISTIC": partial(_unary, Map("sigmoid")),
     "NOT_EQUAL": lambda call: call.map("not", _comparison("equal", call)),
     "PRELU": _prelu,
-    "QUANTIZE": _quantize,
     "RELU": partial(_unary, RELU),
     "RELU6": partial(_unary, _RELU6),
     "RELU_0_TO_1": partial(_unary, Clip((0.0, 1.0))),

@@ -10,6 +10,7 @@ from gradlet.formats.tflite import (
     lists,
     loops,
     movement,
+    quantize,
     recurrent,
     reductions,
     signals,
@@ -19,7 +20,7 @@ from gradlet.formats.tflite.scope import Translator
 
 _FAMILIES = (
     *(blocks, composites, control, elementwise, indexing, layers, lists),
-    *(loops, movement, recurrent, reductions, signals, variables),
+    *(loops, movement, quantize, recurrent, reductions, signals, variables),
 )
 OPERATORS: dict[str, Translator] = {kind: each for family in _FAMILIES for kind, each in family.OPERATORS.items()}
-OPERATORS |= signals.moving_complex(OPERATORS)
+OPERATORS |= signals.on_complex(OPERATORS)

@@ -1,21 +1,35 @@
 """Fourier transforms, and what turns their complex results into real ones."""
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from gradlet.formats.shapes import flip, select
-from gradlet.formats.tflite.scope import Call, Complex, Translator, Value
+from gradlet.formats.tflite.file import table
+from gradlet.formats.tflite.scope import Call, Complex, Stored, Translator, Value
+from gradlet.formats.tflite.tensors import extents, type_of, with_data
 from gradlet.ir import Builder, InvalidGraph, Tensor, require
 from gradlet.ops import Concat, RealFft
 from gradlet.ops.compose import apply, move_axis, narrow, pad
 
 _MOVES = ("EXPAND_DIMS", "GATHER", "PAD", "RESHAPE", "REVERSE_V2", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE")
+_MASKS = {
+    b"begin": "beginMask",
+    b"end": "endMask",
+    b"ellipsis": "ellipsisMask",
+    b"new_axis": "newAxisMask",
+    b"shrink_axis": "shrinkAxisMask",
+}
+
+
+def _split(builder: Builder, both: Tensor) -> Complex:
+    return Complex(select(builder, both, both.rank - 1, 0), select(builder, both, both.rank - 1, 1))
 
 
 def _spectrum(builder: Builder, x: Tensor) -> Complex:
-    both = builder.add(RealFft(), x)
-    return Complex(select(builder, both, x.rank, 0), select(builder, both, x.rank, 1))
+    return _split(builder, builder.add(RealFft(), x))
 
 
 def _down_columns(builder: Builder, x: Tensor) -> list[Tensor]:
@@ -27,26 +41,39 @@ def _down_columns(builder: Builder, x: Tensor) -> list[Tensor]:
     return [move_axis(builder, part, -1, -2) for part in parts]
 
 
-def _rfft2d(call: Call) -> Complex:
-    builder, x, lengths = call.builder, call.real(0), call.ints(1, 2)
-    require(x.rank >= 2 and x.size and min(lengths) > 0, f"lengths of {lengths} do not fit {list(x.shape)}")
-    amounts = [(0, length - extent) for length, extent in zip(lengths, x.shape[-2:], strict=True)]
-    rows = _spectrum(builder, pad(builder, x, [*[(0, 0)] * (x.rank - 2), *amounts]))
-    if lengths[0] == 1:
+def _rfft(rank: int, call: Call) -> Complex:
+    builder, x, lengths = call.builder, call.real(0), call.ints(1, rank)
+    require(x.rank >= rank and x.size and min(lengths) > 0, f"lengths of {lengths} do not fit {list(x.shape)}")
+    amounts = [(0, length - extent) for length, extent in zip(lengths, x.shape[-rank:], strict=True)]
+    rows = _spectrum(builder, pad(builder, x, [*[(0, 0)] * (x.rank - rank), *amounts]))
+    if rank == 1 or lengths[0] == 1:
         return rows
     (a, b), (c, d) = _down_columns(builder, rows.real), _down_columns(builder, rows.imaginary)
     return Complex(call.map("sub", a, d), call.map("add", b, c))
 
 
-def _operand(call: Call) -> Complex:
-    if not isinstance(z := call.value(0), Complex):
-        raise InvalidGraph("its input must come from a Fourier transform")
+def _operand(call: Call, slot: int = 0) -> Complex:
+    z = call.value(slot)
+    if isinstance(z, Stored) and type_of(stored := z.graph.tensors[z.tensor]) == "complex64":
+        declared = Tensor(z.graph.name(z.tensor), (*extents(stored.shape, ""), 2))
+        both = with_data(declared, z.graph.document.file.buffer(stored.buffer))
+        return _split(call.builder, both)
+    if not isinstance(z, Complex):
+        raise InvalidGraph(f"its input {slot} must come from a Fourier transform")
     return z
 
 
 def _abs(call: Call) -> Tensor:
     z = _operand(call)
     return call.map("sqrt", call.map("add", call.map("square", z.real), call.map("square", z.imaginary)))
+
+
+def _multiplied(on_real: Translator, call: Call) -> Value | Sequence[Value]:
+    if not any(isinstance(call.value(slot), Complex) for slot in (0, 1)):
+        return on_real(call)
+    z, w, times = _operand(call, 0), _operand(call, 1), partial(call.map, "mul")
+    real = call.map("sub", times(z.real, w.real), times(z.imaginary, w.imaginary))
+    return Complex(real, call.map("add", times(z.real, w.imaginary), times(z.imaginary, w.real)))
 
 
 def _moved(translator: Translator, call: Call) -> Value | Sequence[Value]:
@@ -63,14 +90,29 @@ def _moved(translator: Translator, call: Call) -> Value | Sequence[Value]:
     return Complex(real, imaginary)
 
 
-def moving_complex(operators: Mapping[str, Translator]) -> dict[str, Translator]:
-    """The ops that only move data, made to do so for each part of a complex tensor."""
-    return {kind: partial(_moved, operators[kind]) for kind in _MOVES}
+def _with_masks(strided_slice: Translator, call: Call) -> Value | Sequence[Value]:
+    """A Flex op's options hold a TensorFlow NodeDef. There an integer attribute is its name, two tags and a varint."""
+    node, masks = b"" if call.operator.custom_options is None else call.operator.custom_options.tobytes(), {}
+    for name, field in _MASKS.items():
+        if found := re.search(name + rb"_mask\x12.\x18([\x80-\xff]{0,4}[\x00-\x7f])", node, re.DOTALL):
+            masks[field] = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
+    return strided_slice(Call(call.scope, replace(call.operator, options=table("StridedSliceOptions", **masks))))
+
+
+def on_complex(operators: Mapping[str, Translator]) -> dict[str, Translator]:
+    """Other ops, made to take complex tensors too. For those, the converter leaves two of them to Flex."""
+    moves: dict[str, Translator] = {kind: partial(_moved, operators[kind]) for kind in _MOVES}
+    return moves | {
+        "CUSTOM 'FlexStridedSlice'": partial(_with_masks, moves["STRIDED_SLICE"]),
+        "CUSTOM 'FlexTranspose'": moves["TRANSPOSE"],
+        "MUL": partial(_multiplied, operators["MUL"]),
+    }
 
 
 OPERATORS: dict[str, Translator] = {
-    "COMPLEX_ABS": _abs,
+    **dict.fromkeys(("COMPLEX_ABS", "CUSTOM 'FlexComplexAbs'"), _abs),
+    "CUSTOM 'FlexRFFT'": partial(_rfft, 1),
     "IMAG": lambda call: _operand(call).imaginary,
     "REAL": lambda call: _operand(call).real,
-    "RFFT2D": _rfft2d,
+    "RFFT2D": partial(_rfft, 2),
 }

@@ -29,6 +29,7 @@ class Operator:
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
     options: Table
+    custom_options: Array | None = None
 
 
 class Document:
@@ -72,6 +73,7 @@ class Subgraph:
                 self._indices(operator.outputs),
                 self._indices(operator.intermediates),
                 operator.builtinOptions or operator.builtinOptions2,
+                operator.customOptions,
             )
             for position, operator in enumerate(table.operators or [])
         ]

@@ -48,7 +48,7 @@ static gradlet_status open_region(int index, uint32_t offset, uint32_t size) {
 #if defined(FLASH_BASE)
 static int is_nmi_ours(void) { return PORT(handle_nmi)(regions) || PORT(handle_nmi)(regions + 1); }
 
-static void NMI_Handler(void) {
+void NMI_Handler(void) {
     CHECK(is_nmi_ours());
 #if defined(PORT_ZEPHYR)
     registers.ECCR = 0;

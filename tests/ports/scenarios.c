@@ -166,7 +166,7 @@ static void torn_words(void) {
     }
 }
 
-/* Prints nothing but the erases that 120 saves took. */
+/* Its count is the erases that 120 saves took. */
 static void wear(void) {
     for (int version = 1; version <= 120; version++) CHECK(save(0, version) == GRADLET_OK);
     restart();

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.firmware import compiled, run
+from support.manual import blocks
 
 HERE = Path(__file__).parent
 ROUNDS = int(os.environ.get("GRADLET_SEEDS", 1))
@@ -131,6 +133,20 @@ def cases(root, part, scenario):
 @pytest.mark.parametrize("name", PARTS)
 def test_scenario(models, name, scenario):
     assert cases(models, PARTS[name], scenario) > 0
+
+
+@pytest.mark.parametrize("name", ["l476", "zephyr_l432", "nrf52", "rp2040"])
+def test_the_manual_s_listings_compile(models, tmp_path, name):
+    part = PARTS[name]
+    code = "".join(block for block in blocks("docs/flash-ports.md", "c") if f"gradlet_{part.port}_" in block)
+    code = re.sub(r"#include .(stm32l4xx_hal|zephyr/sys/reboot).h.", '#include "stm32_hal.h"', code)
+    (tmp_path / "main.c").write_text(
+        "#define PARTITION_ID(label) 0\nvoid NVIC_SystemReset(void), sys_reboot(int);\n"
+        "enum { SYS_REBOOT_COLD };\n" + code.replace("kws", "net")
+    )
+    macros = [f"-D{macro}" for macro in part.macros.split()]
+    run("gcc", "-Werror", "-fsyntax-only", *macros, f"-I{HERE}/mocks", f"-I{models}/net", tmp_path / "main.c")
+    assert f"gradlet_{part.port}_open(" in code
 
 
 def test_an_rp2040_whose_other_core_does_not_stop_keeps_its_checkpoint(models):

@@ -88,7 +88,7 @@ static void SCB_InvalidateDCache_by_Addr(uint32_t *address, int32_t size) {
 #define __set_FAULTMASK(value) (registers.faultmask = (value))
 #endif
 
-static void NMI_Handler(void);
+void NMI_Handler(void);
 
 /* An NMI comes as late as it may. */
 #define __DSB() ((void)0)

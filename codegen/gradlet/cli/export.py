@@ -6,17 +6,22 @@ from pathlib import Path
 from gradlet.artifact.folder import open_folder
 from gradlet.cli.options import add_folder_argument
 from gradlet.tools.export import Movement, export
+from gradlet.tools.frozen import export_frozen
 
 _WIDEST_NAME = 56
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("--checkpoint", type=Path, required=True, metavar="FILE", help="a checkpoint, or a raw dump")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--checkpoint", type=Path, metavar="FILE", help="a checkpoint, or a dump of flash")
+    what.add_argument("--frozen", action="store_true", help="write only the frozen layers, which give the features")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL", help="the file to write")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.frozen:
+        return _run_frozen(arguments)
     exported = export(open_folder(arguments.folder), arguments.checkpoint, arguments.output)
     rows = [("tensor", "shape", "largest change", "relative change"), *map(_row, exported.movements)]
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
@@ -26,6 +31,17 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"note: {note}")
     origin = "a checkpoint of weights alone" if exported.step is None else f"the checkpoint at step {exported.step}"
     print(f"wrote {arguments.output} ({exported.nbytes:,} B) from {origin}")
+    return 0
+
+
+def _run_frozen(arguments: argparse.Namespace) -> int:
+    frozen = export_frozen(open_folder(arguments.folder), arguments.output)
+    for number, tensor in enumerate(frozen.features):
+        encoding = ", scale {:.9g}, zero point {}".format(*tensor.encoding) if tensor.encoding else ""
+        print(f"output {number} is parts.{tensor.name} of the features: {tensor.size:,} of {tensor.dtype}{encoding}")
+    for note in frozen.notes:
+        print(f"note: {note}")
+    print(f"wrote {arguments.output} ({frozen.nbytes:,} B), the frozen layers")
     return 0
 
 

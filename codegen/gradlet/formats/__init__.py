@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gradlet.errors import GradletError
 from gradlet.formats.carry import Carry, with_carry
-from gradlet.formats.changes import Changes, Written
+from gradlet.formats.changes import Body, Changes, Written
 from gradlet.formats.refusals import tap_advice
 from gradlet.ir import Model, ReadOptions, limits
 
@@ -59,6 +59,19 @@ def write_model(source: Model, folder: Path, changes: Changes) -> tuple[Written,
         from gradlet.formats.onnx.writer import write_onnx
 
         written = write_onnx(source.content, folder, changes)
+    return written, _read(written.content, folder, source.options)
+
+
+def write_body(source: Model, folder: Path, body: Body) -> tuple[Written, Model]:
+    """As `write_model`, for the source's file cut down to these outputs."""
+    if _is_flatbuffer(source.content):
+        from gradlet.formats.tflite.body import write_tflite_body
+
+        written = write_tflite_body(source.content, source.options.signature, body)
+    else:
+        from gradlet.formats.onnx.body import write_onnx_body
+
+        written = write_onnx_body(source.content, folder, body)
     return written, _read(written.content, folder, source.options)
 
 

@@ -52,7 +52,7 @@ class Exported:
 
 
 def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
-    _check_destination(folder, checkpoint, out)
+    check_destination(folder, out, checkpoint)
     record, damaged = read_checkpoint(checkpoint, folder)
     job = job_of(folder)
     learned = dict(zip(job.variables, stored_weights(record, job, checkpoint), strict=True))
@@ -86,13 +86,13 @@ def export(folder: Folder, checkpoint: Path, out: Path) -> Exported:
     return Exported(step, movements, notes, len(written.content))
 
 
-def _check_destination(folder: Folder, checkpoint: Path, out: Path) -> None:
+def check_destination(folder: Folder, out: Path, *checkpoints: Path) -> None:
     suffix = folder.model.suffix
     if out.suffix.lower() in _FORMATS and out.suffix.lower() != suffix:
         raise GradletError(f"cannot write {out}: export keeps the source's format, {_FORMATS[suffix]}; end in {suffix}")
     if out.is_dir():
         raise GradletError(f"cannot write {out}: it is a folder; name a {suffix} file")
-    needed = (checkpoint, *(folder.path / name for name in (MANIFEST, *folder.manifest["files"])))
+    needed = (*checkpoints, *(folder.path / name for name in (MANIFEST, *folder.manifest["files"])))
     if out.exists() and any(path.exists() and path.samefile(out) for path in needed):
         raise GradletError(f"cannot write {out}: it is the checkpoint or a file of {folder.path}; choose another name")
 
@@ -143,7 +143,7 @@ def _labels(folder: Folder, job: Job, learned: tuple[str, ...]) -> Labels | None
 def _check_agreement(trained: Graph, written: Graph, is_rounded: bool) -> None:
     """A file can share constants in ways that a writer cannot undo. Better to refuse than to write another model."""
     rng, tolerance = np.random.default_rng(0), 5e-2 if is_rounded else 1e-5
-    sample = [_drawn(tensor, rng) for tensor in trained.inputs]
+    sample = [drawn(tensor, rng) for tensor in trained.inputs]
     for wanted, found in zip(_predict(trained, sample), _predict(written, sample), strict=True):
         reach = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         if wanted.shape != found.shape or not np.allclose(found, wanted, 0, reach, equal_nan=True):
@@ -153,9 +153,9 @@ def _check_agreement(trained: Graph, written: Graph, is_rounded: bool) -> None:
             )
 
 
-def _drawn(tensor: Tensor, rng: np.random.Generator) -> Array:
+def drawn(tensor: Tensor, rng: np.random.Generator, spread: float = 1) -> Array:
     """Plain integers may be indices, of which only 0 is always safe."""
-    return tensor.encode(rng.normal(size=tensor.shape) if tensor.is_real else np.zeros(tensor.shape))
+    return tensor.encode(rng.normal(0, spread, tensor.shape) if tensor.is_real else np.zeros(tensor.shape))
 
 
 def _predict(graph: Graph, sample: Sequence[Array]) -> list[Array]:

@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n auto
 
-.PHONY: words words-on-qemu machine demo wearer fleet bench test lint tools clean
+.PHONY: words words-on-qemu machine demo wearer fleet renode bench test lint tools clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits/make_model.py build/digits
@@ -34,6 +34,9 @@ wearer: $(VENV)/.examples
 
 fleet: $(VENV)/.examples $(VENV)/.fleet
 	$(BIN)/python -m examples.watch.fleet build/fleet
+
+renode: $(VENV)/.examples tools
+	$(BIN)/python tests/ports/renode/run.py build/renode
 
 test: $(VENV)/.test tools
 	$(BIN)/pytest $(PYTEST_FLAGS)

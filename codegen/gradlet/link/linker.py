@@ -29,10 +29,9 @@ from gradlet.train.programs import Design
 from gradlet.train.state import Slots
 
 
-def link_module(design: Design, plan: Plan, path: Path) -> Module:
-    """`path` is the model's file, beside which any companions lie."""
+def link_core(design: Design, plan: Plan) -> tuple[Core, Functions, Constants]:
+    """The state and the routines, with the kernels and the constants that they need."""
     recipe, state = design.recipe, design.state
-    check_file_name(recipe.name)
     functions, constants = Functions(recipe.name), Constants(recipe.name)
     parameters = record(design.job.model.graph, design.job.variables)
     stems = _member_names(parameters)
@@ -52,9 +51,16 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
     core = Core(
         recipe, memory_of(plan), extra.state_words, extra.least_arena_bytes, entries, state.statistics, routines
     )
+    return core, functions, constants
 
+
+def link_module(design: Design, plan: Plan, path: Path) -> Module:
+    """`path` is the model's file, beside which any companions lie."""
+    recipe = design.recipe
+    check_file_name(recipe.name)
+    core, functions, constants = link_core(design, plan)
     extensions = tuple(kind.link(design, core, constants) for kind in extensions_of(design))
-    manifest = manifest_of(design, plan, parameters)
+    manifest = manifest_of(design, plan, [entry.parameter for entry in core.entries])
     sources = {manifest["model"]: design.job.model.content}
     sources[RECIPE] = tomli_w.dumps(recipe.as_table()).encode(errors="replace")
     if factory := design.job.edited.factory:
@@ -65,7 +71,7 @@ def link_module(design: Design, plan: Plan, path: Path) -> Module:
         if (copy := f"{SOURCE}/{Path(name).as_posix()}") in sources:
             raise GradletError(f"{path}: its external data is named {name!r}, which gradlet needs; rename it")
         sources[copy] = (path.parent / name).read_bytes()
-    report = report_of(design, plan)
+    report = report_of(design, plan, constants.all, manifest)
     module = Module(
         **vars(core),
         functions=functions.all,

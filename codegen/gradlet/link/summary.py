@@ -1,9 +1,12 @@
 """Per op of the source file: its role in training, the reason, and the cost. For `inspect` and the report."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradlet.ir import Node, Shape, Source, Tensor, downstream, upstream
+from gradlet.link.constants import Constant
 from gradlet.memory.plan import Plan
 from gradlet.ops import Layer
 from gradlet.passes.constant_channels import drop_constant_channels
@@ -42,12 +45,13 @@ class OpSummary:
     saved_bytes: int
     """What its backward step needs from the forward pass. A buffer that several need counts for the first."""
     flash_bytes: int
+    """Its constants in the C. One that several read counts for the first."""
     forward_macs: int
     backward_macs: int
 
 
-def summarize(design: Design, plan: Plan) -> list[OpSummary]:
-    return list(map(_Summarizer(design, plan).op, design.job.model.ops))
+def summarize(design: Design, plan: Plan, constants: Sequence[Constant] = ()) -> list[OpSummary]:
+    return list(map(_Summarizer(design, plan, constants).op, design.job.model.ops))
 
 
 def repeated_macs(design: Design, plan: Plan) -> int:
@@ -59,7 +63,7 @@ def repeated_macs(design: Design, plan: Plan) -> int:
 
 
 class _Summarizer:
-    def __init__(self, design: Design, plan: Plan) -> None:
+    def __init__(self, design: Design, plan: Plan, constants: Sequence[Constant]) -> None:
         job = self.job = design.job
         graph = job.model.graph
         self.varying = downstream(graph.nodes, graph.inputs)
@@ -91,6 +95,10 @@ class _Summarizer:
             if not node.is_forward:
                 self.backward_macs[_index(node)] += node.op.macs(node)
         self.saved_bytes = _saved_bytes(plan)
+        self.flash_bytes: Counter[int] = Counter()
+        for constant in constants:
+            if named := re.match(rf"{design.recipe.name}_op([0-9]+)_", constant.symbol):
+                self.flash_bytes[int(named[1])] += constant.values.nbytes
 
     def op(self, source: Source) -> OpSummary:
         nodes, parameters = self.nodes[source.index], self.parameters[source.index]
@@ -109,7 +117,7 @@ class _Summarizer:
             self.notes(source, nodes, parameters),
             self.state_bytes[source.index],
             self.saved_bytes[source.index],
-            sum(parameter.tensor.nbytes for parameter in parameters if parameter.op == source.index),
+            self.flash_bytes[source.index],
             self.forward_macs[source.index],
             self.backward_macs[source.index],
         )

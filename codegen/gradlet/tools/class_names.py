@@ -10,7 +10,7 @@ from gradlet.data.labels import default_names, trimmed, unnamed
 from gradlet.formats import read_labels
 from gradlet.select.factory import factory_names
 from gradlet.tools.added_nodes import in_file
-from gradlet.tools.jobs import job_of
+from gradlet.tools.jobs import job_of, signature_of
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def names_in_model(folder: Folder) -> tuple[str, ...]:
     if not output or folder.recipe.get("classes") or folder.recipe.get("values"):
         return ()
     carried = job_of(folder).model.carried_outputs if isinstance(folder.recipe.get("carry"), dict) else ()
-    labels = read_labels(folder.model.read_bytes(), in_file(output.position, carried))
+    labels = read_labels(folder.model.read_bytes(), in_file(output.position, carried), signature_of(folder))
     return default_names(labels, output.classes - folder.recipe.get("spare_classes", 0))
 
 

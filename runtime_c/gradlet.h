@@ -21,12 +21,19 @@ enum {
     GRADLET_FLASH_ERROR = 7,
     GRADLET_NO_SPACE = 8,
     GRADLET_NO_CHECKPOINT = 9,
-    GRADLET_WRONG_MODEL = 10,  /* the checkpoint is of another model, or of other trained parameters */
+    GRADLET_WRONG_MODEL = 10,  /* every checkpoint is of another model, or of other trained parameters */
     GRADLET_WEIGHTS_ONLY = 11, /* the weights were loaded; the optimizer starts afresh */
     GRADLET_NO_FIT = 12        /* too few samples so far, or all alike; what was learned before stays */
 };
 
-/* A region of flash. Callbacks return 0 on success, and offsets count from the region's start. */
+/* A region of flash. Callbacks return 0 on success, and offsets count from the region's start.
+ *
+ * - `read` gives what the cells hold now, so `program` and `erase` invalidate every cache over their range, even when
+ *   they fail. It also gets erased and torn cells. It may fail on those, as on an ECC error, but must return.
+ * - `program` and `erase` return only once the cells have changed. Erased bytes may have any value.
+ * - `program_size` is at least the word that ECC covers, so that a torn write spoils no other unit.
+ * - A unit is programmed once between erases. The exception is a marker whose programming was cut without a trace: it
+ *   gets the same bytes again, which `program` may refuse or spoil. */
 typedef struct {
     void *context;
     int (*read)(void *context, uint32_t offset, void *data, uint32_t size);

@@ -19,21 +19,31 @@ typedef struct {
     uint8_t identity[GRADLET_IDENTITY_BYTES];
     uint32_t optimizer_identity[2];
     uint32_t statistics, statistics_words; /* the byte offset of the running statistics, and their size */
+    uint32_t tensor_count;
 } gradlet_checkpoint;
 
 typedef struct {
     const gradlet_checkpoint *model;
     const void *state;
+    uint32_t counters[3]; /* a copy, since the rate may be scaled between the slices of a save */
     int with_optimizer;
 } gradlet_snapshot;
 
-GRADLET_INLINE void gradlet_put_tensor(gradlet_store *store, const gradlet_tensor *tensor, const void *values,
-                                       uint32_t width) {
-    for (uint32_t i = 0; i < tensor->count && !store->failed; i++) {
-        const uint32_t position = gradlet_position(tensor, i);
-        if (width == 4) gradlet_store_put_word(store, ((const gradlet_word *)values)[position]);
-        else gradlet_store_put(store, (const uint8_t *)values + position, 1);
+/* Without a tensor, the elements are in order. */
+GRADLET_HELPER int gradlet_put_elements(gradlet_saver *saver, const gradlet_tensor *tensor, const void *values,
+                                        uint32_t width, uint32_t size) {
+    uint32_t cycles = 40; /* to find an element */
+    for (const uint32_t *axis = tensor ? tensor->axes : NULL; axis && axis[0]; axis += 2) cycles += 30;
+    const uint32_t count = gradlet_put_begin(saver, size, GRADLET_BYTE_CYCLES + cycles / width);
+    uint8_t *to = saver->store.buffer + saver->store.used;
+    for (uint32_t at = saver->task.write.done, end = at + count; at < end;) {
+        const uint32_t position = tensor ? gradlet_position(tensor, at / width) : at / width;
+        const uint32_t element =
+            width == 4 ? ((const gradlet_word *)values)[position] : ((const uint8_t *)values)[position];
+        do *to++ = (uint8_t)(element >> 8 * (at & (width - 1)));
+        while (++at < end && at & (width - 1));
     }
+    return gradlet_put_end(saver, size, count);
 }
 
 GRADLET_HELPER void gradlet_get_tensor(gradlet_store *store, const gradlet_tensor *tensor, void *values,
@@ -45,33 +55,42 @@ GRADLET_HELPER void gradlet_get_tensor(gradlet_store *store, const gradlet_tenso
     }
 }
 
-GRADLET_HELPER void gradlet_put_snapshot(gradlet_store *store, const void *source) {
+GRADLET_HELPER int gradlet_put_snapshot(gradlet_saver *saver, const void *source, uint32_t piece) {
     const gradlet_snapshot *snapshot = (const gradlet_snapshot *)source;
     const gradlet_checkpoint *model = snapshot->model;
-    gradlet_store_put_section(store, GRADLET_SECTION_MODEL, model->description_bytes);
-    gradlet_store_put(store, model->description, model->description_bytes);
-    gradlet_store_put(store, NULL, gradlet_section_padding(model->description_bytes));
+    if (!piece--) return gradlet_put_pair(saver, GRADLET_SECTION_MODEL, model->description_bytes);
+    if (!piece--) return gradlet_put_bytes(saver, model->description, model->description_bytes);
+    if (!piece--) return gradlet_put_bytes(saver, NULL, gradlet_section_padding(model->description_bytes));
 
-    gradlet_store_put_section(store, GRADLET_SECTION_WEIGHTS, model->weights_bytes);
-    for (const gradlet_tensor *tensor = model->tensors; tensor->count; tensor++) {
-        gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->values),
-                           gradlet_element_size(tensor));
+    if (!piece--) return gradlet_put_pair(saver, GRADLET_SECTION_WEIGHTS, model->weights_bytes);
+    if (piece < model->tensor_count) {
+        const gradlet_tensor *tensor = model->tensors + piece;
+        return gradlet_put_elements(saver, tensor, gradlet_const_member(snapshot->state, tensor->values),
+                                    gradlet_element_size(tensor), gradlet_element_size(tensor) * tensor->count);
     }
-    gradlet_store_put(store, NULL, gradlet_section_padding(model->weights_bytes));
-    if (!snapshot->with_optimizer) return;
+    piece -= model->tensor_count;
+    if (!piece--) return gradlet_put_bytes(saver, NULL, gradlet_section_padding(model->weights_bytes));
+    if (!snapshot->with_optimizer) return 0;
 
-    gradlet_store_put_section(store, GRADLET_SECTION_OPTIMIZER, model->optimizer_bytes);
-    for (int i = 0; i < 2; i++) gradlet_store_put_word(store, model->optimizer_identity[i]);
+    if (!piece--) return gradlet_put_pair(saver, GRADLET_SECTION_OPTIMIZER, model->optimizer_bytes);
+    if (!piece--) return gradlet_put_pair(saver, model->optimizer_identity[0], model->optimizer_identity[1]);
+    if (!piece--) return gradlet_put_elements(saver, NULL, snapshot->counters, 4, sizeof snapshot->counters);
+    if (piece < 2 * model->tensor_count) {
+        const gradlet_tensor *tensor = model->tensors + piece / 2;
+        const uint32_t moment = tensor->moments[piece % 2];
+        return gradlet_put_elements(saver, tensor, gradlet_const_member(snapshot->state, moment), 4,
+                                    moment ? 4 * tensor->count : 0);
+    }
+    if (piece > 2 * model->tensor_count) return 0;
+    return gradlet_put_elements(saver, NULL, gradlet_const_member(snapshot->state, model->statistics), 4,
+                                4 * model->statistics_words);
+}
+
+GRADLET_INLINE void gradlet_snapshot_take(gradlet_snapshot *snapshot, const gradlet_checkpoint *model,
+                                          const void *state, int with_optimizer) {
+    snapshot->model = model, snapshot->state = state, snapshot->with_optimizer = with_optimizer;
     for (int i = 0; i < 3; i++) {
-        gradlet_store_put_word(store, *(const gradlet_word *)gradlet_const_member(snapshot->state, model->counters[i]));
-    }
-    for (const gradlet_tensor *tensor = model->tensors; tensor->count; tensor++) {
-        for (int i = 0; i < 2 && tensor->moments[i]; i++) {
-            gradlet_put_tensor(store, tensor, gradlet_const_member(snapshot->state, tensor->moments[i]), 4);
-        }
-    }
-    for (uint32_t i = 0; i < model->statistics_words && !store->failed; i++) {
-        gradlet_store_put_word(store, ((const gradlet_word *)snapshot->state)[model->statistics / 4 + i]);
+        snapshot->counters[i] = *(const gradlet_word *)gradlet_const_member(state, model->counters[i]);
     }
 }
 
@@ -112,15 +131,16 @@ GRADLET_HELPER gradlet_status gradlet_get_snapshot(gradlet_store *store, const g
 
 GRADLET_HELPER gradlet_status gradlet_checkpoint_save(const gradlet_checkpoint *model, const void *state, void *buffer,
                                                       const gradlet_flash *flash, int with_optimizer) {
-    const gradlet_snapshot snapshot = {model, state, with_optimizer};
-    gradlet_store store;
-    const gradlet_status status = gradlet_store_open(&store, flash, model->identity, buffer);
+    gradlet_snapshot snapshot;
+    gradlet_saver saver;
+    gradlet_snapshot_take(&snapshot, model, state, with_optimizer);
+    const gradlet_status status =
+        gradlet_save_open(&saver, flash, model->identity, buffer, gradlet_put_snapshot, &snapshot);
     if (status != GRADLET_OK) return status;
-    if (!gradlet_tensors_finite(model->tensors, state)) return GRADLET_DIVERGED;
-    return gradlet_store_save(&store, gradlet_put_snapshot, &snapshot);
+    return gradlet_tensors_finite(model->tensors, state) ? gradlet_save_all(&saver) : GRADLET_DIVERGED;
 }
 
-/* Loads the newest checkpoint but `skip`. */
+/* Loads this model's newest checkpoint but `skip`. */
 GRADLET_HELPER gradlet_status gradlet_checkpoint_load(const gradlet_checkpoint *model, void *state, void *buffer,
                                                       const gradlet_flash *flash, uint32_t skip) {
     gradlet_store store;

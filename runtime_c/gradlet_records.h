@@ -2,8 +2,8 @@
 /* Records of tagged sections in a region of raw flash, and how to read them. It knows nothing of models.
  *
  * The region is a ring of erase units. A record starts at any unit, takes as many as it needs and may wrap round the
- * end, so that records of different sizes never strand the free space between them. Its header is programmed last and
- * commits it. gradlet's docs/checkpoint-format.md gives the bytes. */
+ * end, so that records of different sizes never strand the free space between them. A small one may also follow another
+ * in its unit. Its header is programmed last and commits it. gradlet's docs/checkpoint-format.md gives the bytes. */
 #ifndef GRADLET_RECORDS_H
 #define GRADLET_RECORDS_H
 
@@ -17,13 +17,14 @@
 #define GRADLET_IDENTITY_BYTES 16u
 #define GRADLET_STORE_BUFFER_BYTES 512u /* the largest program unit */
 #define GRADLET_STORE_PAGE_BYTES 256u   /* serial flash cannot program across such a boundary */
+#define GRADLET_STORE_SLOT_BYTES 512u   /* headers lie at multiples of this within an erase unit */
 #define GRADLET_STORE_TRIES 3
 
 typedef struct {
     uint32_t offset, sequence;
     uint32_t length;     /* with header and padding; 0 for no record */
     uint32_t body, size; /* where the sections start, and their bytes */
-    uint32_t head, back; /* after `head` bytes it goes on at `offset - back` */
+    uint32_t head, back; /* after `head` bytes it goes on at `offset - back`; see gradlet_record_index too */
     uint32_t crc;
     int is_ours;
 } gradlet_record;
@@ -33,7 +34,7 @@ typedef struct {
     const gradlet_flash *flash;
     const uint8_t *identity, *former_identity; /* the second is read but never written, and may be NULL */
     uint8_t *buffer;
-    uint32_t unit, ring;
+    uint32_t unit, ring, slot;
     uint32_t reads, failed_reads;
     gradlet_record record;
     uint32_t position, used, filled, crc;
@@ -76,6 +77,7 @@ GRADLET_HELPER gradlet_status gradlet_store_open(gradlet_store *store, const gra
     store->flash = flash, store->identity = identity, store->buffer = (uint8_t *)buffer;
     store->unit = gradlet_whole_units(GRADLET_HEADER_BYTES, flash->erase_size); /* tiny erase units go in groups */
     store->ring = flash->size / store->unit * store->unit;
+    store->slot = gradlet_whole_units(GRADLET_STORE_SLOT_BYTES, flash->program_size);
     return GRADLET_OK;
 }
 
@@ -134,49 +136,142 @@ GRADLET_INLINE int gradlet_store_header(gradlet_store *store, uint32_t offset, g
            record->length - record->head <= record->back;
 }
 
-/* Steps to the next older header, or from no record to the newest. Of equal sequence numbers the first is newer. */
-GRADLET_KERNEL int gradlet_store_older(gradlet_store *store, gradlet_record *record) {
-    const uint32_t sequence = record->sequence, offset = record->offset, is_limited = record->length;
-    gradlet_record found;
+/* How many records lie before this one in its erase unit. */
+GRADLET_INLINE uint32_t gradlet_record_index(const gradlet_record *record) {
+    return record->head == record->length ? record->back : 0;
+}
+
+/* An erase unit is as new as its first record, so one that is started later outranks all of an earlier one's records,
+ * even those that its writer could not see. */
+typedef struct {
+    uint32_t first, index, offset;
+} gradlet_rank;
+
+GRADLET_INLINE gradlet_rank gradlet_rank_of(const gradlet_record *record) {
+    const gradlet_rank rank = {record->sequence - gradlet_record_index(record), gradlet_record_index(record),
+                               record->offset};
+    return rank;
+}
+
+GRADLET_INLINE int gradlet_outranks(gradlet_rank a, gradlet_rank b) {
+    return a.first != b.first ? a.first > b.first : a.index != b.index ? a.index > b.index : a.offset < b.offset;
+}
+
+/* The first slot at or behind `offset`, or the start of the next erase unit. */
+GRADLET_HELPER uint32_t gradlet_store_slot(const gradlet_store *store, uint32_t offset) {
+    const uint32_t inside = offset % store->unit;
+    return offset - inside + gradlet_fewer(gradlet_whole_units(inside, store->slot), store->unit);
+}
+
+/* Where a record would start that followed this one in its erase unit. A claim of `body` bytes lies between them. */
+GRADLET_HELPER uint32_t gradlet_store_behind(const gradlet_store *store, const gradlet_record *record) {
+    const uint32_t room = store->unit - record->offset % store->unit;
+    const int fills = record->length >= room || record->body >= room - record->length;
+    return gradlet_store_slot(store, record->offset + (fills ? room : record->length + record->body));
+}
+
+enum { GRADLET_THEIRS, GRADLET_OURS, GRADLET_ANYONES };
+
+/* One pass over the region's headers, for the newest below a limit. */
+typedef struct {
+    gradlet_rank limit;
+    uint32_t at;
+    uint8_t whose, is_limited;
+    uint8_t is_lost; /* behind damage or inside a large record, where blank bytes do not mean that nothing follows */
+} gradlet_search;
+
+/* Starts a search for what is older than `record`, or from no record for the newest. */
+GRADLET_HELPER void gradlet_search_begin(gradlet_search *search, gradlet_record *record, int whose) {
+    search->is_limited = record->length != 0;
+    if (search->is_limited) search->limit = gradlet_rank_of(record);
+    search->whose = (uint8_t)whose, search->at = 0;
     record->length = 0;
-    for (uint32_t at = 0; at < store->ring; at += store->unit) {
-        if (!gradlet_store_header(store, at, &found)) continue;
-        if (is_limited && (found.sequence > sequence || (found.sequence == sequence && at <= offset))) continue;
-        if (!record->length || found.sequence > record->sequence) *record = found;
+}
+
+/* Looks at one place, and keeps the best so far in `record`. Returns 0 once there are no more. */
+GRADLET_KERNEL int gradlet_search_step(gradlet_store *store, gradlet_search *search, gradlet_record *record) {
+    const uint32_t at = search->at, failed_reads = store->failed_reads, room = store->unit - at % store->unit;
+    const uint8_t *bytes = store->buffer;
+    gradlet_record found;
+    if (at >= store->ring) return 0;
+    if (room == store->unit) search->is_lost = 0;
+    if (room < GRADLET_HEADER_BYTES) {
+        search->at += room;
+    } else if (gradlet_store_header(store, at, &found)) {
+        search->at = gradlet_store_behind(store, &found), search->is_lost = 0;
+        if ((search->whose == GRADLET_ANYONES || search->whose == found.is_ours) &&
+            (!search->is_limited || gradlet_outranks(search->limit, gradlet_rank_of(&found))) &&
+            (!record->length || gradlet_outranks(gradlet_rank_of(&found), gradlet_rank_of(record))))
+            *record = found;
+    } else {
+        search->is_lost |= store->failed_reads != failed_reads || gradlet_unpack_word(bytes) != bytes[0] * 0x01010101u;
+        search->at = search->is_lost ? gradlet_store_slot(store, at + 1) : at + room;
     }
+    return 1;
+}
+
+/* Steps to the next older header of `whose`, or from no record to the newest. */
+GRADLET_HELPER int gradlet_store_older_of(gradlet_store *store, gradlet_record *record, int whose) {
+    gradlet_search search;
+    gradlet_search_begin(&search, record, whose);
+    while (gradlet_search_step(store, &search, record)) continue;
     return record->length != 0;
 }
 
-/* Whether the sections match their CRC and the padding is zero. A read that garbles once must not condemn a record. */
-GRADLET_HELPER int gradlet_store_is_whole(gradlet_store *store, const gradlet_record *record) {
-    const uint32_t ends[3] = {record->body, record->body + record->size, record->length};
-    for (int i = 0; i < GRADLET_STORE_TRIES; i++) {
-        uint32_t position = GRADLET_HEADER_BYTES, crc = 0, padding = 0;
-        for (int part = 0; part < 3; part++) {
-            while (position < ends[part]) {
-                const uint32_t count = gradlet_store_fetch(store, record, position, ends[part]);
-                if (!count) return 0;
-                if (part == 1) crc = gradlet_crc(crc, store->buffer, count);
-                else for (uint32_t j = 0; j < count; j++) padding |= store->buffer[j];
-                position += count;
-            }
-        }
-        if (crc == record->crc && !padding) return 1;
-    }
-    return 0;
+GRADLET_INLINE int gradlet_store_older(gradlet_store *store, gradlet_record *record) {
+    return gradlet_store_older_of(store, record, GRADLET_ANYONES);
 }
 
-/* Makes the newest whole record but `skip` the one to get from. */
+/* One reading of a record. It starts as zeros. */
+typedef struct {
+    uint32_t done, crc;
+    uint8_t padding, tries;
+} gradlet_check;
+
+/* Reads up to `most` more bytes. In the end it returns OK if the sections match their CRC and the padding is zero. */
+GRADLET_HELPER gradlet_status gradlet_check_step(gradlet_store *store, gradlet_check *check,
+                                                 const gradlet_record *record, uint32_t most) {
+    const uint32_t position = GRADLET_HEADER_BYTES + check->done, last = record->body + record->size;
+    const uint32_t end = position < record->body ? record->body : position < last ? last : record->length;
+    if (position == end) {
+        if (check->crc == record->crc && !check->padding) return GRADLET_OK;
+        /* A read that garbles once must not condemn a record. */
+        check->done = check->crc = check->padding = 0;
+        return ++check->tries < GRADLET_STORE_TRIES ? GRADLET_AGAIN : GRADLET_FLASH_ERROR;
+    }
+    const uint32_t count = gradlet_store_fetch(store, record, position, position + gradlet_fewer(end - position, most));
+    if (position >= record->body && position < last) check->crc = gradlet_crc(check->crc, store->buffer, count);
+    else for (uint32_t i = 0; i < count; i++) check->padding |= store->buffer[i];
+    check->done += count;
+    return count ? GRADLET_AGAIN : GRADLET_FLASH_ERROR;
+}
+
+GRADLET_HELPER int gradlet_store_is_whole(gradlet_store *store, const gradlet_record *record) {
+    gradlet_check check = {0, 0, 0, 0};
+    gradlet_status status;
+    do status = gradlet_check_step(store, &check, record, GRADLET_STORE_BUFFER_BYTES);
+    while (status == GRADLET_AGAIN);
+    return status == GRADLET_OK;
+}
+
+/* Makes our newest whole record but `skip` the one to get from, whatever another firmware has saved since. */
 GRADLET_HELPER gradlet_status gradlet_store_find(gradlet_store *store, uint32_t skip) {
     gradlet_status nothing = GRADLET_NO_CHECKPOINT;
+    uint32_t whole = 0;
     store->record.length = 0;
-    while (gradlet_store_older(store, &store->record)) {
+    while (gradlet_store_older_of(store, &store->record, GRADLET_OURS)) {
         store->failed_reads = 0;
-        if (gradlet_store_is_whole(store, &store->record)) {
-            if (!skip--) return store->record.is_ours ? GRADLET_OK : GRADLET_WRONG_MODEL;
-        } else if (store->failed_reads) {
-            nothing = GRADLET_FLASH_ERROR;
+        if (!gradlet_store_is_whole(store, &store->record)) {
+            if (store->failed_reads) nothing = GRADLET_FLASH_ERROR;
+        } else if (whole++ == skip) {
+            return GRADLET_OK;
         }
+    }
+    if (whole || nothing == GRADLET_FLASH_ERROR) return nothing;
+    while (gradlet_store_older_of(store, &store->record, GRADLET_THEIRS)) {
+        store->failed_reads = 0;
+        if (gradlet_store_is_whole(store, &store->record)) return GRADLET_WRONG_MODEL;
+        if (store->failed_reads) nothing = GRADLET_FLASH_ERROR;
     }
     return nothing;
 }

@@ -139,17 +139,18 @@ typedef struct {
 } gradlet_replay_source;
 
 /* For each class: the samples held, those offered, and the samples. Seeds are in the firmware, so are not saved. */
-GRADLET_HELPER void gradlet_put_replay(gradlet_store *store, const void *source) {
+GRADLET_HELPER int gradlet_put_replay(gradlet_saver *saver, const void *source, uint32_t piece) {
     const gradlet_replay *replay = ((const gradlet_replay_source *)source)->replay;
     const uint32_t *counts = (const uint32_t *)((const gradlet_replay_source *)source)->memory;
-    gradlet_store_put_section(store, GRADLET_SECTION_REPLAY,
-                              gradlet_sample_offset(replay, gradlet_class_start(counts, replay->classes)));
-    for (uint32_t c = 0, start = 0; c < replay->classes; start += counts[c++]) {
-        gradlet_store_put_word(store, counts[c]);
-        gradlet_store_put_word(store, counts[replay->classes + c]);
-        gradlet_store_put(store, (const uint8_t *)counts + gradlet_sample_offset(replay, start),
-                          counts[c] * replay->sample_bytes);
+    if (!piece--) {
+        return gradlet_put_pair(saver, GRADLET_SECTION_REPLAY,
+                                gradlet_sample_offset(replay, gradlet_class_start(counts, replay->classes)));
     }
+    const uint32_t c = piece / 2;
+    if (c >= replay->classes) return 0;
+    if (piece % 2 == 0) return gradlet_put_pair(saver, counts[c], counts[replay->classes + c]);
+    const uint32_t offset = gradlet_sample_offset(replay, gradlet_class_start(counts, c));
+    return gradlet_put_bytes(saver, (const uint8_t *)counts + offset, counts[c] * replay->sample_bytes);
 }
 
 /* Reads the whole record, into an empty memory unless that is NULL. Samples are admitted as new ones are, so a
@@ -177,10 +178,11 @@ GRADLET_HELPER gradlet_status gradlet_get_replay(gradlet_store *store, const gra
 GRADLET_HELPER gradlet_status gradlet_replay_save(const gradlet_replay *replay, const void *memory, void *buffer,
                                                   const gradlet_flash *flash) {
     const gradlet_replay_source source = {replay, memory};
-    gradlet_store store;
-    const gradlet_status status = gradlet_store_open(&store, flash, replay->identity, buffer);
-    store.former_identity = replay->former_identity;
-    return status == GRADLET_OK ? gradlet_store_save(&store, gradlet_put_replay, &source) : status;
+    gradlet_saver saver;
+    const gradlet_status status =
+        gradlet_save_open(&saver, flash, replay->identity, buffer, gradlet_put_replay, &source);
+    saver.store.former_identity = replay->former_identity;
+    return status == GRADLET_OK ? gradlet_save_all(&saver) : status;
 }
 
 GRADLET_HELPER gradlet_status gradlet_replay_load(const gradlet_replay *replay, void *memory, void *buffer,

@@ -1,79 +1,333 @@
 /* SPDX-License-Identifier: MIT */
-/* Writing a record so that a power cut, a worn cell or a failing read never costs the one before it. */
+/* Writing a record so that a power cut, a worn cell or a failing read never costs the one before it.
+ *
+ * A save is a chain of short steps, so that it can run at once or in time slices. A step runs again and again until it
+ * names the next. gradlet's docs/checkpoint-format.md gives the order, and the reasons. */
 #ifndef GRADLET_STORE_H
 #define GRADLET_STORE_H
 
-#include "gradlet_records.h"
+#include "gradlet_saver.h"
 
-/* Puts a record's sections. It is called several times, and must put the same bytes each time. */
-typedef void gradlet_writer(gradlet_store *store, const void *source);
+GRADLET_HELPER gradlet_save_step gradlet_save_measure, gradlet_save_search, gradlet_save_check,
+    gradlet_save_found_newest, gradlet_save_found_ours, gradlet_save_found_before, gradlet_save_found_theirs,
+    gradlet_save_look_behind, gradlet_save_claim, gradlet_save_read_claim, gradlet_save_find_start, gradlet_save_place,
+    gradlet_save_erase_head, gradlet_save_fill, gradlet_save_program, gradlet_save_read_back, gradlet_save_clear_header,
+    gradlet_save_commit, gradlet_save_read_header, gradlet_save_written, gradlet_save_failed, gradlet_save_sweep,
+    gradlet_save_wipe, gradlet_save_confirm;
 
-GRADLET_HELPER int gradlet_store_erase(gradlet_store *store, uint32_t offset) {
-    for (uint32_t done = 0; done < store->unit; done += store->flash->erase_size) {
-        if (store->flash->erase(store->flash->context, offset + done)) return 0;
+GRADLET_HELPER void gradlet_span_set(gradlet_span *span, const gradlet_record *record) {
+    memset(span, 0, sizeof *span);
+    if (!record->length) return;
+    span->from[0] = record->offset, span->to[0] = record->offset + record->head;
+    if (record->head == record->length) return;
+    span->from[1] = record->offset - record->back, span->to[1] = span->from[1] + (record->length - record->head);
+}
+
+/* Whether erasing the units from `from` to `to` would cost a record that is spared. */
+GRADLET_HELPER int gradlet_save_collides(const gradlet_saver *saver, uint32_t from, uint32_t to) {
+    const gradlet_span *const spans[3] = {&saver->kept, &saver->theirs, &saver->newest};
+    to = gradlet_whole_units(to, saver->store.unit);
+    for (int i = 0; i < 6; i++) {
+        if (spans[i / 2]->from[i % 2] < to && from < spans[i / 2]->to[i % 2]) return 1;
     }
+    return 0;
+}
+
+GRADLET_INLINE uint32_t gradlet_save_body(const gradlet_saver *saver) {
+    return gradlet_whole_units(GRADLET_HEADER_BYTES, saver->store.flash->program_size);
+}
+
+/* How many of `count` bytes one program at `offset` may take: up to the end of the page or the unit. */
+GRADLET_HELPER uint32_t gradlet_save_page(const gradlet_saver *saver, uint32_t offset, uint32_t count) {
+    const uint32_t size = saver->store.flash->program_size, inside = offset % saver->store.unit;
+    const uint32_t page = size > GRADLET_STORE_PAGE_BYTES ? size : GRADLET_STORE_PAGE_BYTES / size * size;
+    return gradlet_fewer(gradlet_fewer(page - inside % page, saver->store.unit - inside), count);
+}
+
+GRADLET_HELPER void gradlet_save_end(gradlet_saver *saver, gradlet_status status) {
+    saver->status = (uint8_t)status, saver->next = NULL;
+}
+
+/* Starts a step whose task counts from zero. */
+GRADLET_HELPER void gradlet_save_turn_to(gradlet_saver *saver, gradlet_save_step *next) {
+    memset(&saver->task, 0, sizeof saver->task);
+    saver->next = next;
+}
+
+/* An erase or a program ends a slice. With `count` of 0, this erases. */
+GRADLET_HELPER int gradlet_save_change(gradlet_saver *saver, uint32_t offset, uint32_t count) {
+    const gradlet_flash *flash = saver->store.flash;
+    saver->budget = 0;
+    return !(count ? flash->program(flash->context, offset, saver->store.buffer, count)
+                   : flash->erase(flash->context, offset));
+}
+
+/* If `offset` starts a unit that is not yet erased, erases some of it and returns 1. */
+GRADLET_HELPER int gradlet_save_erases(gradlet_saver *saver, uint32_t offset, gradlet_save_step *on_failure) {
+    uint32_t *erased = &saver->task.write.handled;
+    if (offset % saver->store.unit || *erased == saver->store.unit) return *erased = 0, 0;
+    if (!gradlet_save_change(saver, offset + *erased, 0)) saver->next = on_failure;
+    *erased += saver->store.flash->erase_size;
     return 1;
 }
 
-/* Programs the buffer and reads it back, since worn cells fail silently. */
-GRADLET_INLINE int gradlet_store_program(gradlet_store *store, uint32_t offset, uint32_t count) {
-    const uint32_t crc = gradlet_crc(0, store->buffer, count);
-    return !store->flash->program(store->flash->context, offset, store->buffer, count) &&
-           gradlet_store_read(store, offset, count) && gradlet_crc(0, store->buffer, count) == crc;
+/* ---- What the region holds ---- */
+
+/* Steps from the store's record to the next older whole one of `whose`; for anyone's, to the next header. */
+GRADLET_HELPER void gradlet_save_seek(gradlet_saver *saver, int whose, gradlet_save_step *then) {
+    gradlet_search_begin(&saver->task.search, &saver->store.record, whose);
+    saver->next = gradlet_save_search, saver->then = then;
 }
 
-/* Sets how full the buffer may get: to the end of the page, the unit or the record. */
-GRADLET_HELPER void gradlet_store_next_page(gradlet_store *store) {
-    const uint32_t size = store->flash->program_size, inside = store->position % store->unit;
-    const uint32_t page = size > GRADLET_STORE_PAGE_BYTES ? size : GRADLET_STORE_PAGE_BYTES / size * size;
-    store->filled = gradlet_fewer(gradlet_fewer(page - inside % page, store->unit - inside),
-                                  store->record.length - store->position);
-    store->used = 0;
+GRADLET_HELPER void gradlet_save_seek_newest(gradlet_saver *saver, int whose, gradlet_save_step *then) {
+    saver->store.record.length = 0;
+    gradlet_save_seek(saver, whose, then);
 }
 
-/* With NULL it puts zeros. Units are erased only as they are reached, so that a failure destroys the least. */
-GRADLET_HELPER void gradlet_store_put(gradlet_store *store, const void *data, uint32_t count) {
-    for (uint32_t i = 0; i < count && !store->failed; i++) {
-        const uint8_t byte = data ? ((const uint8_t *)data)[i] : 0;
-        if (!store->record.length) { /* only measuring */
-            store->crc = gradlet_crc(store->crc, &byte, 1), store->position++;
-            continue;
-        }
-        store->buffer[store->used++] = byte;
-        if (store->used < store->filled) continue;
-        const uint32_t offset = gradlet_record_address(&store->record, store->position);
-        store->failed = !store->filled || (offset % store->unit == 0 && !gradlet_store_erase(store, offset)) ||
-                        !gradlet_store_program(store, offset, store->filled);
-        if (store->failed) return;
-        store->position += store->filled;
-        gradlet_store_next_page(store);
-    }
+GRADLET_HELPER void gradlet_save_survey(gradlet_saver *saver) {
+    saver->store.failed_reads = 0, saver->is_newest_whole = 0, saver->status = GRADLET_NO_SPACE;
+    gradlet_save_seek_newest(saver, GRADLET_ANYONES, gradlet_save_found_newest);
 }
 
-GRADLET_HELPER void gradlet_store_put_word(gradlet_store *store, uint32_t word) {
-    uint8_t bytes[4];
-    if (store->used + 4 < store->filled) {
-        gradlet_pack_word(store->buffer + store->used, word);
-        store->used += 4;
+GRADLET_INLINE int gradlet_save_repeats(const gradlet_saver *saver, const gradlet_record *record) {
+    return record->length && record->crc == saver->crc && record->size == saver->size;
+}
+
+GRADLET_HELPER void gradlet_save_measure(gradlet_saver *saver) {
+    gradlet_store *store = &saver->store;
+    store->used = 0, store->filled = GRADLET_STORE_BUFFER_BYTES;
+    if (saver->writer(saver, saver->source, saver->task.write.piece)) {
+        saver->size += store->used;
         return;
     }
-    gradlet_pack_word(bytes, word);
-    if (store->record.length) gradlet_store_put(store, bytes, 4);
-    else store->crc = gradlet_crc(store->crc, bytes, 4), store->position += 4;
+    saver->crc = store->crc;
+    saver->length = gradlet_save_body(saver) + gradlet_whole_units(saver->size, store->flash->program_size);
+    if (gradlet_whole_units(saver->length, store->unit) > store->ring / 2) gradlet_save_end(saver, GRADLET_NO_SPACE);
+    else gradlet_save_survey(saver);
 }
 
-/* Starts a section. Put its `size` bytes, and then gradlet_section_padding(size) zeros. */
-GRADLET_HELPER void gradlet_store_put_section(gradlet_store *store, uint32_t tag, uint32_t size) {
-    gradlet_store_put_word(store, tag);
-    gradlet_store_put_word(store, size);
+GRADLET_HELPER void gradlet_save_search(gradlet_saver *saver) {
+    gradlet_record *record = &saver->store.record;
+    if (gradlet_search_step(&saver->store, &saver->task.search, record)) return;
+    const int matters = record->length && saver->task.search.whose != GRADLET_ANYONES &&
+                        (saver->then != gradlet_save_found_before || gradlet_save_repeats(saver, record));
+    gradlet_save_turn_to(saver, matters ? gradlet_save_check : saver->then);
 }
 
-GRADLET_INLINE uint32_t gradlet_section_padding(uint32_t size) { return (0u - size) & 3u; }
+GRADLET_HELPER void gradlet_save_check(gradlet_saver *saver) {
+    const gradlet_record *record = &saver->store.record;
+    const gradlet_status status = gradlet_check_step(&saver->store, &saver->task.check, record,
+                                                     gradlet_save_afford(saver, record->length, GRADLET_BYTE_CYCLES));
+    if (status == GRADLET_AGAIN) return;
+    if (status == GRADLET_OK) {
+        saver->is_newest_whole |= record->offset == saver->newest.from[0];
+        saver->next = saver->then;
+    } else if (saver->then == gradlet_save_written) {
+        saver->next = gradlet_save_failed;
+    } else {
+        gradlet_save_seek(saver, record->is_ours, saver->then);
+    }
+}
 
-GRADLET_KERNEL int gradlet_store_commit(gradlet_store *store) {
+GRADLET_HELPER void gradlet_save_found_newest(gradlet_saver *saver) {
+    const gradlet_store *store = &saver->store;
     const gradlet_record *record = &store->record;
-    uint8_t *bytes = store->buffer;
-    memset(bytes, 0, record->body);
+    gradlet_span_set(&saver->newest, record);
+    saver->is_appending = 0;
+    if (record->length) {
+        saver->sequence = record->sequence, saver->index = gradlet_record_index(record);
+        saver->is_newest_ours = (uint8_t)record->is_ours;
+        saver->start = gradlet_store_behind(store, record);
+        /* Number 1 may be a file, behind which a debugger has programmed padding that looks erased. */
+        saver->is_appending = record->sequence > 1 && saver->start % store->unit && record->length <= store->unit / 2 &&
+                              record->head == record->length && record->body == gradlet_save_body(saver) &&
+                              record->length % store->flash->program_size == 0;
+    } else {
+        saver->sequence = store->unit > store->slot && saver->length <= store->unit / 2;
+    }
+    gradlet_save_seek_newest(saver, GRADLET_OURS, gradlet_save_found_ours);
+}
+
+GRADLET_HELPER void gradlet_save_found_ours(gradlet_saver *saver) {
+    const gradlet_record *record = &saver->store.record;
+    gradlet_span_set(&saver->kept, record);
+    if (record->length && !gradlet_save_repeats(saver, record)) {
+        gradlet_save_seek(saver, GRADLET_OURS, gradlet_save_found_before);
+    } else {
+        gradlet_save_seek_newest(saver, GRADLET_THEIRS, gradlet_save_found_theirs);
+    }
+}
+
+/* After a rollback the record before holds just what is being saved. Keeping that one instead means that a cut cannot
+ * leave only the checkpoint that was rejected. */
+GRADLET_HELPER void gradlet_save_found_before(gradlet_saver *saver) {
+    if (gradlet_save_repeats(saver, &saver->store.record)) gradlet_span_set(&saver->kept, &saver->store.record);
+    gradlet_save_seek_newest(saver, GRADLET_THEIRS, gradlet_save_found_theirs);
+}
+
+GRADLET_HELPER void gradlet_save_found_theirs(gradlet_saver *saver) {
+    gradlet_span_set(&saver->theirs, &saver->store.record);
+    saver->saw_unreadable = saver->store.failed_reads != 0;
+    saver->moved = 0;
+    /* A broken record may be what a torn erase left, and then the cells behind it only look erased. */
+    saver->is_appending &= saver->is_newest_whole;
+    gradlet_save_turn_to(saver, saver->is_appending ? gradlet_save_look_behind : gradlet_save_find_start);
+}
+
+/* ---- Where the new record goes ---- */
+
+GRADLET_HELPER void gradlet_save_write_at(gradlet_saver *saver, uint32_t offset) {
+    gradlet_store *store = &saver->store;
+    gradlet_record *record = &store->record;
+    record->offset = offset, record->sequence = ++saver->sequence;
+    record->length = saver->length, record->body = gradlet_save_body(saver);
+    record->size = saver->size, record->crc = saver->crc;
+    record->head = gradlet_fewer(record->length, store->ring - offset);
+    record->back = saver->is_appending ? saver->index + 1 : record->head < record->length ? offset : 0;
+    store->reads = store->position = 0;
+    gradlet_save_turn_to(saver, record->sequence ? gradlet_save_erase_head : gradlet_save_failed);
+}
+
+/* Reads on through the `size` bytes behind the newest record. Returns 1 once all have proved to be `expected`. */
+GRADLET_HELPER int gradlet_save_finds_only(gradlet_saver *saver, uint32_t size, int expects_first) {
+    gradlet_store *store = &saver->store;
+    uint32_t *done = &saver->task.write.handled;
+    const uint32_t count = gradlet_save_afford(saver, size - *done, GRADLET_BYTE_CYCLES);
+    int is_same = gradlet_store_read(store, saver->newest.to[0] + *done, count);
+    if (expects_first && !*done) saver->expected = store->buffer[0];
+    for (uint32_t i = 0; is_same && i < count; i++) is_same = store->buffer[i] == saver->expected;
+    if (!is_same) saver->next = gradlet_save_find_start;
+    *done += count;
+    return is_same && *done == size;
+}
+
+GRADLET_INLINE uint32_t gradlet_save_room(const gradlet_saver *saver) {
+    return saver->store.unit - saver->start % saver->store.unit;
+}
+
+/* Cells that cannot be read, or that differ, may have been touched. */
+GRADLET_HELPER void gradlet_save_look_behind(gradlet_saver *saver) {
+    const uint32_t end = saver->start + gradlet_fewer(saver->length, gradlet_save_room(saver));
+    if (gradlet_save_finds_only(saver, end - saver->newest.to[0], 1)) gradlet_save_turn_to(saver, gradlet_save_claim);
+}
+
+GRADLET_INLINE uint32_t gradlet_save_claim_bytes(const gradlet_saver *saver) {
+    return gradlet_save_page(saver, saver->newest.to[0], gradlet_save_body(saver));
+}
+
+/* A cut can touch cells without changing what they read as. So a save touches the rest of a unit only once its own
+ * claim shows there. If the record does not fit, the claim closes the unit, whose erase might later be torn. */
+GRADLET_HELPER void gradlet_save_claim(gradlet_saver *saver) {
+    const uint32_t count = gradlet_save_claim_bytes(saver);
+    saver->expected = (uint8_t)~saver->expected;
+    memset(saver->store.buffer, saver->expected, count);
+    const int is_made = gradlet_save_change(saver, saver->newest.to[0], count);
+    const int fits = saver->length <= gradlet_save_room(saver);
+    saver->next = is_made && fits ? gradlet_save_read_claim : gradlet_save_find_start;
+}
+
+GRADLET_HELPER void gradlet_save_read_claim(gradlet_saver *saver) {
+    if (gradlet_save_finds_only(saver, gradlet_save_claim_bytes(saver), 0)) gradlet_save_write_at(saver, saver->start);
+}
+
+/* The unit to try first: behind the newest record, and clear of unreadable units, which may hide a newer one. */
+GRADLET_HELPER void gradlet_save_find_start(gradlet_saver *saver) {
+    gradlet_store *store = &saver->store;
+    gradlet_span *newest = &saver->newest;
+    const uint32_t units = gradlet_whole_units(saver->length, store->unit);
+    const int is_looking = saver->saw_unreadable && saver->moved < store->ring;
+    if (newest->to[0]) {
+        const uint32_t length = newest->to[0] - newest->from[0] + newest->to[1] - newest->from[1];
+        const uint32_t behind = gradlet_whole_units(newest->to[1] ? newest->to[1] : newest->to[0], store->unit);
+        saver->start = (behind + saver->moved) % store->ring;
+        if (is_looking && !gradlet_store_probe(store, saver->start)) {
+            saver->moved += length > units ? gradlet_whole_units(length, store->unit) : units;
+            return;
+        }
+    } else if (is_looking && gradlet_store_probe(store, saver->moved)) {
+        saver->moved += store->unit;
+        return;
+    } else {
+        saver->start = is_looking ? (saver->moved + store->ring - units) % store->ring : 0;
+    }
+    if (!memcmp(newest, &saver->kept, sizeof *newest) || !memcmp(newest, &saver->theirs, sizeof *newest)) {
+        memset(newest, 0, sizeof *newest);
+    }
+    saver->is_appending = 0, saver->moved = 0, saver->next = gradlet_save_place;
+}
+
+/* Goes round the ring until the record sticks. Each further lap spares one record less, but always the kept one. */
+GRADLET_HELPER void gradlet_save_place(gradlet_saver *saver) {
+    const uint32_t ring = saver->store.ring, offset = (saver->start + saver->moved) % ring;
+    const uint32_t head = gradlet_fewer(saver->length, ring - offset);
+    if (saver->moved >= ring) {
+        const int keeps_newest = !saver->newest.to[0] || (saver->is_newest_ours && saver->theirs.to[0]);
+        gradlet_span *least = keeps_newest ? &saver->theirs : &saver->newest;
+        if (!least->to[0]) saver->next = NULL;
+        memset(least, 0, sizeof *least);
+        saver->moved = 0;
+    } else if (gradlet_save_collides(saver, offset, offset + head) ||
+               gradlet_save_collides(saver, 0, saver->length - head)) {
+        saver->moved += saver->store.unit;
+    } else {
+        gradlet_save_write_at(saver, offset);
+    }
+}
+
+/* ---- Writing it. On a failure, the store's `position` is where it went wrong. ---- */
+
+GRADLET_HELPER void gradlet_save_next_page(gradlet_saver *saver, uint32_t position) {
+    gradlet_store *store = &saver->store;
+    const uint32_t offset = gradlet_record_address(&store->record, position);
+    store->filled = gradlet_save_page(saver, offset, saver->length - position);
+    store->position = store->filled ? position : 0;
+    store->used = store->crc = saver->task.write.handled = 0;
+    saver->next = store->filled ? gradlet_save_fill : gradlet_save_clear_header;
+}
+
+GRADLET_HELPER void gradlet_save_erase_head(gradlet_saver *saver) {
+    const gradlet_record *record = &saver->store.record;
+    if (!gradlet_save_erases(saver, record->offset, gradlet_save_failed)) gradlet_save_next_page(saver, record->body);
+}
+
+GRADLET_HELPER void gradlet_save_fill(gradlet_saver *saver) {
+    const gradlet_store *store = &saver->store;
+    if (!saver->writer(saver, saver->source, saver->task.write.piece)) {
+        gradlet_put_bytes(saver, NULL, saver->task.write.done + store->filled - store->used);
+    }
+    if (store->used == store->filled) saver->next = gradlet_save_program;
+}
+
+/* Units are erased only as they are reached, so that a failure destroys the least. */
+GRADLET_HELPER void gradlet_save_program(gradlet_saver *saver) {
+    gradlet_store *store = &saver->store;
+    const uint32_t offset = gradlet_record_address(&store->record, store->position);
+    if (gradlet_save_erases(saver, offset, gradlet_save_failed)) return;
+    saver->task.write.crc = 0;
+    const int is_read =
+        gradlet_save_change(saver, offset, store->filled) && gradlet_store_read(store, offset, store->filled);
+    saver->next = is_read ? gradlet_save_read_back : gradlet_save_failed;
+}
+
+/* Worn cells fail silently. */
+GRADLET_HELPER void gradlet_save_read_back(gradlet_saver *saver) {
+    gradlet_store *store = &saver->store;
+    uint32_t *done = &saver->task.write.handled, *crc = &saver->task.write.crc;
+    const uint32_t count = gradlet_save_afford(saver, store->filled - *done, GRADLET_BYTE_CYCLES);
+    *crc = gradlet_crc(*crc, store->buffer + *done, count), *done += count;
+    if (*done < store->filled) return;
+    if (*crc == store->crc) gradlet_save_next_page(saver, store->position + store->filled);
+    else saver->next = gradlet_save_failed;
+}
+
+GRADLET_HELPER void gradlet_save_clear_header(gradlet_saver *saver) {
+    memset(saver->store.buffer, 0, saver->store.record.body);
+    saver->next = gradlet_save_commit;
+}
+
+GRADLET_HELPER void gradlet_save_commit(gradlet_saver *saver) {
+    const gradlet_record *record = &saver->store.record;
+    uint8_t *bytes = saver->store.buffer;
     gradlet_pack_word(bytes, GRADLET_RECORD_MAGIC);
     gradlet_pack_word(bytes + 4, GRADLET_RECORD_FORMAT);
     gradlet_pack_word(bytes + 8, record->sequence);
@@ -82,139 +336,94 @@ GRADLET_KERNEL int gradlet_store_commit(gradlet_store *store) {
     gradlet_pack_word(bytes + 20, record->size);
     gradlet_pack_word(bytes + 24, record->head);
     gradlet_pack_word(bytes + 28, record->back);
-    memcpy(bytes + 32, store->identity, GRADLET_IDENTITY_BYTES);
+    memcpy(bytes + 32, saver->store.identity, GRADLET_IDENTITY_BYTES);
     gradlet_pack_word(bytes + 48, record->crc);
-    gradlet_pack_word(bytes + 52, gradlet_crc(0, bytes, 52));
-    return gradlet_store_program(store, record->offset, record->body);
+    gradlet_pack_word(bytes + 52, saver->task.write.crc = gradlet_crc(0, bytes, 52));
+    const int is_made = gradlet_save_change(saver, record->offset, record->body);
+    saver->next = is_made ? gradlet_save_read_header : gradlet_save_failed;
 }
 
-/* Writes the record where it has been placed. On failure, `position` is where it went wrong. */
-GRADLET_INLINE int gradlet_store_write(gradlet_store *store, gradlet_writer *writer, const void *source) {
-    gradlet_record *record = &store->record;
-    store->position = 0;
-    if (!++record->sequence || !gradlet_store_erase(store, record->offset)) return 0;
-    gradlet_store_rewind(store);
-    gradlet_store_next_page(store);
-    writer(store, source);
-    gradlet_store_put(store, NULL, record->length - record->body - record->size);
-    if (store->failed) return 0;
-    store->position = 0;
-    return gradlet_store_commit(store) && gradlet_store_is_whole(store, record);
+GRADLET_HELPER void gradlet_save_read_header(gradlet_saver *saver) {
+    gradlet_store *store = &saver->store;
+    const uint32_t crc = saver->task.write.crc;
+    const int is_same = gradlet_store_read(store, store->record.offset, GRADLET_HEADER_BYTES) &&
+                        gradlet_crc(0, store->buffer, 52) == crc && gradlet_unpack_word(store->buffer + 52) == crc;
+    saver->then = gradlet_save_written;
+    gradlet_save_turn_to(saver, is_same ? gradlet_save_check : gradlet_save_failed);
 }
 
-GRADLET_HELPER int gradlet_store_covers(const gradlet_store *store, const gradlet_record *record, uint32_t unit) {
-    const uint32_t rest = record->offset - record->back;
-    if (!record->length) return 0;
-    if (unit >= record->offset) return unit - record->offset < record->head;
-    return record->length > record->head && unit + store->unit > rest && unit < rest + (record->length - record->head);
+GRADLET_HELPER void gradlet_save_failed(gradlet_saver *saver) {
+    gradlet_store *store = &saver->store;
+    gradlet_save_end(saver, GRADLET_FLASH_ERROR);
+    /* If reading is what is broken, going on would erase one good record after another. */
+    if (!saver->sequence || (saver->kept.to[0] ? !gradlet_store_probe(store, saver->kept.from[0])
+                                               : saver->saw_unreadable && !store->reads && store->position))
+        return;
+    if (!saver->is_appending) saver->moved += (store->position / store->unit + 1) * store->unit;
+    saver->next = saver->is_appending ? gradlet_save_find_start : gradlet_save_place;
 }
 
-GRADLET_HELPER int gradlet_store_collides(const gradlet_store *store, const gradlet_record *other) {
-    for (uint32_t position = 0; position < store->record.length; position += store->unit) {
-        if (gradlet_store_covers(store, other, gradlet_record_address(&store->record, position))) return 1;
+/* ---- Making sure that it is the newest ---- */
+
+GRADLET_HELPER void gradlet_save_written(gradlet_saver *saver) {
+    gradlet_span_set(&saver->newest, &saver->store.record);
+    saver->moved = saver->saw_unreadable ? 0 : saver->store.ring;
+    saver->next = gradlet_save_sweep;
+}
+
+/* Once the new record is safe, what is still unreadable is wiped, so that nothing can come back to outrank it. */
+GRADLET_HELPER void gradlet_save_sweep(gradlet_saver *saver) {
+    const uint32_t at = saver->moved;
+    if (at >= saver->store.ring) {
+        gradlet_save_seek_newest(saver, GRADLET_ANYONES, gradlet_save_confirm);
+        return;
     }
-    return 0;
-}
-
-/* Finds the newest header, and the record that this save must not touch: the one that a load would give. */
-GRADLET_KERNEL void gradlet_store_survey(gradlet_store *store, gradlet_record *newest, gradlet_record *kept) {
-    newest->length = newest->sequence = newest->offset = 0;
-    gradlet_store_older(store, newest);
-    *kept = *newest;
-    while (kept->length && !gradlet_store_is_whole(store, kept)) gradlet_store_older(store, kept);
-    if (!kept->length || !kept->is_ours) {
-        kept->length = 0;
-    } else if (kept->crc != store->record.crc) {
-        /* After a rollback the record before holds just what is being saved. Keeping that one instead means that a
-         * cut cannot leave only the checkpoint that was rejected. */
-        gradlet_record before = *kept;
-        if (gradlet_store_older(store, &before) && before.is_ours && before.crc == store->record.crc &&
-            before.size == store->record.size && gradlet_store_is_whole(store, &before)) {
-            *kept = before;
-        }
+    saver->start = at, saver->moved += saver->store.unit;
+    if (!gradlet_save_collides(saver, at, at + 1) && !gradlet_store_probe(&saver->store, at)) {
+        gradlet_save_turn_to(saver, gradlet_save_wipe);
     }
 }
 
-/* Where to try first: behind the newest record, and clear of unreadable units, which may hide a newer one. */
-GRADLET_KERNEL uint32_t gradlet_store_start(gradlet_store *store, const gradlet_record *newest) {
-    const uint32_t span = gradlet_whole_units(store->record.length, store->unit);
-    if (!newest->length) {
-        for (uint32_t at = 0; store->failed_reads && at < store->ring; at += store->unit) {
-            if (!gradlet_store_probe(store, at)) return (at + store->ring - span) % store->ring;
-        }
-        return 0;
-    }
-    const uint32_t last = gradlet_record_address(newest, newest->length - 1);
-    const uint32_t stride = newest->length > span ? gradlet_whole_units(newest->length, store->unit) : span;
-    uint32_t start = gradlet_whole_units(last + 1, store->unit) % store->ring;
-    for (uint32_t moved = 0; store->failed_reads && moved < store->ring && !gradlet_store_probe(store, start);
-         moved += stride) {
-        start = (start + stride) % store->ring;
-    }
-    return start;
+/* The zeros make the unit readable on flash that cannot read what is erased. */
+GRADLET_HELPER void gradlet_save_wipe(gradlet_saver *saver) {
+    if (gradlet_save_erases(saver, saver->start, gradlet_save_sweep)) return;
+    memset(saver->store.buffer, 0, gradlet_save_body(saver));
+    (void)gradlet_save_change(saver, saver->start, gradlet_save_body(saver));
+    saver->next = gradlet_save_sweep;
 }
 
-/* Once the new record is safe, what is still unreadable is wiped, so that nothing can come back to outrank it. The
- * zeros make the unit readable on flash that cannot read what is erased. */
-GRADLET_KERNEL void gradlet_store_sweep(gradlet_store *store, const gradlet_record *kept) {
-    for (uint32_t at = 0; at < store->ring; at += store->unit) {
-        if (gradlet_store_covers(store, &store->record, at) || gradlet_store_covers(store, kept, at) ||
-            gradlet_store_probe(store, at))
-            continue;
-        memset(store->buffer, 0, store->record.body);
-        if (gradlet_store_erase(store, at)) (void)gradlet_store_program(store, at, store->record.body);
-    }
+/* A record that was unreadable at first may be back, with a higher number: then save again. */
+GRADLET_HELPER void gradlet_save_confirm(gradlet_saver *saver) {
+    const gradlet_record *record = &saver->store.record;
+    if (record->length && record->offset == saver->newest.from[0]) gradlet_save_end(saver, GRADLET_OK);
+    else if (++saver->tries == GRADLET_STORE_TRIES) gradlet_save_end(saver, GRADLET_FLASH_ERROR);
+    else gradlet_save_survey(saver);
 }
 
-/* Goes round the ring until the record sticks: first sparing the newest header's record too, then only the kept one. */
-GRADLET_INLINE gradlet_status gradlet_store_place(gradlet_store *store, gradlet_writer *writer, const void *source) {
-    gradlet_record *record = &store->record, newest, kept;
-    gradlet_status status = GRADLET_NO_SPACE;
-    store->failed_reads = 0;
-    gradlet_store_survey(store, &newest, &kept);
-    const uint32_t unreadable = store->failed_reads, start = gradlet_store_start(store, &newest);
-    const int laps = newest.length && (!kept.length || kept.offset != newest.offset) ? 2 : 1;
-    record->sequence = newest.sequence;
-    for (int lap = 0; lap < laps; lap++) {
-        for (uint32_t moved = 0; moved < store->ring; moved += store->unit) {
-            record->offset = (start + moved) % store->ring;
-            record->head = gradlet_fewer(record->length, store->ring - record->offset);
-            record->back = record->head < record->length ? record->offset : 0;
-            if (gradlet_store_collides(store, &kept) || (!lap && gradlet_store_collides(store, &newest))) continue;
-            store->reads = 0;
-            if (gradlet_store_write(store, writer, source)) {
-                if (unreadable) gradlet_store_sweep(store, &kept);
-                return GRADLET_OK;
-            }
-            /* If reading is what is broken, going on would erase one good record after another. */
-            status = GRADLET_FLASH_ERROR;
-            if (!record->sequence || (kept.length ? !gradlet_store_probe(store, kept.offset)
-                                                  : unreadable && !store->reads && store->position))
-                return status;
-            moved += store->position / store->unit * store->unit;
-        }
-    }
+/* The arguments are gradlet_store_open's, and then what to write. */
+GRADLET_INLINE gradlet_status gradlet_save_open(gradlet_saver *saver, const gradlet_flash *flash,
+                                                const uint8_t *identity, void *buffer, gradlet_writer *writer,
+                                                const void *source) {
+    memset(saver, 0, sizeof *saver);
+    saver->writer = writer, saver->source = source, saver->next = gradlet_save_measure;
+    if (flash && (!flash->program || !flash->erase)) return GRADLET_BAD_ARGUMENT;
+    return gradlet_store_open(&saver->store, flash, identity, buffer);
+}
+
+/* Takes as many steps as fit in `cycles`, and at least one. Returns GRADLET_AGAIN until the save has ended. */
+GRADLET_INLINE gradlet_status gradlet_save_slice(gradlet_saver *saver, uint32_t cycles) {
+    saver->budget = cycles;
+    do {
+        saver->budget -= gradlet_fewer(saver->budget, GRADLET_STEP_CYCLES);
+        saver->next(saver);
+    } while (saver->next && saver->budget >= GRADLET_STEP_CYCLES);
+    return saver->next ? (gradlet_status)GRADLET_AGAIN : saver->status;
+}
+
+GRADLET_INLINE gradlet_status gradlet_save_all(gradlet_saver *saver) {
+    gradlet_status status;
+    while ((status = gradlet_save_slice(saver, UINT32_MAX)) == GRADLET_AGAIN) continue;
     return status;
-}
-
-GRADLET_HELPER gradlet_status gradlet_store_save(gradlet_store *store, gradlet_writer *writer, const void *source) {
-    gradlet_record *record = &store->record;
-    if (!store->flash->program || !store->flash->erase) return GRADLET_BAD_ARGUMENT;
-    memset(record, 0, sizeof *record);
-    gradlet_store_rewind(store);
-    writer(store, source);
-    record->size = store->position, record->crc = store->crc;
-    record->body = gradlet_whole_units(GRADLET_HEADER_BYTES, store->flash->program_size);
-    record->length = record->body + gradlet_whole_units(record->size, store->flash->program_size);
-    if (gradlet_whole_units(record->length, store->unit) > store->ring / 2) return GRADLET_NO_SPACE;
-    /* A record that was unreadable at first may be back, with a higher number: then save again. */
-    for (int i = 0; i < GRADLET_STORE_TRIES; i++) {
-        const gradlet_status status = gradlet_store_place(store, writer, source);
-        if (status != GRADLET_OK) return status;
-        gradlet_record newest = {0, 0, 0, 0, 0, 0, 0, 0, 0};
-        if (gradlet_store_older(store, &newest) && newest.offset == record->offset) return GRADLET_OK;
-    }
-    return GRADLET_FLASH_ERROR;
 }
 
 #endif

@@ -17,11 +17,11 @@ SLOW = ("power_cuts", "outages_in_a_save", "bit_flips", "worn_cells", "odd_geome
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     root = tmp_path_factory.mktemp("flash")
-    for name, width, optimizer in (("net", 9, "adam"), ("lean", 9, "sgd"), ("other", 16, "adam")):
+    for name, width, optimizer in (("net", 9, "adam"), ("lean", 9, "sgd"), ("other", 18, "adam")):
         net = Net()
         model = net.save(root / "model.tflite", net.softmax(net.dense(net.dense(net.input((1, 8)), width), 3)))
         gradlet.compile(
-            model, root / name, name=name, optimizer=optimizer, slice_cycles=5000 if name == "other" else None
+            model, root / name, name=name, optimizer=optimizer, slice_cycles=None if name == "lean" else 5000
         )
     files = [SOURCE, *root.glob("*/*.c"), *(f"-I{root / name}" for name in ("net", "lean", "other"))]
     flags = {"fast": ["-O2"], "checked": ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]}

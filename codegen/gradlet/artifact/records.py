@@ -25,6 +25,11 @@ class Record:
     """The sections. None where the header is sound and the rest is damaged or missing."""
     behind: bytes | memoryview = b""
     """What follows it in the file or dump."""
+    offset: int = 0
+    length: int = 0
+    unit_offset: int | None = None
+    """Where the lowest of its erase units starts. None if it follows another record in its unit."""
+    damage: str | None = None
 
     def sections(self) -> Mapping[bytes, bytes]:
         found, position, body = {}, 0, self.body or b""
@@ -49,16 +54,39 @@ def section_bytes(size: int) -> int:
 
 def find_records(dump: bytes) -> Iterator[Record]:
     """Newest first. The dump may hold more than the region, on either side."""
-    headers: list[tuple[int, tuple[Any, ...]]] = []
-    for match in re.finditer(MAGIC, dump):
-        header = dump[match.start() : match.start() + HEADER_BYTES]
-        if len(header) == HEADER_BYTES and header[-4:] == struct.pack("<I", zlib.crc32(header[:-4])):
-            headers.append((match.start(), _HEADER.unpack_from(header)))
-    for offset, fields in sorted(headers, key=lambda found: -found[1][2]):
+    headers = [(offset, _HEADER.unpack_from(dump, offset)) for offset in _starts(dump) if _is_sound(dump, offset)]
+    for offset, fields in sorted(headers, key=lambda found: _rank(found[1]), reverse=True):
         _, version, sequence, length, body, size, head, back, identity, crc = fields
         content = b""
         if HEADER_BYTES <= body <= length - size and head <= length <= head + back and back <= offset:
             content = dump[offset : offset + head] + dump[offset - back : offset - back + length - head]
         sections, padding = content[body : body + size], content[HEADER_BYTES:body] + content[body + size :]
-        is_whole = bool(content) and len(content) == length and zlib.crc32(sections) == crc and not any(padding)
-        yield Record(version, sequence, identity, sections if is_whole else None, memoryview(dump)[offset + head :])
+        damage = None
+        if not content or len(content) != length:
+            damage = "cut short"
+        elif zlib.crc32(sections) != crc or any(padding):
+            damage = "wrong checksum"
+        behind, unit = memoryview(dump)[offset + head :], None if _rank(fields)[1] else offset - back
+        yield Record(version, sequence, identity, None if damage else sections, behind, offset, length, unit, damage)
+
+
+def broken_headers(dump: bytes) -> list[int]:
+    """Firmware holds the magic word too, but not with a format behind it."""
+    start = MAGIC + struct.pack("<I", FORMAT)
+    return [offset for offset in _starts(dump) if dump.startswith(start, offset) and not _is_sound(dump, offset)]
+
+
+def _starts(dump: bytes) -> Iterator[int]:
+    return (match.start() for match in re.finditer(MAGIC, dump))
+
+
+def _is_sound(dump: bytes, offset: int) -> bool:
+    header = dump[offset : offset + HEADER_BYTES]
+    return len(header) == HEADER_BYTES and header[-4:] == struct.pack("<I", zlib.crc32(header[:-4]))
+
+
+def _rank(fields: tuple[Any, ...]) -> tuple[int, int]:
+    """The number of its erase unit's first record, and how many lie before it there."""
+    _, _, sequence, length, _, _, head, back, _, _ = fields
+    index = back if head == length else 0
+    return sequence - index, index

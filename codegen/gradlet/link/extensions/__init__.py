@@ -9,6 +9,7 @@ from gradlet.link.extensions.metrics import RunningMetrics
 from gradlet.link.extensions.publishing import Publishing
 from gradlet.link.extensions.replay import Replay
 from gradlet.link.extensions.self_test import SelfTest
+from gradlet.link.extensions.sliced_save import SlicedSave
 from gradlet.link.extensions.spares import Spares
 from gradlet.link.extensions.streams import Streams
 from gradlet.link.extensions.time_slices import TimeSlices
@@ -25,6 +26,7 @@ EXTENSIONS = (
     Watching,
     Streams,
     TimeSlices,
+    SlicedSave,
     Publishing,
     Cache,
     HeadArena,

@@ -22,7 +22,7 @@ LARGEST_PROGRAM_UNIT = 512
 
 class Checkpoints(Extension):
     template = "checkpoint"
-    headers = ("gradlet_records.h", "gradlet_store.h", "gradlet_checkpoint.h")
+    headers = ("gradlet_records.h", "gradlet_saver.h", "gradlet_store.h", "gradlet_checkpoint.h")
     layout: CheckpointLayout
     header_bytes: int
     description: Array

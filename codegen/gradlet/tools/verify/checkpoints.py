@@ -7,6 +7,7 @@ import numpy as np
 from gradlet.artifact.checkpoint import OPTIMIZER, WEIGHTS
 from gradlet.artifact.records import HEADER_BYTES, Record, find_records
 from gradlet.ir import rounded_up
+from gradlet.link.extensions.sliced_save import SAVER_POINTERS, SAVER_WORDS
 from gradlet.reference.float32 import ULP
 from gradlet.reference.runner import Reference
 from gradlet.tools.library import Status
@@ -63,6 +64,27 @@ def _go_round(run: Trial, flash: Flash) -> None:
     _load(run, "load_previous", flash, saved[-1])
     _load(run, "load", flash, _save(run, "save_weights", flash), Status.WEIGHTS_ONLY)
     _save(run, "save", flash)
+    if "save_begin" in run.subject.functions:
+        _learn(run)
+        _save_in_slices(run, flash)
+
+
+def _save_in_slices(run: Trial, flash: Flash) -> None:
+    """It must leave the same bytes as a plain save does in a copy of the region."""
+    script = run.script
+    saver = script.buffer("saver", 8 * SAVER_POINTERS + 4 * SAVER_WORDS)
+    plain = Flash(script.buffer("plain flash", flash.region.nbytes))
+    script.copy(flash.region, plain.region)
+    saved = _save(run, "save", plain)
+    with run.changing_nothing():
+        run.expect(run.call("save_resume", run.state, saver), Status.BAD_ARGUMENT)
+        run.expect(run.call("save_begin", run.state, saver, flash), Status.AGAIN)
+        run.expect(script.call("load", run.state, run.arena, flash), Status.BUSY)
+        run.expect(script.call("save_resume", run.state, run.arena), Status.BAD_ARGUMENT)
+        run.expect(script.call("save_resume", run.state, saver, resumes=True))
+    digests = [script.digest(each.region) for each in (flash, plain)]
+    run.then(lambda: run.twin.expect("the digest of flash", *(int(each.arrays[0]) for each in digests)), "save_resume")
+    _load(run, "load", flash, saved)
 
 
 def _learn(run: Trial, flushes: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""Show each op's shapes, parameters and role in training, and what they cost."""
+"""Show each op's shapes, parameters and role in training, and what they cost; or the records in a dump of flash."""
 
 import argparse
 import json
@@ -7,10 +7,12 @@ from typing import Any
 
 from gradlet import pipeline
 from gradlet.api import read_job
+from gradlet.cli.inspect_dump import as_dump, list_records
 from gradlet.cli.options import add_model_arguments, options_of
 from gradlet.cli.table import print_table, printable, spell_ram
 from gradlet.errors import GradletError
 from gradlet.ir import Shape
+from gradlet.link.linker import link_core
 from gradlet.link.manifest import memory_of, port_of, ports_of
 from gradlet.link.summary import OpSummary, repeated_macs, summarize
 from gradlet.select.losses import with_assumed_losses
@@ -26,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if dump := as_dump(arguments.model):
+        given = {"recipe": arguments.recipe, "suggest": arguments.suggest or None, **options_of(arguments)}
+        if flag := next((key.replace("_", "-") for key, value in given.items() if value is not None), None):
+            raise GradletError(
+                f"{arguments.model} is a checkpoint or a dump, and --{flag} is for a model; leave it out"
+            )
+        list_records(dump, arguments.json)
+        return 0
     model, recipe = read_job(arguments.model, arguments.recipe, options_of(arguments))
     recipe = with_assumed_losses(model, recipe)
     if recipe.train == "all" and not find_parameters(model.graph):
@@ -36,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         recipe = replace(recipe, train=suggest(model, recipe), freeze="none")
     design = pipeline.design(pipeline.select(model, recipe))
     plan = pipeline.place(design)
-    ops, (inputs, outputs) = summarize(design, plan), ports_of(design.job.model)
+    ops, (inputs, outputs) = summarize(design, plan, link_core(design, plan)[2].all), ports_of(design.job.model)
     found: dict[str, Any] = {
         "inputs": [port.as_entry() for port in inputs],
         "outputs": [port.as_entry() for port in outputs],

@@ -24,7 +24,7 @@ from gradlet.tools.checkpoint_files import read_checkpoint, stored_names
 from gradlet.tools.class_names import named_output, names_in_model
 from gradlet.tools.confusion import confusions
 from gradlet.tools.curves import add_curves, read_report
-from gradlet.tools.jobs import job_of, trains_wrongly
+from gradlet.tools.jobs import job_of, on_signature, trains_wrongly
 from gradlet.tools.library import Diverged
 from gradlet.tools.trainer import Epoch, Metrics, Trainer
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     parser.add_argument("--data", type=Path, metavar="FILE", required=True, help=".npz, .npy, CSV, or a folder of WAVs")
     parser.add_argument("--validate", type=Path, metavar="FILE", help="scored before training and after each epoch")
-    parser.add_argument("--epochs", type=int, metavar="N", help="passes over the data (default: the recipe's)")
+    parser.add_argument("--epochs", type=int, metavar="N", help="passes (default: the recipe's); 0 only scores")
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="resumed if it exists; saved after each epoch")
     parser.add_argument("--report", action="store_true", help="add the curves to the folder's report.html")
     parser.add_argument("--in-order", action="store_true", help="do not shuffle; test each sample before learning it")
@@ -54,14 +54,17 @@ def run(arguments: argparse.Namespace) -> int:
     folder, checkpoint = open_folder(arguments.folder), arguments.checkpoint
     if not (folder.trained_count or folder.observes):
         raise GradletError(f"{folder.path} trains nothing; compile it with another --train")
-    for flag, count in (("--epochs", arguments.epochs), ("--horizon", arguments.horizon)):
-        if count is not None and count < 1:
-            raise GradletError(f"{flag} must be 1 or more, not {count}")
+    for flag, count, least in (("--epochs", arguments.epochs, 0), ("--horizon", arguments.horizon, 1)):
+        if count is not None and count < least:
+            raise GradletError(f"{flag} must be {least} or more, not {count}")
+    only_scores = arguments.epochs == 0
+    if only_scores and (arguments.report or arguments.in_order):
+        raise GradletError("--epochs 0 only scores, so it takes neither --report nor --in-order; leave them out")
     if arguments.report:
         read_report(folder)  # A failure at the end would cost the whole run.
     try:
         with ExitStack() as guards:
-            if checkpoint:
+            if checkpoint and not only_scores:
                 guards.enter_context(locked(checkpoint))
                 guards.enter_context(restored_on_failure(checkpoint))
             _train(folder, arguments)
@@ -74,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _train(folder: Folder, arguments: argparse.Namespace) -> None:
     checkpoint = arguments.checkpoint
-    resumes = checkpoint and checkpoint.exists()
+    resumes = checkpoint and (checkpoint.exists() or arguments.epochs == 0)
     saved = stored_names(read_checkpoint(checkpoint, folder)[0], checkpoint) if resumes else Names()
     known = saved.classes or names_in_model(folder)
     choice = LogChoice(arguments.columns, arguments.target, arguments.horizon or 0)
@@ -82,13 +85,17 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
     trainer = Trainer(folder)
     if trains_wrongly(folder):
         _warn(f"the release that compiled {folder.path} gave this model a wrong loss or head; compile it again")
+    if warning := on_signature(folder):
+        _warn(warning)
     if resumes:
         is_whole = trainer.load(checkpoint)
         detail = f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer"
-        print(f"resumed {checkpoint}{detail}")
+        print(f"{'loaded' if arguments.epochs == 0 else 'resumed'} {checkpoint}{detail}")
         if data.class_names and not known:
             _warn(f"{checkpoint} holds no class names; check that it learned these classes by the same numbers")
 
+    if arguments.epochs == 0:
+        return _score(folder, trainer, data, held_out, data.class_names or known)
     if "calibrate" in folder.recipe:
         _calibrate(folder, trainer, data)
     if not folder.trained_count:
@@ -138,6 +145,19 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
         _warn(f"the training loss rose from {first.loss:.4g} to {last.loss:.4g}; lower the learning rate")
     if arguments.report:
         print(f"added the curves to {add_curves(folder, history)}")
+
+
+def _score(folder: Folder, trainer: Trainer, data: Dataset, held_out: Dataset | None, names: tuple[str, ...]) -> None:
+    for scored, where in ((data, "training"), (held_out, "validation")):
+        if scored is None:
+            continue
+        metrics = trainer.evaluate(scored)
+        if metrics.accuracy is not None:
+            _print_confusions(folder, trainer, scored, names, where)
+        if folder.targets or not folder.is_one_pass:
+            print(f"score    {where} {_spell(metrics)}")
+        if "novelty" in folder.recipe:
+            _print_novelty(trainer, scored, where)
 
 
 def _calibrate(folder: Folder, trainer: Trainer, data: Dataset) -> None:

@@ -1,16 +1,20 @@
-"""Reading a checkpoint file or a dump of flash for an output folder, and saying why one does not fit."""
+"""Checkpoint files and dumps of flash: finding an output folder's record, and saying why one does not fit."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from gradlet.artifact import intel_hex
 from gradlet.artifact.checkpoint import MODEL, WEIGHTS, Key, read_description
+from gradlet.artifact.files import write_file
 from gradlet.artifact.folder import Folder
 from gradlet.artifact.names import Names, unpacked_names
 from gradlet.artifact.records import FORMAT, Record, find_records
 from gradlet.errors import GradletError
+from gradlet.formats import signatures_of
 from gradlet.ir import Array, limits
 from gradlet.link.extensions.checkpoint import layout_of
 from gradlet.select.job import Job
@@ -18,6 +22,7 @@ from gradlet.select.parameters import find_parameters
 from gradlet.tools.jobs import job_of
 
 _NAMED = 8
+_MOST_BYTES = 4 * limits.MAX_FILE_BYTES
 
 
 def require_checkpoints(folder: Folder) -> None:
@@ -26,23 +31,50 @@ def require_checkpoints(folder: Folder) -> None:
 
 
 def read_checkpoint(path: Path, folder: Folder) -> tuple[Record, int]:
-    """The record that a device would load, and how many newer ones are damaged."""
-    identity, dump = _identity(folder), read_dump(path)
-    records = []
-    for record in find_records(dump):
-        records.append(record)
-        if record.format > FORMAT and record.body is not None:
-            raise GradletError(f"{path} was written by a newer gradlet, in format {record.format}; upgrade")
+    """The record that a device would load, and how many newer ones of its identity are damaged."""
+    identity, damaged = _identity(folder), 0
+    is_any_damaged, other = False, None
+    for record in find_records(read_dump(path)):
+        if record.body is None:
+            is_any_damaged, damaged = True, damaged + (record.identity == identity)
         # A dump of all flash may also hold a region of something else, such as a replay memory.
-        if WEIGHTS in record.sections():
-            if record.identity != identity:
-                raise GradletError(f"{path} does not fit {folder.path}: {_mismatch(record, job_of(folder))}")
-            return record, sum(each.body is None and each.identity == identity for each in records)
-    if any(record.body is None for record in records):
+        elif record.format > FORMAT or WEIGHTS in record.sections():
+            if record.format <= FORMAT and record.identity == identity:
+                return record, damaged
+            other = other or record
+    if other and other.format > FORMAT:
+        raise GradletError(f"{path} was written by a newer gradlet, in format {other.format}; upgrade")
+    if other:
+        raise GradletError(f"{path} does not fit {folder.path}: {_mismatch(other, job_of(folder))}")
+    if is_any_damaged:
         raise GradletError(f"{path}: its checkpoint is damaged or cut short; copy it again, or dump the whole region")
     raise GradletError(
-        f"{path} holds no checkpoint; give a file from `gradlet train --checkpoint`, or a raw binary dump of the region"
+        f"{path} holds no checkpoint; give a file from `gradlet train --checkpoint`, "
+        "or a dump of the region, raw or in Intel HEX"
     )
+
+
+def write_record(path: Path, record: Record, names: bytes = b"") -> None:
+    """Atomically. A file in Intel HEX stays so, and gets an address in the region that it was dumped from."""
+    content = replace(record, sequence=1).packed() + names
+    if path.is_file() and intel_hex.is_hex(_read(path)):
+        content = intel_hex.encode(content, _region_address(path, record.identity))
+    write_file(path, content)
+
+
+def _region_address(path: Path, identity: bytes) -> int:
+    """The lowest erase unit that holds a record of this identity: the dump itself may start with the firmware."""
+    image, units, unit = read_image(path), [], None
+    for record in sorted(find_records(image.content), key=lambda each: each.offset):
+        unit = unit if record.unit_offset is None else record.unit_offset
+        if record.identity == identity and unit is not None and unit >= 0:
+            units.append(unit)
+    if not units or (address := image.address(min(units))) is None:
+        raise GradletError(
+            f"{path} is Intel HEX, and does not show where this record belongs, so it is left as it was; "
+            "name another file"
+        )
+    return address
 
 
 def stored_weights(record: Record, job: Job, path: Path) -> list[Array]:
@@ -83,19 +115,37 @@ def _identity(folder: Folder) -> bytes:
 
 
 def read_dump(path: Path) -> bytes:
-    most = 4 * limits.MAX_FILE_BYTES
+    return read_image(path).content
+
+
+def read_image(path: Path) -> intel_hex.Image:
+    content = _read(path)
+    # With its first line damaged, only the name says what it is.
+    is_named = path.suffix.lower() in (".hex", ".ihex") and content.isascii() and content.strip(b"\0")
+    if not (is_named or intel_hex.is_hex(content)):
+        return intel_hex.Image(content)
+    try:
+        return intel_hex.decode(content, _MOST_BYTES)
+    except GradletError as error:
+        raise GradletError(f"{path} is damaged Intel HEX: {error}; dump the region again") from None
+
+
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            chunks = [chunk for _ in range((most >> 24) + 1) if (chunk := file.read(1 << 24))]
+            chunks = [chunk for _ in range((_MOST_BYTES >> 24) + 1) if (chunk := file.read(1 << 24))]
     except OSError as error:
         raise GradletError(f"cannot read {path}: {error.strerror}; give a checkpoint or a dump of flash") from None
-    if sum(map(len, chunks)) > most:
-        raise GradletError(f"{path} is larger than the limit of {most >> 20} MiB; dump only the region")
+    if sum(map(len, chunks)) > _MOST_BYTES:
+        raise GradletError(f"{path} is larger than the limit of {_MOST_BYTES >> 20} MiB; dump only the region")
     return b"".join(chunks)
 
 
 def _mismatch(record: Record, job: Job) -> str:
     ours, theirs = layout_of(job), read_description(record.sections().get(MODEL, b""))
+    for name, fingerprint in signatures_of(job.model.content).items():
+        if fingerprint == theirs.fingerprint != ours.fingerprint:
+            return f"it was trained on the file's signature {name!r}; compile with --signature {shlex.quote(name)}"
     names = {_place(key): variable.name for key, variable in zip(ours.keys, job.variables, strict=True)}
     is_same_file = theirs.fingerprint == ours.fingerprint
     if is_same_file:
@@ -119,7 +169,10 @@ def _mismatch(record: Record, job: Job) -> str:
         problems.append("its head reads another tap, or pools other axes")
     if unlisted:
         problems.append(f"it lists only the first {len(theirs.keys)} of its {theirs.count} tensors")
-    return "; ".join([*problems, "use the folder that it came from, or compile the same model with the same selection"])
+    problems.append("use the folder that it came from, or compile the same model with the same selection")
+    if is_same_file:
+        problems.append("to carry it over, use Trainer.load(path, compatible=True)")
+    return "; ".join(problems)
 
 
 def _place(key: Key) -> tuple[int, str, int, tuple[int, int, int] | None]:

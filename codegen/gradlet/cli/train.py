@@ -85,8 +85,8 @@ def _train(folder: Folder, arguments: argparse.Namespace) -> None:
     trainer = Trainer(folder)
     if trains_wrongly(folder):
         _warn(f"the release that compiled {folder.path} gave this model a wrong loss or head; compile it again")
-    if warning := on_signature(folder):
-        _warn(warning)
+    if doubt := on_signature(folder):
+        _warn(doubt)
     if resumes:
         is_whole = trainer.load(checkpoint)
         detail = f" at step {trainer.step}" if is_whole else ": weights only, a fresh optimizer"

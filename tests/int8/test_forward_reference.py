@@ -12,7 +12,7 @@ from support import needs
 from support.int8_cases import OPERATORS
 from support.tflite_files import Net, pack, run_litert, unpack
 
-CORPUS = [name for name in needs.corpus_models("*/*int8*.tflite") if "lstm" not in name]
+CORPUS = needs.corpus_models("*/*int8*.tflite")
 
 
 @pytest.mark.parametrize("name", OPERATORS)

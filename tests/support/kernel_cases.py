@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from gradlet import ops
-from support import float_cases, generic_cases, int8_nodes, int8_training_nodes
+from support import float_cases, generic_cases, int8_nodes, int8_training_nodes, int16_nodes
 from support.compiled import design_of
 from support.lessons import new_model
 
@@ -33,6 +33,7 @@ def cases():
         (float_cases.CASES.values(), CORES),
         (int8_nodes.TILED.values(), CORES),
         (int8_nodes.PLAIN.values(), ["cortex-m4"]),
+        (int16_nodes.NODES.values(), ["cortex-m4"]),
         (int8_training_nodes.nodes().values(), ["cortex-m4", "cortex-m55"]),
         ([node for node, _ in generic], ["portable"]),
         (statistics_nodes(), ["portable"]),

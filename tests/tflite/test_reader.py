@@ -186,7 +186,7 @@ def quantization(**fields):
         (1, quantization(detailsType=3, details=table("BlockwiseQuantization")), "blockwise"),
         (1, quantization(scale=[0.1] * 3, quantizedDimension=1), "not per output channel"),
         (1, quantization(scale=[0.1] * 5), "do not fit its shape"),
-        (0, {"type": 7}, "16-bit"),
+        (0, {"type": 4}, "cannot give quantised int8 from int64"),
         (0, {"shape": [1 << 20, 1 << 20]}, "outside the limits"),
         (0, quantization(zeroPoint=[300]), "zero point"),
         *((3, quantization(scale=[scale]), "not a positive number") for scale in (-1, np.inf, np.nan)),

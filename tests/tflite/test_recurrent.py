@@ -75,12 +75,6 @@ def test_diagonal_recurrent_weights_act_as_their_matrices():
     np.testing.assert_allclose(outputs(True), outputs(False), atol=1e-6)
 
 
-def test_int8_lstm_is_refused_by_name():
-    net = Net(int8=True)
-    with pytest.raises(GradletError, match=r"op 0 \(UNIDIRECTIONAL_SEQUENCE_LSTM\): an int8 recurrent layer"):
-        read_tflite(net.build(fused_lstm(net, net.input(SEQUENCE), 4)), ReadOptions())
-
-
 @cases("form", [{}, {"return_sequences": True}, {"return_sequences": True, "update_slice": True}])
 def test_keras_loop_keeps_only_its_state_and_float_arithmetic(net, form):
     model = agrees_with_litert(net, looped_rnn(net, net.input(SEQUENCE), 4, **form))

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.integer import forms
+from gradlet.integer.curves import curve_form
 from gradlet.integer.fixed_point import wrapped
+from gradlet.integer.short_softmax import short_softmax_form
 from gradlet.integer.softmax import softmax_form
 from gradlet.integer.unary import lone_operand, unary
 from gradlet.ir import Array, Node
@@ -23,7 +25,7 @@ def exact(node: Node, reads: list[Array]) -> tuple[Array, ...] | None:
 
 def is_quantise(node: Node) -> bool:
     is_plain = isinstance(node.op, Convert) and not node.epilogue
-    return is_plain and node.inputs[0].dtype == "float32" and forms.is_bytes(node.output)
+    return is_plain and node.inputs[0].dtype == "float32" and forms.is_operand(node.output)
 
 
 def _stored_result(node: Node, reads: list[Array]) -> Array | None:
@@ -33,11 +35,13 @@ def _stored_result(node: Node, reads: list[Array]) -> Array | None:
         return _binary(node, binary, reads)
     if pooling := forms.pooling_form(node):
         return _pooling(node, pooling, reads[0].astype(np.float64))
-    if softmax := softmax_form(node):
+    if softmax := softmax_form(node) or short_softmax_form(node):
         return softmax(reads[0].astype(np.int64))
     if x := lone_operand(node):
         return unary(node, x, reads)
-    return forms.quantize(reads[0], node.output) if is_quantise(node) else None
+    if curve := curve_form(node):
+        return curve(reads[0])
+    return forms.quantize(reads[0], node.output, forms.rounds_to_even(node.output)) if is_quantise(node) else None
 
 
 def _layer(node: Node, form: forms.LayerForm, reads: list[Array]) -> Array:
@@ -45,10 +49,11 @@ def _layer(node: Node, form: forms.LayerForm, reads: list[Array]) -> Array:
     assert weight.quant
     # Double precision holds these sums exactly, and multiplies matrices much faster than integers do.
     centered = reads[1].astype(np.float64) - weight.quant.broadcast(weight.rank)[1]
-    sums = np.asarray(node.op.evaluate(reads[0].astype(np.float64) - form.x_zero, centered))
+    sums = np.asarray(node.op.evaluate(reads[0].astype(np.float64) - form.x_zero, centered)).astype(np.int64)
     if form.bias:
-        sums = sums + (reads[2] if form.bias is node.inputs[2] else form.bias.data)
-    return form.result(form.multiplier(wrapped(sums)))
+        bias = reads[2] if form.bias is node.inputs[2] else form.bias.data
+        sums = sums + (np.asarray(bias, np.int64) << form.bias_shifts)
+    return form.result(form.multiplier(sums if form.is_wide else wrapped(sums)))
 
 
 def _binary(node: Node, form: forms.BinaryForm, reads: list[Array]) -> Array:

@@ -1,16 +1,15 @@
 """Softmax in fixed point: a table of exponentials, and a reciprocal by Newton's method."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from gradlet.integer.fixed_point import Multiplier, high_product, nearest, rounded_shift
+from gradlet.integer.exponential import decay, reciprocal
+from gradlet.integer.fixed_point import Multiplier, bit_length, high_product, rounded_shift
 from gradlet.integer.forms import Result, on_bytes, scale
 from gradlet.ir import Array, Node
 from gradlet.ops import Softmax
 
-_ONE = (1 << 31) - 1
 _SUM_BITS = 12
 """Whole bits in a row's sum of exponentials."""
 _FRACTION_BITS = 26
@@ -34,8 +33,8 @@ class SoftmaxForm:
     def __call__(self, x: Array) -> Array:
         terms = self.exponentials[np.minimum(x.max(-1, keepdims=True) - x, len(self.exponentials) - 1)]
         total = rounded_shift(terms, _SUM_BITS).sum(-1, keepdims=True)
-        length = np.frexp(total)[1].astype(np.int64)
-        shares = high_product(_reciprocal(total << 32 - length), terms)
+        length = bit_length(total)
+        shares = high_product(reciprocal(total << 32 - length), terms)
         factor, dropped = self.rescaling
         shift = np.minimum(length - (32 - _SUM_BITS) + dropped, 32)
         return self.result(rounded_shift(high_product(shares, factor) if factor else shares, shift))
@@ -48,33 +47,6 @@ def softmax_form(node: Node) -> SoftmaxForm | None:
         return None
     to_fixed = Multiplier.of(min(scale(node.inputs[0]) * 2**_FRACTION_BITS, (1 << 30) - 1))
     reach = min((31 << _FRACTION_BITS) >> max(int(to_fixed.exponent), 0), 255)
-    exponentials = np.append(np.trim_zeros(_exponential(to_fixed(-np.arange(reach + 1))), "b"), 0)[:256]
+    falling = decay(-to_fixed(-np.arange(reach + 1)), _FRACTION_BITS)
+    exponentials = np.append(np.trim_zeros(falling, "b"), 0)[:256]
     return SoftmaxForm(exponentials, Multiplier.of(1 / scale(node.output)), Result.of(node))
-
-
-def _q31(real: float) -> Array:
-    return nearest(real * 2**31)
-
-
-def _exponential(value: Array) -> Array:
-    """A series about -1/8 covers the last quarter; each higher bit of the value then multiplies by a constant."""
-    quarter = 1 << _FRACTION_BITS - 2
-    within = (value & quarter - 1) - quarter
-    x = (within << 31 - _FRACTION_BITS) + (1 << 28)
-    square = high_product(x, x)
-    cube, fourth = high_product(square, x), high_product(square, square)
-    series = x + rounded_shift(high_product(rounded_shift(fourth, 2) + cube, _q31(1 / 3)) + square, 1)
-    result = _q31(math.exp(-1 / 8)) + high_product(_q31(math.exp(-1 / 8)), series)
-    for bit in range(7):
-        factor = _q31(math.exp(-(2**bit) / 4))
-        result = np.where((within - value) & quarter << bit, high_product(result, factor), result)
-    return np.where(value == 0, _ONE, result)
-
-
-def _reciprocal(value: Array) -> Array:
-    """Of a number in [1, 2), both in Q31."""
-    half = value >> 1
-    estimate = _q31(48 / 17 / 4) + high_product(half, _q31(-32 / 17 / 4))
-    for _ in range(3):
-        estimate = estimate + 4 * high_product(estimate, (1 << 29) - high_product(half, estimate))
-    return np.asarray(np.minimum(2 * estimate, _ONE))

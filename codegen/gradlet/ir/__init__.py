@@ -10,6 +10,7 @@ from gradlet.ir.model import Model
 from gradlet.ir.op import Backward, InvalidGraph, NoGradient, Op, Reach, Scalar, Unary, require
 from gradlet.ir.reading import ReadOptions
 from gradlet.ir.tensor import (
+    Arithmetic,
     Array,
     Bounds,
     Order,

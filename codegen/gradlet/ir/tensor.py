@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,19 @@ Site = tuple[int, int, int]
 """One use of a constant in the source file: subgraph, op, input slot."""
 
 
+class Arithmetic(Enum):
+    """Whose roundings give a tensor its integers. With more than 8 bits, runtimes differ by many steps."""
+
+    USUAL = auto()
+    """LiteRT's for bytes. Otherwise the nearest to the real result, as in ONNX."""
+    LITERT = auto()
+    """Also its 16-bit kernels, with sums of 64 bits."""
+    LITERT_32 = auto()
+    """Its 16-bit convolution with sums of 32 bits."""
+    LSTM = auto()
+    """The inside of its integer LSTM."""
+
+
 @dataclass(frozen=True)
 class Quantization:
     """real = scale * (stored - zero_point), with one pair in all or one per index of `axis`."""
@@ -23,6 +37,7 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None = None
+    arithmetic: Arithmetic = field(default=Arithmetic.USUAL, compare=False, repr=False)
 
     def broadcast(self, rank: int) -> tuple[Array, Array]:
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gradlet.errors import GradletError
+from gradlet.integer.curves import curve_form
 from gradlet.integer.forms import binary_form
 from gradlet.integer.unary import lone_operand
 from gradlet.ir import Builder, Clamp, Epilogue, Graph, Loop, Node, SaveMask, Tensor, downstream, upstream, view_offset
@@ -44,7 +45,7 @@ def _is_in_float(node: Node) -> bool:
     if isinstance(node.op, Convert) or (node.op.moves_data and not isinstance(node.op, Pool)):
         return False
     if isinstance(node.op, Map | Clip) and node.output.quant:
-        return not (binary_form(node) or lone_operand(node))
+        return not (binary_form(node) or lone_operand(node) or curve_form(node))
     return node.output.dtype == "float32"
 
 

@@ -30,6 +30,7 @@ from gradlet.kernels.int8 import (
     pointwise,
     reductions,
 )
+from gradlet.kernels.int16 import curves, short_layers
 from gradlet.kernels.kernel import Kernel
 from gradlet.targets.cores import InstructionSet, Target
 
@@ -66,16 +67,20 @@ KERNELS = [
     Entry([ops.Depthwise], depthwise.lined, USUAL_STEPS, quantized=True),
     Entry([ops.Depthwise], depthwise.paired, USUAL_STEPS, quantized=True),
     Entry([ops.Depthwise], depthwise.direct, USUAL_STEPS, quantized=True),
+    Entry([ops.Dense, ops.Conv], short_layers.tiled, USUAL_STEPS, quantized=True),
+    Entry([ops.Depthwise], short_layers.depthwise, USUAL_STEPS, quantized=True),
     Entry([ops.Conv, ops.Depthwise], plain.conv, USUAL_STEPS, quantized=True),
     Entry([ops.Dense, ops.MatMul], plain.matmul, USUAL_STEPS, quantized=True),
     Entry([ops.MaxPool, ops.MaxPoolIndex, ops.AveragePool], reductions.pool, USUAL_STEPS, quantized=True),
     Entry([ops.Reduce], reductions.reduce, USUAL_STEPS, quantized=True),
     Entry([ops.Reduce], reductions.mean, quantized=True),
     Entry([ops.Softmax], reductions.softmax, USUAL_STEPS, quantized=True),
+    Entry([ops.Softmax], curves.softmax, USUAL_STEPS, quantized=True),
     Entry([ops.Convert], masks.narrow, (SaveMask, Clamp), quantized=True),
     Entry([ops.Map, ops.Clip, ops.Convert], pointwise.table, USUAL_STEPS, quantized=True),
     Entry([ops.Map], pointwise.add, USUAL_STEPS, quantized=True),
     Entry([ops.Map], pointwise.binary, USUAL_STEPS, quantized=True),
+    Entry([ops.Map, ops.Clip, ops.Convert], curves.curve, (Clamp,), quantized=True),
     Entry([ops.Convert], pointwise.quantize, quantized=True),
     Entry([ops.Convert], pointwise.per_channel, quantized=True),
     Entry([ops.DenseInputGrad, ops.ConvTranspose], gradients.input_grad, USUAL_STEPS, quantized=True),
@@ -136,6 +141,7 @@ KERNELS = [
     Entry([ops.Reciprocal], optimizers.reciprocal),
     Entry([ops.NormFactor], optimizers.norm_factor),
     Entry([ops.ClipGradient], optimizers.clip_gradient),
+    Entry([ops.ClearPruned], optimizers.clear_pruned),
     Entry([ops.MovingAverage], optimizers.moving_average),
     Entry([ops.Update], optimizers.update, (ops.StoreRounded,), quantized=True),
     Entry([ops.SampleKey], statistics.sample_key),

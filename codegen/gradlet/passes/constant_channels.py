@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.integer import exact
-from gradlet.integer.forms import LayerForm, layer_form, pooling_form, zero
+from gradlet.integer.forms import LayerForm, is_bytes, layer_form, pooling_form, zero
 from gradlet.ir import Array, Graph, Node, Quantization, Tensor, downstream, rounded_up
 from gradlet.ops import NO_PADDING, AveragePool, Conv, Dense, Depthwise, MaxPool, Reshape
 
@@ -42,7 +42,7 @@ def drop_constant_channels(graph: Graph, state: Iterable[Tensor]) -> Graph:
 
 def _frozen_form(node: Node) -> LayerForm | None:
     form = layer_form(node) if all(x.data is not None for x in node.inputs[1:]) else None
-    return form if form and len(node.outputs) == 1 else None
+    return form if form and len(node.outputs) == 1 and is_bytes(node.inputs[0]) else None
 
 
 def _mixes_channels(node: Node) -> bool:

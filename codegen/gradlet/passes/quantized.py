@@ -6,7 +6,8 @@ a wrong answer could never unlearn it.
 
 A value that rounds to the very end of the range has not saturated, but is stored like one that has. Behind a ReLU
 there are enough of those to turn a deep network's gradient by 20 degrees, so there the layer writes int16, and the
-mask is taken before that is narrowed. Elsewhere they are rare, and the stored output serves.
+mask is taken before that is narrowed. Elsewhere, and with 16 bits, they are rare, and the stored output
+serves.
 """
 
 import math
@@ -16,7 +17,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gradlet import ops
-from gradlet.integer.forms import stored_bounds
+from gradlet.integer.forms import is_bytes, stored_bounds
 from gradlet.ir import (
     Backward,
     Bounds,
@@ -75,8 +76,10 @@ def add_masks(nodes: Iterable[Node], active: Container[Tensor], scores: Containe
         y = original.output if len(original.outputs) == 1 and not isinstance(original.op, Loop) else None
         if y and y in active and y.quant and not y.is_per_channel:
             inward_to = _inward_to(original) if y in scores else None
-            for node in _with_clamp_apart(original):
-                _add_with_mask(masked, node, inward_to)
+            *unclamped, last = _with_clamp_apart(original)
+            masked.nodes.extend(unclamped)
+            masked.surrogate.extend(unclamped)
+            _add_with_mask(masked, last, inward_to)
         else:
             masked.nodes.append(original)
             masked.surrogate.append(original)
@@ -168,7 +171,7 @@ def _with_clamp_apart(node: Node) -> list[Node]:
         return [unclamped]
     if _keeps_range(node):
         inner = replace(y)
-    elif (clamp or y.quant.zero_points[0] == whole[0]) and _can_widen(node):
+    elif (clamp or y.quant.zero_points[0] == whole[0]) and is_bytes(y) and _can_widen(node):
         inner = replace(y, dtype="int16")
     else:
         return [node]
@@ -184,7 +187,7 @@ def _witness(node: Node) -> tuple[Tensor, Bounds] | None:
     """A tensor that lies strictly inside some bounds just where the node's output did not saturate."""
     op, y = node.op, node.output
     is_squashed = isinstance(op, ops.Softmax) or op in (ops.Map("sigmoid"), ops.Map("tanh"))
-    if y.dtype == "int16" or is_squashed or _keeps_range(node):
+    if y.dtype == "int32" or is_squashed or _keeps_range(node):
         return None
     low, high = stored_bounds(y, op.bounds if isinstance(op, ops.Clip) else node.epilogue.clamp)
     x = node.inputs[0]

@@ -105,8 +105,8 @@ def _zeros(layer: Node, producers: Mapping[Tensor, Node]) -> Tensor:
         x, weight = (_as_stored(each, layer, producers) for each in (x, weight))
     dtype, quant = "float32", None
     if kind == "BATCH_MATMUL" and y.quant:
-        # An integer ADD takes bytes. In the output's own steps, zeros change nothing.
-        dtype, quant = y.dtype, Quantization(y.quant.scales, (0 if y.dtype == "int8" else 128,))
+        # An integer ADD takes one type. In the output's own steps, zeros change nothing.
+        dtype, quant = y.dtype, Quantization(y.quant.scales, (128 if y.dtype == "uint8" else 0,))
     elif x.quant and weight.quant and not (isinstance(layer.op, MatMul) or kind == "ConvTranspose"):
         scales = np.multiply(weight.quant.scales, x.quant.scales[0]).astype(np.float32).tolist()
         dtype, quant = "int32", Quantization(tuple(scales), (0,) * len(scales), 0 if len(scales) > 1 else None)

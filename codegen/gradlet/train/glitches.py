@@ -140,7 +140,7 @@ def _judge(slots: Slots, tolerance: ops.Tolerance) -> Judge:
 
 def _largest_value(x: Tensor) -> float:
     assert x.quant
-    return max(255 * max(x.quant.scales), 1.0)
+    return max((256 ** (x.nbytes // x.size) - 1) * max(x.quant.scales), 1.0)
 
 
 def _last_layers(scored: Graph, argument: Tensor, state: State) -> Iterator[tuple[Slots, Tensor | None]]:

@@ -8,6 +8,8 @@ from gradlet.ir import Tensor, rounded_up
 from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 
+_LEARNING_TYPES = ("int8", "uint8", "int32")
+
 
 @dataclass(frozen=True, eq=False)
 class Slots:
@@ -73,10 +75,10 @@ def plan_state(variables: Sequence[Variable], recipe: Recipe, statistics: Mappin
         if not variable.optimizer:
             return Slots(variable, (), None)
         shape, quant = variable.tensor.shape, variable.tensor.quant
-        if quant and (variable.tensor.dtype not in ("int8", "uint8", "int32") or len(set(quant.zero_points)) > 1):
+        if quant and (variable.tensor.dtype not in _LEARNING_TYPES or len(set(quant.zero_points)) > 1):
             raise GradletError(
-                f"train: {variable.name!r} cannot learn, which takes int8, uint8 or int32 with the same zero point in "
-                f"every channel; add --freeze {variable.parameter.op}, or quantise the weights symmetrically"
+                f"train: {variable.name!r} cannot learn, which takes 8 or 16 bits, or int32, with the same zero point "
+                f"in every channel; add --freeze {variable.parameter.op}, or quantise the weights symmetrically"
             )
         moments = tuple(Tensor(name, shape) for name in ("m", "v")[: variable.optimizer.moments])
         return Slots(variable, moments, Tensor("gradient", shape) if accumulates else None)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet import ops
-from gradlet.integer.forms import is_bytes
+from gradlet.integer.forms import is_bytes, is_short
 from gradlet.ir import AddOnto, Builder, Epilogue, Node, Phase, Tensor, constant, placeholder
 from gradlet.recipe import Recipe
 from gradlet.select.pruning import pruned_bits
@@ -108,10 +108,11 @@ def _rounding(variable: Variable, key: Tensor, offset: int = 0) -> ops.StoreRoun
     tensor, parameter = variable.tensor, variable.parameter
     assert tensor.quant
     low, high = int(np.iinfo(tensor.dtype).min), int(np.iinfo(tensor.dtype).max)
-    layer = parameter.uses[0].node
-    if tensor.dtype == "int32" and isinstance(layer.op, ops.Layer):
-        # Room for the layer's products, which are added to the bias in 32 bits.
-        high -= min(layer.inputs[1].size // layer.output.shape[-1] * 255 * 255, 1 << 30)
+    layers = [node for node in parameter.uses[0].node.walk() if isinstance(node.op, ops.Layer)]
+    if tensor.dtype == "int32" and layers:
+        # Room for the layer's products, which may be added to the bias in 32 bits.
+        terms = max(layer.inputs[1].size // layer.output.shape[-1] for layer in layers)
+        high -= min(terms * 255 * (65535 if is_short(layers[0].inputs[0]) else 255), 1 << 30)
     if low < 0 and not any(tensor.quant.zero_points):
         low = -high
     salt = parameter.op

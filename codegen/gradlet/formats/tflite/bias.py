@@ -2,12 +2,15 @@
 
 import copy
 
+import numpy as np
 from circle_schema import circle
 
 from gradlet.formats.changes import NewBias
-from gradlet.formats.tflite.editor import Editor
+from gradlet.formats.tflite.editor import Editor, type_code
 from gradlet.formats.tflite.file import Table, table
+from gradlet.formats.tflite.long_biases import has_short_sums
 
+_ADD_VERSIONS = {"int8": 2, "int16": 3}
 _TRANSPOSE_CONV_WITH_BIAS = 3
 """The first version of the op that takes one."""
 
@@ -15,12 +18,14 @@ _TRANSPOSE_CONV_WITH_BIAS = 3
 def write_bias(editor: Editor, operator: Table, bias: NewBias) -> None:
     """It may insert an op, so it comes after all that goes by the file's op indices."""
     graph, source = editor.tree.subgraphs[0], bias.layer
-    index = editor.add_constant(graph, bias.name, bias.values)
+    is_16x8 = graph.tensors[operator.outputs[0]].type == type_code("int16") and bias.values.dtype == np.int32
+    is_long = is_16x8 and not has_short_sums(operator.builtinOptions)
+    index = editor.add_constant(graph, bias.name, bias.values.astype(np.int64) if is_long else bias.values)
     if bias.quant:
         fields = {"scale": list(bias.quant.scales), "zeroPoint": list(bias.quant.zero_points)}
         graph.tensors[index].quantization = table("QuantizationParameters", **fields)
     if source.kind == "BATCH_MATMUL":
-        _add_behind(editor, graph, operator, index, version=2 if bias.values.dtype == "int8" else 1)
+        _add_behind(editor, graph, operator, index, version=_ADD_VERSIONS.get(bias.values.dtype.name, 1))
     elif source.kind == "TRANSPOSE_CONV":
         operator.inputs[3:] = [index]
         version = max(editor.tree.operatorCodes[operator.opcodeIndex].version, _TRANSPOSE_CONV_WITH_BIAS)

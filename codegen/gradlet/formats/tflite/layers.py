@@ -6,8 +6,9 @@ import numpy as np
 
 from gradlet.formats.tflite.elementwise import activate
 from gradlet.formats.tflite.file import SAME, VALID, Table
+from gradlet.formats.tflite.long_biases import has_short_sums, in_32_bits
 from gradlet.formats.tflite.scope import Call, Translator
-from gradlet.ir import Quantization, Shape, Tensor, require
+from gradlet.ir import Arithmetic, Quantization, Shape, Tensor, require
 from gradlet.ops import AveragePool, Conv, ConvTranspose, Dense, Depthwise, MatMul, MaxPool, Pair, Window
 from gradlet.ops.compose import reshape, to_float, transpose
 
@@ -18,28 +19,31 @@ def parameters(call: Call, x: Tensor, channel_axis: int, bias_slot: int = 2) -> 
     """A layer's weight, and its bias if it has one."""
     weight = call.weight(1)
     if weight.quant:
-        require(weight.dtype != "int32", "int32 weights are not supported")
+        require(weight.dtype not in ("int32", "int64"), f"{weight.dtype} weights are not supported")
         require(weight.quant.axis in (None, channel_axis), "its weight's scales are not per output channel")
     if not call.has(bias_slot):
         return [weight]
     bias = call.weight(bias_slot)
     if x.quant and weight.quant:
-        bias = _in_accumulator_scale(call, bias_slot, bias, x.quant, weight.quant)
+        bias = in_accumulator_scale(call, bias_slot, bias, x, weight)
     return [weight, reshape(call.builder, bias, [bias.size])]
 
 
-def _in_accumulator_scale(call: Call, slot: int, bias: Tensor, x: Quantization, weight: Quantization) -> Tensor:
+def in_accumulator_scale(call: Call, slot: int, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """Integer kernels add the bias straight to their sums, so that is its scale whatever the file says."""
-    require(bias.dtype == "int32" and bias.data is not None, "the bias of a quantised layer must be an int32 constant")
-    require(x.axis is None, "its input has per-channel scales")
-    scales = np.multiply(weight.scales, x.scales[0])
+    assert x.quant and weight.quant
+    types = ("int32", "int64") if x.dtype == "int16" else ("int32",)
+    is_stored = bias.dtype in types and bias.data is not None
+    require(is_stored, f"the bias of a quantised layer must be an {' or '.join(types)} constant")
+    require(x.quant.axis is None, "its input has per-channel scales")
+    scales = np.multiply(weight.quant.scales, x.quant.scales[0])
     require(len(scales) == 1 or bias.shape == scales.shape, "its bias does not fit its weight")
     found = bias.quant
     comparable = found and len(found.scales) == len(scales) and not any(found.zero_points)
-    if found and comparable and np.allclose(found.scales, scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0):
-        return bias
-    quant = Quantization(tuple(scales.tolist()), (0,) * len(scales), None if len(scales) == 1 else 0)
-    return replace(bias, quant=quant, origin=call.origin(slot))
+    if not (found and comparable and np.allclose(found.scales, scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0)):
+        quant = Quantization(tuple(scales.tolist()), (0,) * len(scales), None if len(scales) == 1 else 0)
+        bias = replace(bias, quant=quant, origin=call.origin(slot))
+    return in_32_bits(bias) if bias.dtype == "int64" else bias
 
 
 def _padded(window: Window, padding: int, image: Shape) -> Window:
@@ -88,6 +92,9 @@ def convolve(call: Call, x: Tensor, window: Window, weights: list[Tensor]) -> Te
     charge_folding(call, x, window)
     if call.operator.kind == "CONV_2D":
         y = call.emit(Conv(window, x.shape[3] // max(weights[0].shape[3], 1)), x, *weights)
+        if x.dtype == "int16" and y.quant and not call.builder.is_constant(y) and has_short_sums(call.operator.options):
+            y = replace(y, quant=replace(y.quant, arithmetic=Arithmetic.LITERT_32))
+            call.builder.nodes[-1] = replace(call.builder.nodes[-1], outputs=(y,))
     else:
         y = call.emit(Depthwise(window), x, *weights)
     return activate(call.builder, y, _convolution_options(call).fusedActivationFunction)

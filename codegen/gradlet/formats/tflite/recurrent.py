@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gradlet.formats.tflite.elementwise import activate, finite
+from gradlet.formats.tflite.integer_lstm import integer_lstm
 from gradlet.formats.tflite.scope import Call, Stored, Translator
 from gradlet.ir import Builder, Shape, Tensor, constant, require
 from gradlet.ops import Broadcast, Clip, Concat, Dense
@@ -38,8 +39,9 @@ class _Gate(GateWeights):
 
 def _sequence(call: Call, time_major: bool) -> Tensor:
     x = call.input(0)
-    require(not x.quant, "an int8 recurrent layer is not supported; export it with float activations")
-    require(x.is_real and x.rank == 3, f"expected a float sequence of 3 dimensions, not {x.dtype} {list(x.shape)}")
+    may_be_quantized = call.operator.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    require(may_be_quantized or not x.quant, "only an LSTM of one direction may be int8; export with float activations")
+    require(x.is_real and x.rank == 3, f"expected a sequence of 3 dimensions, not {x.dtype} {list(x.shape)}")
     return x if time_major else move_axis(call.builder, x, 1, 0)
 
 
@@ -70,6 +72,8 @@ def _clipper(limit: float) -> Activation:
 
 def _lstm(call: Call, kind: str, x: Tensor, first: int, states: int, reverse: bool = False) -> Tensor:
     """From slot `first`: 4 input weights, 4 recurrent ones, 3 peepholes, 4 biases, the projection and its bias."""
+    if x.quant:
+        return integer_lstm(call, x)
     options = call.options(kind)
     units = _weight(call, first + 3, None, x.shape[2]).shape[0]
     projection = _optional(call, first + 15, None, units)

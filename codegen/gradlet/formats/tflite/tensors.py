@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradlet.formats.tflite.file import Table, enum_names
-from gradlet.ir import Array, Quantization, Shape, Tensor, check_size, limits, require
+from gradlet.ir import Arithmetic, Array, Quantization, Shape, Tensor, check_size, limits, require
 
 _TYPE_NAMES = enum_names("TensorType")
 _DTYPES = {"float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool"}
@@ -38,7 +38,8 @@ def _quantization(table: Table, name: str, shape: Shape, dtype: str) -> Quantiza
     require(not table.detailsType, f"tensor {name!r} has blockwise or custom quantisation; export as float32 or int8")
     if table.scale is None or len(table.scale) == 0 or (len(table.scale) == 1 and table.scale[0] == 0):
         return None
-    require(dtype not in ("int16", "int64"), f"tensor {name!r} has 16-bit quantisation; export as float32 or int8")
+    if dtype == "int64":
+        return None  # Only a bias has scales, and those follow from its layer's.
     count = len(table.scale)
     axis = None
     if count > 1:
@@ -51,7 +52,8 @@ def _quantization(table: Table, name: str, shape: Shape, dtype: str) -> Quantiza
     bounds = np.iinfo(dtype)
     fits = bounds.min <= zero_points.min() <= zero_points.max() <= bounds.max
     require(fits, f"a zero point of {name!r} is no {dtype}")
-    return Quantization(tuple(table.scale.tolist()), tuple(np.broadcast_to(zero_points, count).tolist()), axis)
+    scales = tuple(table.scale.tolist())
+    return Quantization(scales, tuple(np.broadcast_to(zero_points, count).tolist()), axis, Arithmetic.LITERT)
 
 
 def with_data(declared: Tensor, stored: memoryview) -> Tensor:

@@ -10,6 +10,7 @@ from gradlet.formats.changes import Rewrite, cannot_separate
 from gradlet.formats.tflite import sparse
 from gradlet.formats.tflite.editor import Editor, type_code
 from gradlet.formats.tflite.file import text
+from gradlet.formats.tflite.long_biases import in_64_bits
 from gradlet.formats.tflite.subgraph import ABSENT, Document, Subgraph
 from gradlet.ir import Site
 
@@ -24,6 +25,8 @@ def write_weights(editor: Editor, source: Document, rewrites: Sequence[Rewrite])
     for rewrite in rewrites:
         number, index, *assignment = map(int, rewrite.key.split(":"))
         graph, stored = source.subgraph(number), editor.tree.subgraphs[number].tensors[index]
+        if stored.type == type_code("int64"):
+            rewrite = in_64_bits(rewrite, graph.constant(index))
         keeps_type = stored.type == type_code(rewrite.values.dtype.name)
         # A variable's new first value reaches every signature that reads it.
         is_variable = assignment and keys[rewrite.key] == 1 and _holds(source, assignment, rewrite)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradlet.integer.forms import is_bytes, stored_bounds
+from gradlet.integer.forms import is_bytes, is_operand, stored_bounds
 from gradlet.ir import Bounds, Node, SaveMask, Tensor, inside
 from gradlet.kernels.kernel import Kernel, Params
 from gradlet.kernels.units import ceil_div
@@ -44,12 +44,15 @@ def mask(node: Node, op: Mask, isa: InstructionSet) -> Kernel:
 
 
 def narrow(node: Node, op: Convert, isa: InstructionSet) -> Kernel | None:
-    """Clamps a layer's int16 output to bytes of the same scale and zero point, and saves where it had to."""
+    """Clamps a layer's int16 output to bytes of the same scale and zero point, and saves where it had to.
+
+    It also clamps without narrowing.
+    """
     (x,), y, saving = node.inputs, node.output, node.epilogue.find(SaveMask)
-    if not saving or x.quant != y.quant or not is_bytes(y) or not (passing := _passing(x, saving.bounds)):
+    if not saving or x.quant != y.quant or not is_operand(y) or not (passing := _passing(x, saving.bounds)):
         return None
     low, high = stored_bounds(y, node.epilogue.clamp)
-    in_words = x.dtype == "int16" and passing == range(low, high + 1) and x.size >= 32
+    in_words = x.dtype == "int16" and is_bytes(y) and passing == range(low, high + 1) and x.size >= 32
     params = MaskParams(x.size if x.size % 32 else None, 1 if in_words else 8, passing, (low, high), in_words=in_words)
     writes = {"y": y, "bits": node.outputs[1]}
     words, cycles = ceil_div(x.size, 32), 350 if in_words and not params.ragged_size else 700

@@ -94,6 +94,8 @@ def _uncentered(form: LayerForm, weight: Tensor) -> dict[str, Tensor]:
 def tiled(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:
     form = tunable_form(node)
     layer = Geometry.of(node)
+    if form and node.output.dtype == "int32":  # Inside an LSTM. The other kernels store at most 16 bits.
+        return _by_rows(node, form, node.inputs[1], layer, isa)
     return product(node, form, node.inputs[1], layer, isa) if form and layer.groups == 1 else None
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gradlet.integer.fixed_point import LongMultiplier
-from gradlet.integer.forms import LayerForm, Result, layer_form
+from gradlet.integer.fixed_point import LongMultiplier, ShortMultiplier
+from gradlet.integer.forms import LayerForm, Result, is_short, layer_form
 from gradlet.ir import Node, Op, Tensor, constant
 from gradlet.kernels.geometry import Geometry
 from gradlet.kernels.kernel import Kernel, Params, dims
@@ -12,6 +12,13 @@ from gradlet.ops import Dense, MatMul
 from gradlet.targets.cores import InstructionSet
 
 HEADERS = ("gradlet_int8.h",)
+SHORT_HEADERS = (*HEADERS, "gradlet_int16.h")
+WIDE_RESCALING_CYCLES = 330
+"""Most of them for the rare sum that has to be shifted down to 31 bits."""
+
+
+def headers_for(node: Node) -> tuple[str, ...]:
+    return SHORT_HEADERS if any(map(is_short, node.inputs)) else HEADERS
 
 
 class PlainParams(Params):
@@ -25,6 +32,9 @@ class PlainParams(Params):
 def scale_tables(form: LayerForm) -> tuple[dict[str, Tensor], int | None]:
     """The constants that rescale a layer's sums and, if it rounds once, their words per channel."""
     multiplier = form.multiplier
+    if isinstance(multiplier, ShortMultiplier):
+        factors, shifts = multiplier.factor.astype(np.int16), multiplier.shift.astype(np.int8)
+        return {"factors": constant(factors, "factors"), "shifts": constant(shifts, "shifts")}, None
     if isinstance(multiplier, LongMultiplier):
         rows = np.stack([multiplier.high, multiplier.low, multiplier.shift], 1).astype(np.uint32)
         is_shared = (rows == rows[0]).all()
@@ -34,15 +44,25 @@ def scale_tables(form: LayerForm) -> tuple[dict[str, Tensor], int | None]:
     return {"fractions": constant(fractions, "fractions"), "exponents": constant(exponents, "exponents")}, None
 
 
+def layer_reads(node: Node, form: LayerForm) -> tuple[dict[str, Tensor], int | None]:
+    """A layer's operands and constants, and what `scale_tables` says of those."""
+    tables, scale_stride = scale_tables(form)
+    reads = {"x": node.inputs[0], "w": node.inputs[1], **({"bias": form.bias} if form.bias else {}), **tables}
+    if form.bias_shifts.any():
+        reads["bias_shifts"] = constant(form.bias_shifts.astype(np.int8), "bias shifts")
+    if form.weight_zeros.any():
+        dtype = np.int32 if is_short(node.inputs[0]) else np.int16
+        reads["weight_zeros"] = constant(form.weight_zeros.astype(dtype), "zero points")
+    return reads, scale_stride
+
+
 def _kernel(template: str, node: Node, walk: Geometry | tuple[Nest, Nest], cycles: int, shape: str) -> Kernel | None:
     if not (form := layer_form(node)):
         return None
-    tables, scale_stride = scale_tables(form)
-    reads = {"x": node.inputs[0], "w": node.inputs[1], **({"bias": form.bias} if form.bias else {}), **tables}
-    if form.weight_zeros.any():
-        reads["weight_zeros"] = constant(form.weight_zeros.astype(np.int16), "zero points")
+    reads, scale_stride = layer_reads(node, form)
     params = PlainParams(form.x_zero, form.result, scale_stride, walk)
-    return Kernel(template, reads, {"y": node.output}, params, node.output.size, 200 + cycles, shape, HEADERS)
+    cycles = 200 + (WIDE_RESCALING_CYCLES + cycles * 3 // 2 if is_short(node.inputs[0]) else cycles)
+    return Kernel(template, reads, {"y": node.output}, params, node.output.size, cycles, shape, headers_for(node))
 
 
 def conv(node: Node, op: Op, isa: InstructionSet) -> Kernel | None:

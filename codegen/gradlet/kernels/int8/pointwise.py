@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradlet.integer.forms import BinaryForm, Result, binary_form, scale
+from gradlet.integer.fixed_point import Multiplier, WideMultiplier
+from gradlet.integer.forms import BinaryForm, Result, binary_form, rounds_to_even, scale
 from gradlet.integer.reference import exact, is_quantise
 from gradlet.integer.unary import lone_operand
 from gradlet.ir import Node, Op, constant
-from gradlet.kernels.int8.plain import HEADERS
+from gradlet.kernels.int8.plain import headers_for
 from gradlet.kernels.int8.tiling import saturates
 from gradlet.kernels.kernel import Kernel, Params, dims, named
 from gradlet.kernels.nest import Nest, broadcasting
@@ -42,14 +43,15 @@ class QuantizeParams(Params):
     chunks: Cut
     scale: float
     stored: Result
+    to_even: bool
 
 
 def quantize(node: Node, op: Convert, isa: InstructionSet) -> Kernel | None:
     if not is_quantise(node):
         return None
     (x,), y, chunks = node.inputs, node.output, Cut(node.output.size, _UNIT_ELEMENTS)
-    params = QuantizeParams(chunks, scale(y), Result.of(node))
-    cycles = 20 + 64 * chunks.longest
+    params = QuantizeParams(chunks, scale(y), Result.of(node), rounds_to_even(y))
+    cycles = 20 + (128 if params.to_even else 64) * chunks.longest
     return Kernel("int8/quantize", {"x": x}, {"y": y}, params, chunks.units, cycles, dims(y.size), label="quantize")
 
 
@@ -88,7 +90,7 @@ def add(node: Node, op: Map, isa: InstructionSet) -> Kernel | None:
         return None
     if not (form := binary_form(node)):
         return None
-    assert form.operands and form.multiplier
+    assert form.operands and isinstance(form.multiplier, Multiplier)
     larger = int(scale(node.inputs[1]) > scale(node.inputs[0]))
     (b_fraction, b_exponent), (fraction, exponent) = form.operands[1 - larger].pair, form.multiplier.pair
     b_weight = 1 << form.headroom
@@ -131,7 +133,8 @@ def binary(node: Node, op: Map, isa: InstructionSet) -> Kernel | None:
     loops = broadcasting(reads, y)
     chunks = Cut(loops.extents[0], max(_UNIT_ELEMENTS // loops.inner_size, 1))
     params = BinaryParams(form, loops, chunks)
-    cycles = 50 + (90 if form.operands else 50) * chunks.longest * loops.inner_size
+    each = 120 if isinstance(form.multiplier, WideMultiplier) else 90 if form.operands else 50
+    cycles = 50 + each * chunks.longest * loops.inner_size
     in_place = tuple(x for x in node.inputs if x.nbytes == y.nbytes and x.size == y.size)
     return Kernel(
         "int8/binary",
@@ -140,7 +143,7 @@ def binary(node: Node, op: Map, isa: InstructionSet) -> Kernel | None:
         params,
         chunks.units,
         cycles,
-        headers=HEADERS,
+        headers=headers_for(node),
         in_place=in_place,
         label=op.function,
     )

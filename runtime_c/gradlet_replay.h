@@ -9,14 +9,28 @@
 #include "gradlet_store.h"
 
 #define GRADLET_SECTION_REPLAY GRADLET_TAG('R', 'P', 'L', 'Y')
+#define GRADLET_SECTION_INPUTS GRADLET_TAG('I', 'N', 'P', 'T')
+#define GRADLET_REPLAY_NOTES 2u
+
+/* A quantised input, in a sample of raw inputs. */
+typedef struct {
+    uint32_t offset, count;
+    int32_t low, high;
+} gradlet_field;
 
 /* A memory is a word for each class that counts the samples held, one that counts those offered, and the samples. */
-typedef struct {
+typedef struct gradlet_replay {
     uint32_t classes, capacity, sample_bytes, seed;
     const uint32_t *seed_starts; /* for each class and one more; NULL with no seeds */
     const uint8_t *seeds;
-    uint8_t identity[GRADLET_IDENTITY_BYTES];
-    uint8_t former_identity[GRADLET_IDENTITY_BYTES]; /* under which the first release saved the same samples */
+    /* In pairs: its own, and that under which the first release saved the same samples. Then with fewer spares. */
+    const uint8_t (*identities)[GRADLET_IDENTITY_BYTES];
+    uint32_t pairs;
+    /* Of raw inputs alone: the notes, then each field's scale and zero point; and what reads such a section. */
+    uint32_t meaning_words;
+    const uint32_t *meaning;
+    const gradlet_field *fields;
+    int (*get_meaning)(gradlet_store *store, const struct gradlet_replay *replay, void *memory);
 } gradlet_replay;
 
 GRADLET_INLINE uint32_t *gradlet_held(void *memory) { return (uint32_t *)memory; }
@@ -147,21 +161,54 @@ GRADLET_HELPER int gradlet_put_replay(gradlet_saver *saver, const void *source, 
                                 gradlet_sample_offset(replay, gradlet_class_start(counts, replay->classes)));
     }
     const uint32_t c = piece / 2;
-    if (c >= replay->classes) return 0;
+    if (c >= replay->classes) {
+        const uint32_t at = 2 * (piece - 2 * replay->classes), words = replay->meaning_words;
+        if (!words || at > words) return 0;
+        if (!at) return gradlet_put_pair(saver, GRADLET_SECTION_INPUTS, 4 * words);
+        return gradlet_put_pair(saver, replay->meaning[at - 2], replay->meaning[at - 1]);
+    }
     if (piece % 2 == 0) return gradlet_put_pair(saver, counts[c], counts[replay->classes + c]);
     const uint32_t offset = gradlet_sample_offset(replay, gradlet_class_start(counts, c));
     return gradlet_put_bytes(saver, (const uint8_t *)counts + offset, counts[c] * replay->sample_bytes);
 }
 
+/* Whether saved raw inputs mean what this firmware's do. Those in the memory get this firmware's scales. */
+GRADLET_ONCE int gradlet_get_meaning(gradlet_store *store, const gradlet_replay *replay, void *memory) {
+    const uint32_t *own = replay->meaning, *const end = own + replay->meaning_words;
+    for (; own < replay->meaning + GRADLET_REPLAY_NOTES; own++) {
+        const uint32_t note = gradlet_store_get_word(store);
+        if (note && *own && note != *own) return 0;
+    }
+    for (const gradlet_field *field = replay->fields; memory && own < end; own += 2, field++) {
+        const float ratio = gradlet_from_bits(gradlet_store_get_word(store)) / gradlet_from_bits(own[0]);
+        const float zero_point = (float)(int32_t)gradlet_store_get_word(store);
+        const uint32_t width = field->high > UINT8_MAX ? 2 : 1;
+        for (uint32_t sample = gradlet_class_start(memory, replay->classes); sample--;) {
+            uint8_t *at = gradlet_sample(replay, memory, sample) + field->offset;
+            GRADLET_AS_WRITTEN for (uint32_t i = 0; i < field->count; i++, at += width) {
+                const int32_t bits = at[0] | (width == 2 ? at[1] << 8 : 0);
+                const float steps = (float)(bits > field->high ? bits + 2 * field->low : bits) - zero_point;
+                const int32_t stored = gradlet_quantize(steps * ratio, (int32_t)own[1], field->low, field->high);
+                at[width - 1] = (uint8_t)((uint32_t)stored >> 8), at[0] = (uint8_t)stored;
+            }
+        }
+    }
+    return 1;
+}
+
 /* Reads the whole record, into an empty memory unless that is NULL. Samples are admitted as new ones are, so a
- * memory of any capacity can take them. */
+ * memory of any capacity can take them. The record may have fewer classes, or more. */
 GRADLET_HELPER gradlet_status gradlet_get_replay(gradlet_store *store, const gradlet_replay *replay, void *memory) {
     gradlet_status status = GRADLET_WRONG_MODEL;
     gradlet_store_rewind(store);
     while (gradlet_store_left(store)) {
         const uint32_t tag = gradlet_store_get_word(store), size = gradlet_store_get_word(store),
                        left = gradlet_store_left(store);
+        if (tag == GRADLET_SECTION_INPUTS && replay->meaning_words && !replay->get_meaning(store, replay, memory)) {
+            status = GRADLET_WRONG_MODEL;
+        }
         for (uint32_t c = 0; tag == GRADLET_SECTION_REPLAY && c < replay->classes; c++) {
+            if (left - gradlet_store_left(store) >= size) break;
             const uint32_t held = gradlet_store_get_word(store), offered = gradlet_store_get_word(store);
             for (uint32_t i = 0; i < held && !store->failed; i++) {
                 gradlet_store_get(store, memory ? gradlet_replay_admit(replay, memory, c) : NULL, replay->sample_bytes);
@@ -180,17 +227,21 @@ GRADLET_HELPER gradlet_status gradlet_replay_save(const gradlet_replay *replay, 
     const gradlet_replay_source source = {replay, memory};
     gradlet_saver saver;
     const gradlet_status status =
-        gradlet_save_open(&saver, flash, replay->identity, buffer, gradlet_put_replay, &source);
-    saver.store.former_identity = replay->former_identity;
+        gradlet_save_open(&saver, flash, replay->identities[0], buffer, gradlet_put_replay, &source);
+    saver.store.former_identity = replay->identities[1];
     return status == GRADLET_OK ? gradlet_save_all(&saver) : status;
 }
 
 GRADLET_HELPER gradlet_status gradlet_replay_load(const gradlet_replay *replay, void *memory, void *buffer,
                                                   const gradlet_flash *flash) {
     gradlet_store store;
-    gradlet_status status = gradlet_store_open(&store, flash, replay->identity, buffer);
-    store.former_identity = replay->former_identity;
-    if (status == GRADLET_OK) status = gradlet_store_find(&store, 0);
+    gradlet_status status = gradlet_store_open(&store, flash, replay->identities[0], buffer);
+    if (status != GRADLET_OK) return status;
+    status = GRADLET_WRONG_MODEL;
+    for (uint32_t i = 0; i < replay->pairs && status == GRADLET_WRONG_MODEL; i++) {
+        store.identity = replay->identities[2 * i], store.former_identity = replay->identities[2 * i + 1];
+        status = gradlet_store_find(&store, 0);
+    }
     if (status != GRADLET_OK) return status;
     status = GRADLET_FLASH_ERROR;
     for (int i = 0; i < GRADLET_STORE_TRIES && status == GRADLET_FLASH_ERROR; i++) {

@@ -46,6 +46,10 @@ class FeatureLayout:
         return any(part.nbytes > part.tensor.nbytes for part in self.parts)
 
 
+def is_rescalable(tensor: Tensor) -> bool:
+    return bool(tensor.quant) and not tensor.is_per_channel and tensor.dtype in ("int8", "uint8", "int16")
+
+
 def digest(earlier: bytes, facts: Sequence[object]) -> bytes:
     return hashlib.sha256(earlier + json.dumps(facts).encode()).digest()[:16]
 
@@ -86,6 +90,9 @@ class ReplayLayout:
     fields: tuple[Field, ...]
     classes: int
     capacity: int
+    spare_classes: int = 0
+    notes: tuple[int, ...] = ()
+    """Only where it keeps raw inputs: digests of the classes' names and of the front end, or 0 for unknown."""
 
     @staticmethod
     def of(features: FeatureLayout, classes: int, capacity: int, bits: int) -> ReplayLayout:
@@ -95,6 +102,21 @@ class ReplayLayout:
             fields.append(Field(tensor, is_quantized, offset))
             offset += fields[-1].nbytes
         return ReplayLayout(features, tuple(fields), classes, capacity)
+
+    @property
+    def is_raw(self) -> bool:
+        return bool(self.notes)
+
+    @property
+    def scaled_fields(self) -> list[Field]:
+        """The raw inputs that a load converts from the saved scale and zero point."""
+        return [field for field in self.fields if self.is_raw and is_rescalable(field.tensor)]
+
+    @property
+    def meaning(self) -> list[int]:
+        """The words of the section that follows raw samples."""
+        encodings = (struct.pack("<fi", *field.tensor.encoding or ()) for field in self.scaled_fields)
+        return [*self.notes, *np.frombuffer(b"".join(encodings), "<u4").tolist()]
 
     @property
     def sample_bytes(self) -> int:
@@ -111,13 +133,17 @@ class ReplayLayout:
 
     @property
     def sections_bytes(self) -> int:
-        return section_bytes(self._content_bytes)
+        return section_bytes(self._content_bytes) + self.is_raw * section_bytes(4 * len(self.meaning))
 
     @property
     def identities(self) -> list[bytes]:
-        """Its own, and the former. The capacity is left out, so that firmware can change it and keep its samples."""
-        facts = [self.classes, [field.is_quantized for field in self.fields]]
-        return [digest(identity, facts) for identity in (self.features.identity, self.features.former_identity)]
+        """Its own and the former, and then the same for each smaller number of spare classes.
+
+        The capacity is left out, so that firmware can change it and keep its samples. So are raw inputs' spares.
+        """
+        counts = [0] if self.is_raw else range(self.classes, self.classes - self.spare_classes - 1, -1)
+        bases, narrowed = (self.features.identity, self.features.former_identity), [f.is_quantized for f in self.fields]
+        return [digest(base, [count, narrowed]) for count in counts for base in bases]
 
     @property
     def _content_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""Samples from the PC that a replay memory has from the start, as features in flash."""
+"""Samples from the PC that a replay memory has from the start, in flash."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +8,10 @@ import numpy as np
 from gradlet.artifact.archives import npz_bytes
 from gradlet.artifact.samples import ReplayLayout
 from gradlet.data import Dataset, read_dataset
-from gradlet.data.labels import default_names
 from gradlet.errors import GradletError
-from gradlet.formats import read_labels
 from gradlet.ir import Array
 from gradlet.link.manifest import ports_of
+from gradlet.link.replay_layout import names_in_file
 from gradlet.ops import mix
 from gradlet.reference.runner import Reference
 from gradlet.train.programs import Design
@@ -40,8 +39,7 @@ def make_seeds(design: Design, layout: ReplayLayout) -> ReplaySeeds | None:
     (term,) = (term for term in design.job.terms if term.target)
     target, live = term.target, layout.classes - (design.recipe.spare_classes or 0)
     assert target
-    has_labels = term.output is not None and not design.recipe.classes
-    known = default_names(read_labels(design.job.model.content, term.output or 0) if has_labels else (), live)
+    known = names_in_file(design.job)
     try:
         data = read_dataset(Path(replay.seeds), inputs, [target], known)
     except GradletError as error:
@@ -56,7 +54,7 @@ def make_seeds(design: Design, layout: ReplayLayout) -> ReplaySeeds | None:
         raise GradletError(f"replay.seeds: {replay.seeds} has targets other than 0 and 1; give class labels")
     chosen = [_drawn(np.flatnonzero(labels == c), replay.seeds_per_class, design) for c in range(layout.classes)]
     rows, reference = np.concatenate(chosen), Reference(design)
-    packed = b"".join(layout.packed(_features(reference, data, row)) for row in rows)
+    packed = b"".join(layout.packed(_parts(reference, data, row, layout.is_raw)) for row in rows)
     arrays = zip((*inputs, target), (*data.inputs, *data.targets), strict=True)
     named = {port.name: array[rows] for port, array in arrays}
     file = npz_bytes(dict(zip("xy", named.values(), strict=True)) if len(inputs) == 1 else named)
@@ -68,11 +66,12 @@ def _drawn(rows: Array, count: int, design: Design) -> Array:
     return np.sort(rows[np.argsort(mix(design.recipe.seed, rows), kind="stable")[:count]])
 
 
-def _features(reference: Reference, data: Dataset, row: int) -> list[Array]:
+def _parts(reference: Reference, data: Dataset, row: int, is_raw: bool) -> list[Array]:
+    inputs = [array[row] for array in data.inputs]
     try:
-        parts = reference.run("extract", [array[row] for array in data.inputs])
+        parts = reference.run("extract", inputs)
     except IndexError:
         raise GradletError(f"replay.seeds: sample {row} holds an index outside its table; correct or drop it") from None
     if not all((np.abs(part.astype(np.float64)) < 1e38).all() for part in parts):
         raise GradletError(f"replay.seeds: sample {row} gives features that are not finite; scale it, or drop it")
-    return parts
+    return inputs if is_raw else parts

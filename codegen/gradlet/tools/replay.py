@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gradlet.artifact.files import write_file
 from gradlet.artifact.manifest import identities
 from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError
-from gradlet.tools.checkpoint_files import read_dump
+from gradlet.tools.checkpoint_files import read_dump, write_record
 from gradlet.tools.checkpoints import call_on_region
 from gradlet.tools.class_names import ClassNames
-from gradlet.tools.features import class_number, dataset_of, extract, require_setting
+from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Library, Status, succeed
+
+_SECTION = b"RPLY"
 
 
 class ReplayMemory:
@@ -23,7 +24,7 @@ class ReplayMemory:
     def __init__(self, library: Library, names: ClassNames) -> None:
         require_setting(library.folder, "replay" in library.folder.manifest, "a [replay] table")
         self._library, self._entry = library, library.folder.manifest["replay"]
-        self._names = names
+        self._names, self._is_raw = names, library.folder.recipe["replay"].get("keep") == "inputs"
         self._memory = np.zeros(self._entry["bytes"] // 4, np.uint32)
         self.reset()
 
@@ -37,9 +38,13 @@ class ReplayMemory:
         labels = data.targets[0].reshape(-1)
         if not np.isin(labels, range(self._entry["classes"])).all():
             raise GradletError("a replay memory takes class labels; give targets of 0 and 1 only")
+        if self._is_raw and are_features(data.inputs[0]):
+            raise GradletError('this replay memory has keep = "inputs"; give it inputs, and not cached features')
+        # Extracting also refuses what the frozen layers cannot take.
         features, memory = extract(library, data), self._memory.copy()
         for index, label in enumerate(labels):
-            succeed(library.call("replay_add", memory, features[index : index + 1], int(label)), index)
+            sample = (array[index : index + 1] for array in (data.inputs if self._is_raw else [features]))
+            succeed(library.call("replay_add", memory, *sample, int(label)), index)
         self._memory = memory
         self._names.adopt(data.class_names)
 
@@ -67,16 +72,19 @@ class ReplayMemory:
         size = self._entry["record_bytes"]
         region = bytearray(2 * size)
         succeed(call_on_region(self._library, "replay_save", region, size, self._memory))
-        write_file(Path(path), next(find_records(bytes(region))).packed())
+        write_record(Path(path), next(find_records(bytes(region))))
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Reads such a file, or a dump of flash. A failure changes nothing."""
-        whole = (record for record in find_records(read_dump(Path(path))) if record.body is not None)
-        record = next((each for each in whole if each.identity.hex() in identities(self._entry)), None)
-        region, memory = bytearray(record.packed() if record else b""), self._memory.copy()
-        if not record or call_on_region(self._library, "replay_load", region, len(region), memory) != Status.OK:
-            raise GradletError(
-                f"{path} holds no whole replay memory that fits {self._library.folder.path}; "
-                "give one that was saved with the same model, frozen layers, classes and bits"
-            )
-        self._memory = memory
+        whole = [record for record in find_records(read_dump(Path(path))) if _SECTION in record.sections()]
+        # Its own come first, as on a device. The C knows which others it takes.
+        for record in sorted(whole, key=lambda each: each.identity.hex() not in identities(self._entry)):
+            region, memory = bytearray(record.packed()), self._memory.copy()
+            if call_on_region(self._library, "replay_load", region, len(region), memory) == Status.OK:
+                self._memory = memory
+                return
+        alike = 'keep = "inputs", and the same inputs, front end' if self._is_raw else "the same model, frozen layers"
+        raise GradletError(
+            f"{path} holds no whole replay memory that fits {self._library.folder.path}; "
+            f"give one that was saved with {alike}, classes and bits"
+        )

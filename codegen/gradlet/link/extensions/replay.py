@@ -11,6 +11,7 @@ from gradlet.ir import constant
 from gradlet.link.constants import Constants
 from gradlet.link.extensions.cache import feature_layout
 from gradlet.link.module import Core, Extension
+from gradlet.link.replay_layout import class_count, replay_layout
 from gradlet.link.replay_seeds import ReplaySeeds, make_seeds
 from gradlet.memory.plan import Overheads
 from gradlet.recipe.settings import SEEDS_FILE
@@ -29,15 +30,13 @@ class Replay(Extension):
 
     @staticmethod
     def needs(design: Design) -> Overheads | None:
-        if not (design.recipe.replay and _classes(design)):
+        if not (design.recipe.replay and class_count(design.job)):
             return None
         return Overheads(stack_bytes=_FRAME_BYTES + 8 * len(design.programs["train"].arguments.all))
 
     @classmethod
     def link(cls, design: Design, core: Core, constants: Constants) -> Self:
-        settings = design.recipe.replay
-        assert settings
-        layout = ReplayLayout.of(feature_layout(design), _classes(design), settings.capacity, settings.bits)
+        layout = replay_layout(design, feature_layout(design))
         if layout.nbytes > _MOST_BYTES:
             raise GradletError(f"replay.capacity: the memory would take {layout.nbytes:,} B; lower it, or train less")
         seeds = make_seeds(design, layout)
@@ -45,7 +44,7 @@ class Replay(Extension):
         return cls(layout, seeds, [constants.symbol(constant(table, name), name) for name, table in tables.items()])
 
     def describe(self, manifest: Manifest, sources: dict[str, bytes]) -> None:
-        layout, (identity, former) = self.memory, self.memory.identities
+        layout, (identity, former, *_) = self.memory, self.memory.identities
         manifest["replay"] = ReplayEntry(
             identity=identity.hex(),
             former_identity=former.hex(),
@@ -58,13 +57,3 @@ class Replay(Extension):
         )
         if self.seeds:
             sources[f"{SOURCE}/{SEEDS_FILE}"] = self.seeds.file
-
-
-def _classes(design: Design) -> int:
-    match [(term.kind, term.target) for term in design.job.terms if term.target]:
-        case [(kind, target)] if kind.has_accuracy and target.size == 1:
-            return target.classes or 2
-    raise GradletError(
-        "replay needs one class label for each sample: a single cross_entropy, or binary_cross_entropy on one score; "
-        "for other losses, use cache_features and keep the samples yourself"
-    )

@@ -11,7 +11,9 @@ import numpy as np
 from gradlet.artifact.folder import SOURCE
 from gradlet.artifact.manifest import Port
 from gradlet.artifact.samples import ReplayLayout
+from gradlet.ir import Array
 from gradlet.link.extensions.cache import feature_layout
+from gradlet.link.replay_layout import replay_layout
 from gradlet.link.replay_seeds import make_seeds
 from gradlet.ops import mix
 from gradlet.recipe.settings import SEEDS_FILE
@@ -26,7 +28,7 @@ from gradlet.tools.verify.subject import Subject
 from gradlet.tools.verify.trial import Trial, trial
 from gradlet.tools.verify.twin import Lost
 
-_SECTION = b"RPLY"
+_SECTION, _MEANING = b"RPLY", b"INPT"
 _EPOCH_SAMPLES = 5
 """Besides the seeds."""
 _MOST_OFFERS = 2000
@@ -82,7 +84,7 @@ class _Replay:
         self.memory = _Memory(self.layout, self.run.folder.recipe["seed"])
 
     def add(self, label: int, sample: Sample) -> None:
-        self.run.expect(self.run.call("replay_add", self.buffer, sample.features, label))
+        self.run.expect(self.run.call("replay_add", self.buffer, *sample.arguments(False), label))
         self.memory.add(label, self.layout.packed(sample.inputs))
 
     def check_counts(self) -> None:
@@ -106,6 +108,8 @@ class _Replay:
         record = newest_record(twin, dump, self.entry["identity"])
         section = io.BytesIO(record.sections().get(_SECTION, b"") if record else b"")
         size = 8 * len(memory.held) + self.layout.sample_bytes * sum(map(len, memory.held))
+        meaning = np.frombuffer(record.sections().get(_MEANING, b"") if record else b"", "<u4").tolist()
+        twin.expect("the saved meaning of the inputs", meaning, self.layout.meaning)
         twin.expect("the size of the saved memory", len(section.getvalue()), size)
         if len(section.getvalue()) != size:
             return
@@ -119,6 +123,7 @@ class _Replay:
 
 def check_replay(subject: Subject, cached: Sequence[Sample]) -> None:
     layout, seeds = _layout(subject), _seeds(subject)
+    cached = [subject.sampler.ordinary() for _ in cached] if layout.is_raw else cached
     cached = [_on_grid(subject, layout, sample) for sample in cached]
     if subject.has_flash:
         _check_memory(subject, seeds, cached)
@@ -132,7 +137,7 @@ def _check_memory(subject: Subject, seeds: Sequence[Sequence[bytes]], cached: Se
         classes, capacity = replay.layout.classes, replay.layout.capacity
         replay.transfer("replay_load", Status.NO_CHECKPOINT)
         for label in (-1, classes):
-            run.expect(run.call("replay_add", replay.buffer, cached[0].features, label), Status.BAD_LABEL)
+            run.expect(run.call("replay_add", replay.buffer, *cached[0].arguments(False), label), Status.BAD_LABEL)
             run.expect(run.call("replay_forget", replay.buffer, label), Status.BAD_LABEL)
         # One class fills it, and the others then take room from that.
         offers = min(capacity + 4, _MOST_OFFERS)
@@ -176,7 +181,7 @@ def _check_epoch(subject: Subject, seeds: Sequence[Sequence[bytes]], cached: Seq
         replies = []
         for number, (label, index) in enumerate(order, 1):
             labels = [np.full(target.shape, label, target.dtype)]
-            replies.append(run.train(with_parts(subject, layout.unpacked(usable[label][index]), labels)))
+            replies.append(run.train(_sample(subject, layout, usable[label][index], labels)))
             if run.folder.exposes_gradients and number % run.folder.recipe["batch_size"] == 0:
                 run.flush()
         run.flush()
@@ -224,10 +229,7 @@ def _mix(key: int, *counters: int) -> int:
 
 
 def _layout(subject: Subject) -> ReplayLayout:
-    settings = subject.design.recipe.replay
-    assert settings
-    classes = subject.folder.manifest["replay"]["classes"]
-    return ReplayLayout.of(feature_layout(subject.design), classes, settings.capacity, settings.bits)
+    return replay_layout(subject.design, feature_layout(subject.design))
 
 
 def _seeds(subject: Subject) -> list[list[bytes]]:
@@ -245,4 +247,9 @@ def _seeds(subject: Subject) -> list[list[bytes]]:
 
 def _on_grid(subject: Subject, layout: ReplayLayout, sample: Sample) -> Sample:
     """With values that lie well inside the memory's 8-bit steps, so that no build rounds one the other way."""
-    return with_parts(subject, layout.unpacked(layout.packed(sample.inputs)), sample.targets)
+    return _sample(subject, layout, layout.packed(sample.inputs), sample.targets)
+
+
+def _sample(subject: Subject, layout: ReplayLayout, stored: bytes, targets: Sequence[Array]) -> Sample:
+    parts = layout.unpacked(stored)
+    return Sample(parts, targets) if layout.is_raw else with_parts(subject, parts, targets)

@@ -29,14 +29,16 @@ GRADLET_INLINE const void *gradlet_const_member(const void *state, uint32_t offs
     return (const char *)state + offset;
 }
 
+GRADLET_INLINE uint32_t gradlet_arranged(const uint32_t *axis, uint32_t index) {
+    uint32_t position = 0;
+    if (!axis) return index;
+    for (; axis[0]; index /= axis[0], axis += 2) position += index % axis[0] * axis[1];
+    return position;
+}
+
 /* Where the state keeps the element that the source file has at `index`. */
 GRADLET_HELPER uint32_t gradlet_position(const gradlet_tensor *tensor, uint32_t index) {
-    uint32_t position = 0;
-    if (!tensor->axes) return index;
-    for (const uint32_t *axis = tensor->axes; axis[0]; index /= axis[0], axis += 2) {
-        position += index % axis[0] * axis[1];
-    }
-    return position;
+    return gradlet_arranged(tensor->axes, index);
 }
 
 /* The stores are volatile, or they would become the only call of memcpy in a small model, and bring its 300 B along. */
@@ -150,7 +152,13 @@ GRADLET_HELPER void gradlet_trace_tensor(const gradlet_tensor *table, uint32_t n
                                                     : ((const float *)values)[position]);
     }
 }
-#define GRADLET_TRACE(table, number, kind, values) gradlet_trace_tensor(table, number, GRADLET_TRACE_##kind, values)
+
+/* The harness on a board stops tracing while it times. */
+#ifndef GRADLET_IS_TRACING
+#define GRADLET_IS_TRACING 1
+#endif
+#define GRADLET_TRACE(table, number, kind, values)                                                                     \
+    (GRADLET_IS_TRACING ? gradlet_trace_tensor(table, number, GRADLET_TRACE_##kind, values) : (void)0)
 
 /* From inside a kernel that never stores its gradient, in the order in which the state holds the weights. */
 #define GRADLET_TRACE_ELEMENT(index, value) gradlet_trace(index, GRADLET_TRACE_stored, value)

@@ -165,6 +165,15 @@ def test_keeping_what_it_learned(tmp_path, follow):
     run_c("docs/checkpoints.md", "kws")
 
 
+def test_updating_the_firmware(tmp_path, follow, capsys):
+    page = "docs/updates.md"
+    make_classifier(tmp_path)
+    (tmp_path / "next.toml").write_text(blocks(page, "toml")[0])
+    assert follow(page) == 2
+    assert run(capsys, *blocks(page, "sh")[0].splitlines()[1].split()[1:])[1].endswith(blocks(page, "text")[0])
+    run_c(page, "kws")
+
+
 def test_putting_it_in_firmware(tmp_path, follow):
     needs.tool("arm-none-eabi-gcc")
     make_classifier(tmp_path)

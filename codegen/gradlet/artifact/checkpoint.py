@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class Key:
     @property
     def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def flags(self) -> int:
+        """Without those that say which numbers follow."""
+        return replace(self, ordinal=0, cut=None).packed()[0]
 
     def packed(self) -> bytes:
         role, dtype = _ROLES.index(self.role), _TYPES.index(self.dtype)

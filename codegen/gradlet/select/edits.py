@@ -29,6 +29,8 @@ class Edited:
     recipe: Recipe
     classifier: Classifier | None = None
     """A fresh head that gradients train."""
+    unreserved: Model | None = None
+    """With spare classes: the model before it got them."""
     taps: Taps | None = None
     head: Source | None = None
     """The added op that reads the taps, if they feed a head."""
@@ -87,6 +89,7 @@ def edit(
         edited.model, edited.classifier = replace_classifier(edited.model, old, recipe.classes, recipe.seed, ending)
     if recipe.spare_classes:
         old = last_layer(edited.model.graph, "spare_classes", head_op)
+        edited.unreserved = edited.model
         edited.model, edited.classifier = reserve_classes(edited.model, old, recipe.spare_classes)
     if biased_ops is None:
         biased_ops = ops_to_give_biases(edited.model, recipe.add_bias) if recipe.add_bias else ()

@@ -6,11 +6,13 @@ from typing import Any
 import cffi
 import numpy as np
 
-from gradlet.artifact.files import locked, write_file
+from gradlet.artifact.files import locked
 from gradlet.artifact.names import Names
+from gradlet.artifact.records import find_records
 from gradlet.errors import GradletError
 from gradlet.ir import Array
-from gradlet.tools.checkpoint_files import read_checkpoint, require_checkpoints, stored_names, unusable
+from gradlet.tools.checkpoint_files import read_checkpoint, require_checkpoints, stored_names, unusable, write_record
+from gradlet.tools.legacy import read_compatible
 from gradlet.tools.library import Library, Status
 
 _FLASH = """
@@ -35,21 +37,22 @@ def save(library: Library, path: Path, names: Names, weights_only: bool) -> None
     if status != Status.OK:
         raise GradletError(f"cannot save {path}: the C returned {status.name}; compile the model again")
     with locked(path):
-        write_file(path, bytes(region[:size]) + names.packed())
+        write_record(path, next(find_records(bytes(region))), names.packed())
 
 
-def load(library: Library, path: Path) -> tuple[bool, Names]:
+def load(library: Library, path: Path, compatible: bool = False) -> tuple[bool, Names]:
     """From a checkpoint or a dump of flash. A failure changes nothing.
 
     Returns whether more than the weights were loaded, and the names.
     """
-    record, _ = read_checkpoint(path, library.folder)
+    folder = library.folder
+    record, function = read_compatible(path, folder) if compatible else (read_checkpoint(path, folder)[0], "load")
     names = stored_names(record, path)
     region, before = bytearray(record.packed()), library.state.copy()
     try:
-        status = call_on_region(library, "load", region, len(region))
+        status = call_on_region(library if function == "load" else library.whole, function, region, len(region))
         is_loaded = status in (Status.OK, Status.WEIGHTS_ONLY)
-        if not is_loaded or not np.isfinite(library.read_vector("get_weights", library.folder.weight_count)).all():
+        if not is_loaded or not np.isfinite(library.read_vector("get_weights", folder.weight_count)).all():
             raise unusable(path)
     except BaseException:
         library.state[:] = before

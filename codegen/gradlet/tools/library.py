@@ -15,6 +15,9 @@ from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.targets.toolchain import host_compiler, run_tool, vector_flags
 
+LEAN = ("-DGRADLET_OWN_CHECKPOINTS_ONLY",)
+"""Leaves out load_compatible, which takes long to build."""
+
 
 class Status(IntEnum):
     """As in runtime_c/gradlet.h."""
@@ -56,12 +59,19 @@ class Library:
     """One state and one arena, and the generated functions by their names without the prefix."""
 
     def __init__(self, folder: Folder, extra: Sequence[str | Path] = ()) -> None:
-        self.folder = folder
+        self.folder, self._is_lean = folder, extra == LEAN
         self.ffi, self._symbols = build(folder, extra)
         self._functions: dict[str, Any] = {}
         memory = folder.manifest["memory"]
         self.state, self.arena = (np.zeros(memory[key] // 4, np.uint32) for key in ("state_bytes", "arena_bytes"))
         self.call("init", self.state, returns="void")
+
+    @functools.cached_property
+    def whole(self) -> "Library":
+        """A build that leaves nothing out, on the same state."""
+        other = Library(self.folder) if self._is_lean else self
+        other.state = self.state
+        return other
 
     def call(self, function: str, *arguments: Array | int | float | None, returns: str = "int") -> Any:
         """Arrays and None go as pointers, ints as uint32_t and floats as float."""

@@ -22,7 +22,7 @@ from gradlet.recipe.table import suggestion
 from gradlet.tools import checkpoints, front_end, watching
 from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
-from gradlet.tools.library import Diverged, Library, Status, succeed
+from gradlet.tools.library import LEAN, Diverged, Library, Status, succeed
 from gradlet.tools.replay import ReplayMemory
 from gradlet.tools.scoring import Metrics, predictions, score
 from gradlet.tools.streams import Stream, StreamMemory
@@ -61,7 +61,7 @@ class Trainer:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         folder.require_unchanged()
-        self._library = Library(folder)
+        self._library = Library(folder, LEAN)
         self._names = ClassNames(folder)
         self._columns: tuple[str, ...] = ()
 
@@ -237,9 +237,12 @@ class Trainer:
         """Writes a checkpoint in the device's own format, and the class names, atomically. Pending samples stay out."""
         checkpoints.save(self._library, Path(path), Names(self._names.learned, self._columns), weights_only)
 
-    def load(self, path: str | os.PathLike[str]) -> bool:
-        """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh."""
-        is_whole, (self._names.learned, self._columns) = checkpoints.load(self._library, Path(path))
+    def load(self, path: str | os.PathLike[str], compatible: bool = False) -> bool:
+        """Reads a checkpoint or a flash dump. False means that only the weights fit: the optimizer starts afresh.
+
+        With `compatible` it may be an earlier firmware's, of which it takes what still means the same.
+        """
+        is_whole, (self._names.learned, self._columns) = checkpoints.load(self._library, Path(path), compatible)
         return is_whole
 
     def _inputs(self, x: Any) -> Dataset:

@@ -2,6 +2,7 @@
 
 from gradlet.link.extensions.cache import Cache
 from gradlet.link.extensions.checkpoint import Checkpoints
+from gradlet.link.extensions.compatible import Compatible
 from gradlet.link.extensions.front_end import FrontEnd
 from gradlet.link.extensions.head_arena import HeadArena
 from gradlet.link.extensions.keep_if_better import KeepIfBetter
@@ -23,6 +24,7 @@ EXTENSIONS = (
     Weights,
     RunningMetrics,
     Checkpoints,
+    Compatible,
     Watching,
     Streams,
     TimeSlices,

@@ -14,6 +14,7 @@ from gradlet.tools.players import BoardFull, Player
 from gradlet.tools.verify import statistics, training
 from gradlet.tools.verify.aborting import check_aborts
 from gradlet.tools.verify.checkpoints import check_checkpoints
+from gradlet.tools.verify.compatible import check_compatible
 from gradlet.tools.verify.features import check_features, check_keep_if_better, extracted
 from gradlet.tools.verify.front_end import check_front_end
 from gradlet.tools.verify.metrics import check_metrics
@@ -62,6 +63,8 @@ def _verify(subject: Subject, data: Dataset | None, progress: bool) -> Verdict:
         statistics.check_calibration(subject)
     if "save" in functions and subject.has_flash:
         check_checkpoints(subject)
+    if "load_compatible" in functions and subject.has_flash:
+        check_compatible(subject)
     if "extract" in functions:
         _check_personalising(subject, extremes)
     if "stream_reset" in functions:

@@ -9,6 +9,7 @@
 static struct {
     uint32_t offset, size;
     int version; /* the last that loaded, or 0 */
+    long writes; /* of the last whole save */
 } places[2];
 static net_state net, net_expected;
 static net_arena net_scratch;
@@ -32,10 +33,12 @@ static void restart(void) {
 
 static int save(int index, int version) {
     if (setjmp(chip.power_cut)) return CUT;
+    const long writes = chip.writes;
     MAKE(net, net, version), MAKE(other, other, version);
     const gradlet_flash *flash = flash_of(index);
     const int status = index ? other_save(&other, &other_scratch, flash) : net_save(&net, &net_scratch, flash);
     check_that_nothing_is_left_on();
+    places[index].writes = chip.writes - writes;
     return status;
 }
 
@@ -52,16 +55,13 @@ static int loaded(int index) {
 
 /* Saves until the power fails: in any write, in one of a save's last, or in the next erase. */
 static void power_cuts(void) {
-    long writes_in_a_save[2];
     int version = 0;
     for (int index = 0; index < 2; index++) {
-        chip.writes = 0;
         CHECK(!loaded(index) && save(index, places[index].version = ++version) == GRADLET_OK);
-        writes_in_a_save[index] = chip.writes;
     }
     for (cases = 0; cases < 40 * rounds; cases++) {
         const int index = cases % 2, kind = cases / 2 % 5;
-        const long writes = writes_in_a_save[index];
+        const long writes = places[index].writes;
         int status;
         leave_stale_flags();
         if (kind == 4) chip.cut_at_erase = chip.erases + 1;

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gradlet.artifact.folder import open_folder
 from support.firmware import compiled, run
 from support.manual import blocks
 
@@ -133,6 +134,12 @@ def cases(root, part, scenario):
 @pytest.mark.parametrize("name", PARTS)
 def test_scenario(models, name, scenario):
     assert cases(models, PARTS[name], scenario) > 0
+
+
+@pytest.mark.parametrize("name", ["f407", "h743_1m"])
+def test_a_large_sector_takes_40_saves_for_each_erase(models, name):
+    assert open_folder(models / "net").manifest["checkpoint"]["bytes"] == pytest.approx(2700, abs=50)
+    assert 0 < cases(models, PARTS[name], "wear") <= 120 / 40
 
 
 @pytest.mark.parametrize("name", ["l476", "zephyr_l432", "nrf52", "rp2040"])

@@ -99,6 +99,7 @@ void on_reset(void) {
     if (!ledger.boots++) {
         for (int i = 0; i < QUIET_SAVES; i++) learn_and_save(0);
         print_count(QUIET_SAVES, " saves to sectors of 128 KiB took "), print_count(ledger.erases[0], " erases\n");
+        CHECK(ledger.erases[0] <= 1 + QUIET_SAVES / 40);
         learn_and_save(1);
     }
     if (ledger.boots > RESETS) {

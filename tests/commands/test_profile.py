@@ -16,6 +16,8 @@ from gradlet.tools.profile import measure
 from gradlet.tools.script import Script
 from support import needs
 from support.compiled import images, run, small_cnn
+from support.lessons import new_model
+from support.tflite_files import Net
 
 
 def test_the_layers_add_up_to_the_call(tmp_path, capsys):
@@ -146,7 +148,8 @@ def test_the_plugin_is_built_for_the_api_of_qemu_7_to_10(tmp_path, monkeypatch, 
 def test_compile_and_profile_report_the_same_constants(tmp_path, capsys):
     """The self-test's constants count too, though none of the profiled functions reads them."""
     needs.qemu()
-    model, out = needs.corpus("exports/keras_int8_int8_io.tflite"), tmp_path / "out"
+    net, out = Net(int8=True), tmp_path / "out"
+    model = net.save(tmp_path / "net.tflite", net.dense(net.input((1, 6)), 3))
     (tmp_path / "recipe.toml").write_text('self_test = true\ntrain = "none"\nname = "net"')
     compiled = run(capsys, "compile", model, "-o", out, "--recipe", tmp_path / "recipe.toml")[1]
     (words,) = re.findall(r"flash  [\d,]+ B of constants, plus", compiled)
@@ -156,7 +159,7 @@ def test_compile_and_profile_report_the_same_constants(tmp_path, capsys):
 
 def test_code_tables_and_constants_make_up_the_image(tmp_path):
     needs.qemu()
-    gradlet.compile(needs.corpus("exports/keras_int8_int8_io.tflite"), tmp_path, name="net", train="none")
+    gradlet.compile(new_model(tmp_path, "4-3"), tmp_path, name="net", train="none")
     folder, image = open_folder(tmp_path), tmp_path / "image.elf"
     flags = [*BOARDS["portable"].flags, *folder.manifest["cflags"], "-ffunction-sections", "-fdata-sections"]
     run_tool([COMPILER, *flags, "-nostartfiles", "-Wl,--gc-sections,-e,net_predict", *folder.sources, "-o", image])

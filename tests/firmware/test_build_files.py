@@ -30,7 +30,7 @@ def test_packages_come_on_request_and_add_no_source(folder, tmp_path):
     plain = compiled(tmp_path, mlp)
     extra = set(folder.manifest["files"]) - set(plain.manifest["files"])
     assert extra == {"library.json", "library.properties", *(f"zephyr/{f.name}" for f in folder.path.glob("zephyr/*"))}
-    assert list(folder.path.rglob("*.c")) == [folder.path / "net.c"]
+    assert sorted(folder.path.rglob("*.c")) == [folder.path / "board/net_harness.c", folder.path / "net.c"]
     build = json.loads((folder.path / "library.json").read_text())["build"]
     assert (build["srcFilter"], build["flags"]) == (["+<net.c>"], folder.manifest["cflags"])
 

@@ -1,7 +1,8 @@
-"""Cross-compile a folder and run it on QEMU: cost per call and per layer, stack and flash."""
+"""Run a folder on QEMU or on your board: cost per call and per layer, stack and flash."""
 
 import argparse
 import json
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,28 +12,36 @@ from typing import Any, cast
 import numpy as np
 
 from gradlet import pipeline
-from gradlet.artifact.folder import Folder, open_folder
+from gradlet.artifact.folder import REPORT, Folder, open_folder
 from gradlet.artifact.manifest import Port
 from gradlet.artifact.profile import CallCost, LayerCost, Profile
+from gradlet.cli.board import add_board_arguments, is_on_board
 from gradlet.cli.clock import read_clock
 from gradlet.cli.options import add_folder_argument
 from gradlet.cli.table import print_table, printable
 from gradlet.ir import Array, Phase, Source
 from gradlet.reference.runner import Reference
 from gradlet.reference.samples import draw_sample
-from gradlet.targets.boards import BOARDS
+from gradlet.targets.boards import BOARDS, COMPILER
+from gradlet.tools.firmware import open_firmware
 from gradlet.tools.jobs import job_of
+from gradlet.tools.measured import add_profile
 from gradlet.tools.profile import Cost, OpPhase, constant_sizes, flash_bytes, measure
 from gradlet.tools.samples import read_samples
 from gradlet.tools.script import Script, written_ports
+from gradlet.tools.timing import TimedScript
+from gradlet.tools.verify.subject import work_per_call
 
 _PHASES = tuple(map(str, Phase))
 _BESIDES_OPS = "checks, loss, schedule"
 _VARIATIONS = 24
+_UNITS = {"dwt": ("dwt_cycles", "DWT cycles"), "systick": ("systick_ticks", "SysTick ticks")}
+"""Of each counter: in JSON, and in words."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
+    add_board_arguments(parser, ["qemu"])
     parser.add_argument("--data", type=Path, metavar="FILE", help="use its first sample rather than noise")
     parser.add_argument("--clock", metavar="RATE", help="the core's clock, such as 64MHz, to give milliseconds too")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
@@ -41,33 +50,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     clock = None if arguments.clock is None else read_clock(arguments.clock)
     folder = open_folder(arguments.folder)
+    script = TimedScript(folder, open_firmware(folder, arguments.elf)) if is_on_board(arguments) else Script(folder)
     job = job_of(folder)
+    design = pipeline.design(job)
     if arguments.data:
         data = read_samples(folder, arguments.data).data
         sample = [array[0] for array in (*data.inputs, *data.targets)]
     else:
-        sample = draw_sample(Reference(pipeline.design(job)), np.random.default_rng(0))
-    script, names = _script(folder, sample)
-    calls, layers = (
-        {name: cost for name, cost in zip(names, measure(script, by_layer), strict=True) if name}
-        for by_layer in (False, True)
-    )
-    problem = calls["predict"].problem or layers["predict"].problem
-    if problem:
-        print(f"gradlet: no cycles{' or milliseconds' if clock else ''}: {problem}", file=sys.stderr)
+        sample = draw_sample(Reference(design), np.random.default_rng(0))
+    names = _write_calls(script, sample)
+    if isinstance(script, TimedScript):
+        script.work_per_call = work_per_call(design)
+        counter, whole = script.measure(arguments.remote)
+        core, model, by_layer, unit = folder.manifest["target"], None, whole, _UNITS[counter][0]
+    else:
+        whole, by_layer = measure(script), measure(script, by_layer=True)
+        if problem := whole[0].problem or by_layer[0].problem:
+            print(f"gradlet: no cycles{' or milliseconds' if clock else ''}: {problem}", file=sys.stderr)
+        core, counter = BOARDS[folder.manifest["target"]].core, None
+        model = None if problem else core
+        unit = "m4_cycles" if model == "cortex-m4" else "instructions"
+    calls, layers = ({name: cost for name, cost in zip(names, each, strict=True) if name} for each in (whole, by_layer))
     learning = [layers[name] for name in ("train", "update") if name in layers]
-    functions = _functions(folder, calls)
-    code, tables = flash_bytes(folder, functions)
-    core = BOARDS[folder.manifest["target"]].core
-    model = None if problem else core
+    functions, has_cycles = _functions(folder, calls), bool(model or counter)
+    code, tables = flash_bytes(folder, functions) if shutil.which(COMPILER) else (None, None)
     found = Profile(
         core=core,
         cycle_model=model,
-        counter=None,
+        counter=counter,
         clock_hz=clock,
-        calls={name: _call(cost, model, clock) for name, cost in calls.items()},
-        layer_unit="m4_cycles" if model == "cortex-m4" else "instructions",
-        layers=_layers(learning or [layers["predict"]], job.model.ops, model, clock),
+        calls={name: _call(cost, unit, has_cycles, clock) for name, cost in calls.items()},
+        layer_unit=unit,
+        layers=_layers(learning or [layers["predict"]], job.model.ops, unit, has_cycles, clock),
         functions=functions,
         code_bytes=code,
         table_bytes=tables,
@@ -77,6 +91,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(found, indent=2))
     else:
         _print(found, folder)
+    if add_profile(folder, found) and not arguments.json:
+        print(f"added these figures to {folder.path / REPORT}")
     return 0
 
 
@@ -89,9 +105,10 @@ def _functions(folder: Folder, calls: Collection[str]) -> list[str]:
     return functions + ["flush"] * (folder.is_one_pass or folder.observes)
 
 
-def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str | None]]:
-    """With the name of each call that is shown. The others gather statistics for it."""
-    script, size, inputs = Script(folder), folder.recipe["batch_size"], sample[: len(folder.inputs)]
+def _write_calls(script: Script, sample: list[Array]) -> list[str | None]:
+    """Gives the name of each call that is shown. The others gather statistics for it."""
+    folder = script.folder
+    size, inputs = folder.recipe["batch_size"], sample[: len(folder.inputs)]
     names: list[str | None] = []
 
     def add(name: str | None, command: str, arrays: Sequence[Array] = ()) -> None:
@@ -138,7 +155,7 @@ def _script(folder: Folder, sample: list[Array]) -> tuple[Script, list[str | Non
                 *written,
             )
         names += [None, None, "front end, a hop"]
-    return script, names
+    return names
 
 
 def _variations(folder: Folder, sample: list[Array]) -> Iterator[list[Array]]:
@@ -156,51 +173,57 @@ def _milliseconds(cycles: int, clock: int) -> float:
     return 1000 * cycles / clock
 
 
-def _call(cost: Cost, model: str | None, clock: int | None) -> CallCost:
-    cycles = cost.cycles.total()
+def _call(cost: Cost, unit: str, has_cycles: bool, clock: int | None) -> CallCost:
+    cycles, is_emulated = cost.cycles.total(), unit in ("m4_cycles", "instructions")
     return {
-        "instructions": cost.instructions.total(),
-        "cycles": cycles if model else None,
-        "m4_cycles": cycles if model == "cortex-m4" else None,
-        "milliseconds": _milliseconds(cycles, clock) if model and clock else None,
-        "stack_bytes": cost.stack_bytes,
+        "instructions": cost.instructions.total() if is_emulated else None,
+        "cycles": cycles if has_cycles else None,
+        "m4_cycles": cycles if unit == "m4_cycles" else None,
+        "milliseconds": _milliseconds(cycles, clock) if has_cycles and clock else None,
+        "stack_bytes": cost.stack_bytes if is_emulated else None,
     }
 
 
-def _layers(costs: list[Cost], ops: tuple[Source, ...], model: str | None, clock: int | None) -> list[LayerCost]:
+def _layers(
+    costs: list[Cost], ops: tuple[Source, ...], unit: str, has_cycles: bool, clock: int | None
+) -> list[LayerCost]:
     instructions: Counter[OpPhase] = Counter()
     cycles: Counter[OpPhase] = Counter()
     for cost in costs:
         instructions.update(cost.instructions)
         cycles.update(cost.cycles)
     rows = []
-    for op in sorted({op for op, _ in instructions}, key=lambda op: (op < 0, op)):
+    for op in sorted({op for op, _ in (*instructions, *cycles)}, key=lambda op: (op < 0, op)):
         row: dict[str, Any] = {"op": op, "kind": ops[op].kind} if op >= 0 else {"op": None, "kind": _BESIDES_OPS}
-        row |= {phase: (cycles if model == "cortex-m4" else instructions)[op, phase] for phase in _PHASES}
-        row["cycles"] = {phase: cycles[op, phase] for phase in _PHASES} if model else None
-        row["milliseconds"] = _milliseconds(sum(row["cycles"].values()), clock) if model and clock else None
+        row |= {phase: (instructions if unit == "instructions" else cycles)[op, phase] for phase in _PHASES}
+        row["cycles"] = {phase: cycles[op, phase] for phase in _PHASES} if has_cycles else None
+        row["milliseconds"] = _milliseconds(sum(row["cycles"].values()), clock) if has_cycles and clock else None
         rows.append(cast(LayerCost, row))
     return rows
 
 
-def _print_calls(found: Mapping[str, Any]) -> None:
-    headings = {"instructions": "instructions"}
-    if found["cycle_model"]:
-        headings["cycles"] = "modelled cycles"
-        if clock := found["clock_hz"]:
-            headings["milliseconds"] = f"ms at {clock / 1e6:g} MHz"
-    headings["stack_bytes"] = "stack B"
-    rows = [[name, *map(call.get, headings)] for name, call in found["calls"].items()]
-    print_table(["call", *headings.values()], rows)
+def _measure_of(found: Profile) -> str:
+    if found["counter"]:
+        return _UNITS[found["counter"]][1]
+    return "modelled cycles" if found["cycle_model"] else "instructions"
 
 
-def _print_layers(found: Mapping[str, Any]) -> None:
-    layers = found["layers"]
+def _print_calls(found: Profile) -> None:
+    headings = {"instructions": "instructions", "cycles": _measure_of(found)}
+    headings |= {"milliseconds": f"ms at {(found['clock_hz'] or 0) / 1e6:g} MHz", "stack_bytes": "stack B"}
+    calls: Mapping[str, Mapping[str, Any]] = found["calls"]
+    known = [key for key in headings if calls["predict"][key] is not None]
+    rows = [[name, *(call[key] for key in known)] for name, call in calls.items()]
+    print_table(["call", *(headings[key] for key in known)], rows)
+
+
+def _print_layers(found: Profile) -> None:
+    layers: Sequence[Mapping[str, Any]] = found["layers"]
     amounts = [layer["cycles"] or layer for layer in layers]
     phases = [phase for phase in _PHASES if any(amount[phase] for amount in amounts)]
     total = sum(amount[phase] for amount in amounts for phase in phases) or 1
-    has_time = bool(found["cycle_model"] and found["clock_hz"])
-    print(f"\n{'Modelled cycles' if found['cycle_model'] else 'Instructions'} by layer:")
+    has_time, words = found["calls"]["predict"]["milliseconds"] is not None, _measure_of(found)
+    print(f"\n{words[0].upper()}{words[1:]} by layer:")
     rows = []
     for layer, amount in zip(layers, amounts, strict=True):
         named = "" if layer["op"] is None else layer["op"], printable(layer["kind"], 30)
@@ -210,8 +233,9 @@ def _print_layers(found: Mapping[str, Any]) -> None:
     print_table(["op", "kind", *phases, *(["ms"] if has_time else []), "share"], rows)
 
 
-def _print(found: Mapping[str, Any], folder: Folder) -> None:
-    print(f"{folder.name} on an emulated {found['core']}. Zero gradients are skipped, so costs vary with the data.\n")
+def _print(found: Profile, folder: Folder) -> None:
+    place = "your board" if found["counter"] else f"an emulated {found['core']}"
+    print(f"{folder.name} on {place}. Zero gradients are skipped, so costs vary with the data.\n")
     _print_calls(found)
     if folder.is_one_pass:
         print(
@@ -223,8 +247,16 @@ def _print(found: Mapping[str, Any], folder: Folder) -> None:
         print("The model has no wait states or cache misses, so expect a board to take longer.")
         if folder.manifest["target"] == "cortex-m85":
             print("These are a cortex-m55's cycles. A cortex-m85 runs the same instructions, and usually needs fewer.")
+    if found["counter"] == "systick":
+        print(
+            "The DWT counts no cycles here. SysTick ticks with the core's clock, or on an emulator with its own time."
+        )
     _print_layers(found)
-    code = f"{found['code_bytes']:,} B of code and {found['table_bytes']:,} B of tables"
-    print(f"\nflash  {found['constant_bytes']:,} B of constants, plus {code} for {', '.join(found['functions'])}")
-    deepest = max(call["stack_bytes"] for call in found["calls"].values())
-    print(f"stack  {deepest:,} B used; the manifest allows {folder.manifest['memory']['stack_bytes']:,}")
+    code = f"code (install {COMPILER} to measure it)"
+    if found["code_bytes"] is not None:
+        code = f"{found['code_bytes']:,} B of code and {found['table_bytes']:,} B of tables"
+        code += f" for {', '.join(found['functions'])}"
+    print(f"\nflash  {found['constant_bytes']:,} B of constants, plus {code}")
+    if not found["counter"]:
+        deepest = max(call["stack_bytes"] or 0 for call in found["calls"].values())
+        print(f"stack  {deepest:,} B used; the manifest allows {folder.manifest['memory']['stack_bytes']:,}")

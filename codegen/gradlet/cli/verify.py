@@ -2,13 +2,18 @@
 
 import argparse
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from gradlet.artifact.folder import open_folder
+from gradlet.artifact.folder import Folder, open_folder
+from gradlet.cli.board import add_board_arguments, is_on_board
 from gradlet.cli.options import add_folder_argument
+from gradlet.errors import GradletError
 from gradlet.targets.boards import BOARDS
 from gradlet.targets.cores import TARGETS
-from gradlet.tools.players import host_player, qemu_player
+from gradlet.tools.firmware import open_firmware
+from gradlet.tools.harness import gdb_player
+from gradlet.tools.players import Player, host_player, qemu_player
 from gradlet.tools.samples import read_samples
 from gradlet.tools.verify import TRACING, Finding, Verdict, verify
 
@@ -17,7 +22,7 @@ _SHOWN_FAILURES = 12
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("--on", choices=["host", "qemu"], default="host", help="where the C runs (default: host)")
+    add_board_arguments(parser, ["host", "qemu"])
     parser.add_argument("--data", type=Path, metavar="FILE", help="check every sample of this file too")
 
 
@@ -25,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     folder = open_folder(arguments.folder)
     data = read_samples(folder, arguments.data).data if arguments.data else None
     target, on_host = folder.manifest["target"], arguments.on == "host"
-    with (host_player if on_host else qemu_player)(folder, TRACING) as play:
+    with _player(folder, arguments) as play:
         verdict = verify(folder, play, data, progress=True)
     _print_summary(verdict)
     if on_host and TARGETS[target].isa.has_dsp:
@@ -34,9 +39,19 @@ def run(arguments: argparse.Namespace) -> int:
         detail = finding.name if finding in verdict.faults else _describe(finding)
         print(f"FAILED {finding.what}: {detail}" + (f" ({finding.where})" if finding.where else ""), file=sys.stderr)
     if not verdict.failures:
-        place = "this PC" if on_host else f"an emulated {BOARDS[target].core}"
+        places = {"host": "this PC", "gdb": f"the board at {arguments.remote}"}
+        place = places.get(arguments.on, f"an emulated {BOARDS[target].core}")
         print(f"{folder.name} agrees with NumPy on {place}" + (", but for what was skipped" if verdict.skipped else ""))
     return int(bool(verdict.failures))
+
+
+def _player(folder: Folder, arguments: argparse.Namespace) -> AbstractContextManager[Player]:
+    if not is_on_board(arguments):
+        return (host_player if arguments.on == "host" else qemu_player)(folder, TRACING)
+    firmware = open_firmware(folder, arguments.elf)
+    if not firmware.is_traced:
+        raise GradletError(f"verify needs tracing; build {firmware.path} without -D{folder.name.upper()}_NO_TRACING")
+    return gdb_player(folder, firmware, arguments.remote, traces=True)
 
 
 def _print_summary(verdict: Verdict) -> None:

@@ -4,6 +4,7 @@ import json
 
 from gradlet.artifact.folder import MANIFEST, REPORT
 from gradlet.emit.columns import wrapped
+from gradlet.emit.harness import render_harness
 from gradlet.emit.kernels import render_kernel
 from gradlet.emit.text import render
 from gradlet.kernels.kernel import Kernel
@@ -25,6 +26,7 @@ def render_folder(module: Module) -> dict[str, bytes]:
     ports = [f"ports/gradlet_{port}.h" for port in _FLASH_PORTS if "checkpoint" in module.manifest]
     files |= {name: runtime_file(name) for name in ("gradlet.h", *headers, *ports)}
     files |= module.sources
+    files |= render_harness(module, files)
     manifest = {**module.manifest, "files": sorted(files)}
     return files | {MANIFEST: (json.dumps(manifest, indent=2) + "\n").encode()}
 

@@ -18,7 +18,9 @@ from gradlet.tools.prototypes import public_functions
 
 ERASE_SIZE, PROGRAM_SIZE = 256, 8
 """Of the player's flash."""
-Command = IntEnum("Command", "ALLOCATE FILL COPY WRITE READ DIGEST CALL CALL_WHILE_AGAIN READ_TRACES", start=0)
+Command = IntEnum(
+    "Command", "ALLOCATE FILL COPY WRITE READ DIGEST CALL CALL_WHILE_AGAIN READ_TRACES TRACE TIME", start=0
+)
 Kind = IntEnum("Kind", "WORD BUFFER FLASH", start=0)
 
 

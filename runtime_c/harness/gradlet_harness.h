@@ -27,7 +27,7 @@ static void end_run(void) {
 __attribute__((noinline)) void gradlet_trace(uint32_t index, int kind, float value) {
     const uint32_t key = index << KIND_BITS | (uint32_t)kind;
     if (!is_tracing) return;
-    if (index >= WEIGHT_COUNT) fail("it traced a gradient outside the weights");
+    if (index + 1ull > WEIGHT_COUNT) fail("it traced a gradient outside the weights");
     if (run.count == LONGEST_RUN || key != run.index_and_kind + (run.count << KIND_BITS)) end_run();
     if (!run.count) run.index_and_kind = key;
     run.values[run.count++] = value;

@@ -25,7 +25,7 @@ static volatile struct __attribute__((aligned(CACHE_LINE))) {
 static jmp_buf beginning;
 static uint32_t taken;
 
-/* A debugger may go past a Cortex-M7's, M55's or M85's data cache, or through it. Cleaning and invalidating suits both. */
+/* A debugger may bypass the data cache of a Cortex-M7, M55 or M85, or use it. Cleaning and invalidating suits both. */
 static void share(const volatile void *start, uint32_t size) {
 #if __ARM_ARCH_ISA_THUMB == 2
     __asm__ volatile("dsb" ::: "memory");

@@ -85,6 +85,13 @@ def test_verify_fails_on_a_planted_fault(board, monkeypatch, scenario, words):
     assert status == 1 and words in error and "agrees" not in printed
 
 
+@pytest.mark.parametrize("setting", ["hardware-breakpoint-packet off", "hardware-breakpoint-limit 1"])
+def test_software_breakpoints_stand_in_for_hardware_ones(board, monkeypatch, setting):
+    monkeypatch.setattr(gdb, "_SETTINGS", (*gdb._SETTINGS, f"remote {setting}"))
+    with board("TRAP") as (_, command):
+        assert "in net_predict: processor fault" in command("verify")[2]
+
+
 def total(found):
     return sum(sum(layer["cycles"].values()) for layer in found["layers"])
 

@@ -4,7 +4,8 @@ import re
 
 from gradlet.targets.boards import BOARDS, COMPILER
 from gradlet.targets.elf import read_elf
-from support.firmware import cnn, compiled, mlp, run, run_on_pc
+from support.firmware import cnn, compiled, cross_compiler, mlp, run, run_on_pc
+from support.manual import blocks
 
 LOGGING = """
 static const char *const kinds[NET_OP_COUNT] = NET_OP_KINDS;
@@ -46,3 +47,13 @@ def test_the_kernels_and_all_that_they_call_go_in_their_section(tmp_path):
     assert any(name.startswith("gradlet_") for name in placed) and not any("_store_" in name for name in placed)
     listing = run("arm-none-eabi-objdump", "-d", "-j", ".itcm", image)
     assert set(re.findall(r"\tb[a-z.]*\t\w+ <([\w.]+)>", listing)) - placed <= {"memset", "memcpy"}
+
+
+def test_the_manual_and_the_harness_compile_without_warnings(tmp_path):
+    folder = compiled(tmp_path, mlp, name="kws", train="none")
+    (tmp_path / "main.c").write_text("".join(blocks("docs/board.md", "c")))
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-fsyntax-only", "-I", folder.path]
+    files = tmp_path / "main.c", folder.path / "board/kws_harness.c"
+    for compiler in (cross_compiler("gcc", "cortex-m0plus"), cross_compiler("clang", "cortex-m55"), ["gcc"]):
+        assert run(*compiler, *flags, "-DKWS_LAYER_HOOK=on_layer", *files) == ""
+    assert max(len(line) for file in folder.path.glob("board/*") for line in file.read_text().splitlines()) <= 120

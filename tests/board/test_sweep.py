@@ -13,7 +13,7 @@ __test__ = bool(os.environ.get("GRADLET_BOARDS"))
 PERSONAL = {"train": "last:1", "spare_classes": 2, "replay": {"capacity": 8}, "keep_if_better": "accuracy"}
 JOBS = {
     "cortex-m0plus": (mlp, False, 12_000, {**PERSONAL, "self_test": True}),
-    "cortex-m3": (mlp, False, 16_000, {"method": "one_pass", "classes": 3, "novelty": 0.05}),
+    "cortex-m3": (mlp, False, 32_000, {"method": "one_pass", "classes": 3, "novelty": 0.05}),
     "cortex-m4": (mlp, False, 32_000, {"slice_cycles": 3000, "publish": True}),
     "cortex-m7": (cnn, True, 16_000, {"optimizer": "sgd", "batch_size": 1}),
     "cortex-m33": (lstm, False, 16_000, {"carry": "all", "train": "last:1"}),

@@ -45,6 +45,7 @@ class Gdb:
         self._process, self._transfer = process, scratch / "transfer"
         self._lines: queue.Queue[str | None] = queue.Queue()
         self._stopped_at: int | None = None
+        self._breakpoints: list[str] = []
         self._is_lost = False
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -81,10 +82,9 @@ class Gdb:
     def break_at(self, address: int) -> None:
         """The comparators of a Cortex-M0+, M3 or M4 do not reach RAM, where GDB can patch the code instead."""
         try:
-            self._command(f"-break-insert -h *{address:#x}")
+            self._insert(f"-h *{address:#x}")
         except Refused:
-            self._console("delete $bpnum")
-            self._command(f"-break-insert *{address:#x}")
+            self._insert(f"*{address:#x}")
 
     def resume(self) -> None:
         self._stopped_at = None
@@ -111,6 +111,17 @@ class Gdb:
                 self.interrupt()
             self._command("-break-delete")
             self._command("-target-detach")
+
+    def _insert(self, breakpoint: str) -> None:
+        try:
+            self._command(f"-break-insert {breakpoint}")
+        except Refused:
+            # GDB may keep one that the server refused, and would then not let the core run.
+            self._command("-break-delete")
+            for earlier in self._breakpoints:
+                self._command(f"-break-insert {earlier}")
+            raise
+        self._breakpoints.append(breakpoint)
 
     def _console(self, command: str, size: int = 0) -> None:
         self._command(f'-interpreter-exec console "{command}"', size / _SLOWEST_LINK)

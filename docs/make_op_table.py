@@ -13,6 +13,9 @@ _FAMILIES = {
     "Reductions and normalisation": ("reductions", "normalization"),
     "Spectra": ("signals",),
     "Moving data, shapes and constants": ("movement", "indexing", "blocks", "resize", "constants"),
+    "scikit-learn": ("ml",),
+    "Fused by onnxruntime": ("fused",),
+    "Quantised by onnxruntime": ("qoperator", "dynamic"),
     "Expanded from their definitions": ("composites",),
 }
 _INTRODUCTION = """# Supported ops
@@ -40,7 +43,7 @@ def _by_family(format_name: str) -> dict[str, list[str]]:
         for op in getattr(modules.get(name), "OPERATORS", ())
     }
     found = defaultdict(list)
-    for op in sorted(modules["operators"].OPERATORS):
+    for op in sorted({*modules["operators"].OPERATORS, *getattr(modules.get("dynamic"), "OPERATORS", ())}):
         found[homes.get(op, list(_FAMILIES)[-1])].append(op)
     return found
 

@@ -1,5 +1,6 @@
 """Damaged files give a sound graph or a GradletError, and never take much memory."""
 
+import os
 import random
 import tracemalloc
 from pathlib import Path
@@ -18,6 +19,8 @@ from support.needs import corpus
 from support.onnx_files import build
 
 ABSURD = [0, -1, 1, 2, -7, 2**16, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
+FRONTIER = ["stft_onnx", *(f"skl_{name}" for name in ("pipeline", "text_mlp", "binary_logistic", "ridge"))]
+FRONTIER += [f"ort_{name}" for name in ("dynamic_cnn", "dynamic_lstm", "qoperator_cnn", "fused", "fused_transformer")]
 BUILT = """(float[1, 2, 6, 6] x) => (float[] y) {
     q = QuantizeLinear (x, s, z)
     d = DequantizeLinear (q, s, z)
@@ -57,18 +60,23 @@ def damage_structure(original, rng):
     attributes = [attribute for each in graph.node for attribute in each.attribute]
     tensors = [*graph.initializer, *(attribute.t for attribute in attributes if attribute.HasField("t"))]
     integers = [tensor for tensor in tensors if tensor.data_type == onnx.TensorProto.INT64 and tensor.raw_data]
-    lists = [each for each in (*(a.ints for a in attributes), *(t.dims for t in tensors)) if each]
+    lists = [
+        each
+        for each in (*(a.ints for a in attributes), *(a.floats for a in attributes), *(t.dims for t in tensors))
+        if each
+    ]
     match rng.randrange(8):
         case 0 if node.input:
             node.input[rng.randrange(len(node.input))] = rng.choice(["", *other.input, *other.output])
         case 1:
-            node.op_type = rng.choice(sorted(OPERATORS))
+            node.domain, _, node.op_type = rng.choice(sorted(OPERATORS)).rpartition(".")
             del node.attribute[: rng.choice([0, 99])]
         case 2 if attributes:
             rng.choice(attributes).i = rng.choice(ABSURD)
         case 3 | 4 if lists:
             numbers = rng.choice(lists)
             numbers[rng.randrange(len(numbers))] = rng.choice(ABSURD)
+            del numbers[rng.choice([len(numbers)] * 3 + [0, 1]) :]
         case 5 | 6 if integers:
             tensor = rng.choice(integers)
             start = 8 * rng.randrange(len(tensor.raw_data) // 8)
@@ -79,9 +87,9 @@ def damage_structure(original, rng):
     return model.SerializeToString()
 
 
-def is_read(content):
+def is_read(content, options=None):
     try:
-        graph = read_onnx(content, Path(), ReadOptions()).graph
+        graph = read_onnx(content, Path(), options or ReadOptions()).graph
     except GradletError as error:
         assert str(error)
         return False
@@ -103,6 +111,16 @@ def test_damaged_models(name, damage):
         tracemalloc.stop()
     assert outcomes == {True, False}
     assert peak < 1 << 30
+
+
+@pytest.mark.parametrize("name", FRONTIER)
+def test_damaged_files_of_the_rarer_kinds(name):
+    model, rng = onnx.load(corpus(f"frontier/{name}.onnx")), random.Random(7)
+    outcomes = set()
+    for round_number in range(int(os.environ.get("GRADLET_SEEDS", 30))):
+        content = (damage_structure if round_number % 3 else damage_bytes)(model, rng)
+        outcomes.add(is_read(content, ReadOptions(skips_unsupported=round_number % 4 == 1)))
+    assert outcomes == {True, False}
 
 
 @pytest.mark.parametrize("content", [b"\0", b"not a model", b"PK\3\4" + bytes(64), b"\x08\x07"])

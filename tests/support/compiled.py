@@ -18,8 +18,12 @@ def trainer_for(model, out, recipe=None, **options):
     return gradlet.load(out)
 
 
+def job_for(model, recipe=None, **options):
+    return pipeline.select(*read_job(model, recipe, options))
+
+
 def design_of(model, recipe=None, **options):
-    return pipeline.design(pipeline.select(*read_job(model, recipe, options)))
+    return pipeline.design(job_for(model, recipe, **options))
 
 
 def failures_of(out, flags=()):

@@ -1,5 +1,6 @@
 """Small ONNX models in the text syntax, and ways to run them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,8 @@ from support.needs import package
 
 def build(text, opset=18, **initializers):
     """`text` is what follows the graph's name. An initializer given as a tuple is random, with that shape."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]> main '
+    others = "".join(f', "{domain}" : 1' for domain in ("ai.onnx.ml", "com.microsoft") if domain in text)
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1{others}]> main '
     model, rng = onnx.parser.parse_model(header + text), np.random.default_rng(0)
     for name, value in initializers.items():
         array = np.asarray(rng.normal(size=value) / 2 if isinstance(value, tuple) else value)
@@ -46,6 +48,10 @@ def run_onnxruntime(model, inputs):
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if any(re.match("QLinear|QGemm|DynamicQuantize", node.op_type) for node in model.graph.node):
+        # Or a processor without VNNI saturates its sums of uint8 times int8 at 16 bits.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     return session.run(None, {entry.name: x for entry, x in zip(session.get_inputs(), inputs, strict=True)})
 

@@ -11,7 +11,7 @@ from gradlet.select.job import Job
 from gradlet.select.losses import LossTerm
 from gradlet.select.parameters import Parameter
 from gradlet.select.probabilities import Tail
-from gradlet.select.pruning import LEAST_SPARSITY, pruned_elements
+from gradlet.select.pruning import LEAST_SPARSITY, pruned_elements, second_bias
 from gradlet.select.selection_notes import notes_on_selections
 
 
@@ -29,7 +29,13 @@ def _on_pruning(job: Job, trained: list[Parameter]) -> Iterator[str]:
     pruned = spell_ops(parameter.op for parameter in trained if pruned_elements(parameter) is not None)
     if pruned and not job.recipe.keep_zeros:
         yield f"ops {pruned} are pruned, and training will fill in their zeros; put keep_zeros = true in the recipe"
-    if job.recipe.keep_zeros and not pruned:
+    doubled = spell_ops(parameter.op for parameter in trained if second_bias(parameter) is not None)
+    if doubled and not job.recipe.keep_zeros:
+        yield (
+            f"ops {doubled} have a second bias of zeros, which Keras lacks, so their bias learns twice as fast; "
+            "to freeze it, put keep_zeros = true in the recipe"
+        )
+    if job.recipe.keep_zeros and not (pruned or doubled):
         yield f"keep_zeros has no effect: no trained layer is pruned, with {LEAST_SPARSITY:.0%} zeros or more"
 
 

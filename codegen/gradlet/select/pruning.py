@@ -1,4 +1,4 @@
-"""`keep_zeros`: which weights pruning has removed."""
+"""`keep_zeros`: which weights pruning has removed, and which biases only a converter added."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from gradlet.select.variables import Variable
 LEAST_SPARSITY = 0.2
 _LEAST_EXCESS = 3
 """Rounding alone leaves about as many integers at 0 as at 1 or at -1. Pruning leaves far more."""
+_TWO_BIASES = ("DynamicQuantizeLSTM", "GRU", "LSTM", "RNN")
 
 
 def pruned_elements(parameter: Parameter) -> Array | None:
@@ -33,10 +34,22 @@ def pruned_elements(parameter: Parameter) -> Array | None:
     return is_zero
 
 
+def second_bias(parameter: Parameter) -> Array | None:
+    """ONNX gives each recurrent gate two biases, in one tensor. Where the second half is, if it is all zeros."""
+    values, kind = np.asarray(parameter.tensor.data), parameter.uses[0].source.kind
+    if parameter.role != "bias" or kind not in _TWO_BIASES or values.ndim != 2 or values.shape[1] % 2:
+        return None
+    first, second = np.split(values, 2, axis=1)
+    # Keras's default GRU does have both, and both start as zeros.
+    if second.any() or (kind == "GRU" and not first.any()):
+        return None
+    return np.broadcast_to(np.arange(values.shape[1]) >= first.shape[1], values.shape)
+
+
 def pruned_bits(variable: Variable) -> Array | None:
     """Those of a variable, as the state holds it: a bit for each element, from the lowest of the first byte."""
     pruned = pruned_elements(variable.parameter)
-    if pruned is None:
+    if pruned is None and (pruned := second_bias(variable.parameter)) is None:
         return None
     if cut := variable.slice:
         pruned = pruned.take(cut.indices, cut.axis)

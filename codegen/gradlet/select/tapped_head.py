@@ -38,6 +38,9 @@ def task_of(model: Model, recipe: Recipe) -> Task:
     """Unless the recipe says, that of the model's own output."""
     if recipe.classes or recipe.values or (recipe.novelty and recipe.is_one_pass):
         return Task(recipe.classes or 0, recipe.values or 0)
+    # A loss names the head's one output. In the file that position may be a classifier's label.
+    scores = next((position for position, y in enumerate(model.graph.outputs) if y.is_real), 0)
+    recipe = replace(recipe, loss=tuple(replace(loss, output=loss.output or scores) for loss in recipe.loss))
     try:
         terms = () if model.unread else resolve_losses(model, recipe)
     except LossNeeded:

@@ -13,6 +13,7 @@ from gradlet.formats.onnx.editor import Editor
 from gradlet.ir import require
 
 _MICROSOFT = "com.microsoft"
+_MOVES = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
 DENSE = "DynamicQuantizeMatMul"
 """With a float weight, it holds the place of a MatMul and the Add of its input 4, which no one standard op is."""
 OPERATORS = (
@@ -24,8 +25,8 @@ OPERATORS = (
 @dataclass
 class _Layer:
     node: NodeProto
-    absorbed: list[int] = field(default_factory=list)
-    """The nodes that only scaled its result."""
+    scalers: dict[int, NodeProto] = field(default_factory=dict)
+    """By index: what becomes of the nodes that only scaled its result."""
 
 
 def make_float(graph: GraphProto, ops: Collection[int] | None = None) -> list[int]:
@@ -35,11 +36,12 @@ def make_float(graph: GraphProto, ops: Collection[int] | None = None) -> list[in
     finder = _Finder(graph)
     layers = {index: layer for index, layer in finder.layers() if ops is None or index in ops}
     for index, layer in layers.items():
-        graph.node[index].CopyFrom(layer.node)
-        for absorbed in layer.absorbed:
-            del graph.node[absorbed].output[:]
+        for place, node in {index: layer.node, **layer.scalers}.items():
+            graph.node[place].CopyFrom(node)
     read = {name for layer in layers.values() for name in layer.node.input}
     graph.initializer.extend(weight for weight in finder.weights.values() if weight.name in read)
+    if layers:  # Some values were declared as integers.
+        del graph.value_info[:]
     return list(layers)
 
 
@@ -78,9 +80,7 @@ class _Finder:
             case "MatMulInteger" | "ConvInteger":
                 return self._scaled(node)
             case "Gather" if x in self.constants:
-                index, reader = self._only_reader(node, "DequantizeLinear")
-                table = self._weight(x, reader.input[1], "".join(reader.input[2:]), axis=None)
-                return _Layer(_like(node, "Gather", [table, weight], reader), [index])
+                return self._embedding(node)
             case "DynamicQuantizeMatMul":
                 return _dense(node, x, self._weight(weight, rest[0], rest[1]), rest[2])
             case "MatMulIntegerToFloat":
@@ -110,11 +110,23 @@ class _Finder:
         x_scale, scale = sorted(scales.input, key=lambda name: name != self.producers[x].output[1])
         axis = -1 if node.op_type == "MatMulInteger" else None
         inputs = [self._real(x, x_scale, x_zero_point), self._operand(weight, scale, zero_point, axis)]
-        return _Layer(_like(node, node.op_type.removesuffix("Integer"), inputs, mul), [cast_index, mul_index])
+        return _Layer(
+            _like(node, node.op_type.removesuffix("Integer"), inputs, mul),
+            dict.fromkeys((cast_index, mul_index), NodeProto()),
+        )
 
-    def _only_reader(self, node: NodeProto, kind: str) -> tuple[int, NodeProto]:
+    def _embedding(self, node: NodeProto) -> _Layer:
+        """Its rows may be rearranged before they are dequantised."""
+        index, last = self._only_reader(node, "DequantizeLinear", *_MOVES)
+        while last.op_type in _MOVES:
+            index, last = self._only_reader(last, "DequantizeLinear", *_MOVES)
+        table = self._weight(node.input[0], last.input[1], "".join(last.input[2:]), axis=None)
+        passing = helper.make_node("Identity", last.input[:1], last.output)
+        return _Layer(_like(node, "Gather", [table, *node.input[1:]]), {index: passing})
+
+    def _only_reader(self, node: NodeProto, *kinds: str) -> tuple[int, NodeProto]:
         (index,) = self.readers[node.output[0]]
-        require(index >= 0 and schemas.kind_of(self.nodes[index]) == kind, f"no {kind} reads it")
+        require(index >= 0 and schemas.kind_of(self.nodes[index]) in kinds, "another op reads it")
         return index, self.nodes[index]
 
     def _real(self, *quantized: str) -> str:

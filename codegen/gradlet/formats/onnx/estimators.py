@@ -47,7 +47,7 @@ def _usual_loss(model: Model) -> tuple[str, str] | None:
     if _is_part_of(output, scores, graph):
         return "binary_cross_entropy" if output.size == 1 else "cross_entropy", name
     # One-versus-rest divides even signed scores by their sum.
-    return next((("cross_entropy", key) for key, tensor in model.named.items() if tensor is scores), None)
+    return "cross_entropy", next((key for key, tensor in model.named.items() if tensor is scores), name)
 
 
 def _is_part_of(part: Tensor, whole: Tensor, graph: Graph) -> bool:

@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 from gradlet import ops
 from gradlet.formats.changes import Anchor, Head, Prelude, cannot_write
 from gradlet.formats.onnx.editor import Editor
-from gradlet.formats.onnx.quantize import encoding_read
+from gradlet.formats.onnx.quantize import encoding_behind, encoding_read
 from gradlet.formats.onnx.storage import REAL_TYPES
 from gradlet.ir import Node, Tensor
 
@@ -88,12 +88,8 @@ def real_values(writer: NodeWriter, anchor: Anchor) -> str:
         return str(dequantized[0])
     stored = next((name for name, kind in kinds.items() if kind == "QuantizeLinear"), next(iter(kinds)))
     # The file may have uint8 where the tensor is int8, so its own scale and zero point come first.
-    names = {stored}
-    for node in nodes:
-        if encoding := encoding_read(node, names):
-            return writer.editor.append("DequantizeLinear", [stored, *encoding], before=writer.before)
-        if names.intersection(node.input[:1]) and node.op_type not in ("Shape", "Size", "ArgMax"):
-            names.update(node.output)
+    if encoding := encoding_behind(nodes, stored):
+        return writer.editor.append("DequantizeLinear", [stored, *encoding], before=writer.before)
     return writer.dequantized(stored, anchor.tensor)
 
 

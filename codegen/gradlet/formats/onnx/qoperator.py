@@ -3,9 +3,12 @@
 from functools import partial
 
 import numpy as np
+from onnx import GraphProto
 
 from gradlet.formats.onnx.call import Call, Translator, Value, tensor_of
 from gradlet.formats.onnx.fused import WINDOW
+from gradlet.formats.onnx.quantize import encoding_behind
+from gradlet.formats.onnx.schemas import kind_of
 from gradlet.ir import Tensor, constant, require
 from gradlet.ops import Convert
 from gradlet.ops.compose import move_axis, to_float
@@ -70,6 +73,21 @@ def _concat(call: Call) -> Value:
 
 def _where(call: Call) -> Value:
     return _result(call, call.standard("Where", call.pinned(0), _operand(call, 1), _operand(call, 4)), 7, like=1)
+
+
+def table_encodings(graph: GraphProto) -> dict[tuple[str, ...], list[str]]:
+    """An embedding is looked up as integers and dequantised later. Its scale and zero point, by the Gather's inputs."""
+    if not any(kind_of(node) in OPERATORS for node in graph.node):
+        return {}
+    stored = {proto.name for proto in graph.initializer}
+    lookups = (node for node in graph.node if node.op_type == "Gather" and stored.intersection(node.input[:1]))
+    return {tuple(node.input): encoding_behind(graph.node, name) for node in lookups for name in node.output}
+
+
+def from_table(encoding: list[Value | None], call: Call) -> Value:
+    table = call.standard("DequantizeLinear", call.pinned(0), *encoding)
+    rows = call.standard("Gather", table, call.pinned(1), **call.attributes("axis"))
+    return call.standard("QuantizeLinear", rows, *encoding)
 
 
 def on_stored_values(translator: Translator, call: Call) -> Tensor:

@@ -1,6 +1,6 @@
 """QuantizeLinear and DequantizeLinear."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from gradlet.ops.compose import axis_of, to_float
 
 _STORED_TYPES = ("int8", "uint8", "int16", "uint16")
 _REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_KEEP_ENCODING = (*_REARRANGING, "Gather", "MaxPool", "Pad", "Resize", "Slice", "Split")
 
 
 def encoding_read(node: NodeProto, names: Collection[str]) -> list[str]:
@@ -23,6 +24,17 @@ def encoding_read(node: NodeProto, names: Collection[str]) -> list[str]:
     dequantizes = node.op_type in ("DequantizeLinear", "QGemm") or node.op_type.startswith("QLinear")
     slots = (slot for slot, name in enumerate(node.input) if dequantizes and name in names)
     return next(([name for name in node.input[slot + 1 : slot + 3] if name] for slot in slots), [])
+
+
+def encoding_behind(nodes: Iterable[NodeProto], name: str) -> list[str]:
+    """The same for the first node that dequantises a tensor, however its integers are moved on the way."""
+    names = {name}
+    for node in nodes:
+        if encoding := encoding_read(node, names):
+            return encoding
+        if names.intersection(node.input[:1]) and node.op_type in _KEEP_ENCODING:
+            names.update(node.output)
+    return []
 
 
 def declared_quantization(x: Tensor, graph: GraphProto, known: Mapping[str, Value | None]) -> Quantization | None:

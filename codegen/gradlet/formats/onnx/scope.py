@@ -28,6 +28,7 @@ class Translation:
             node.op_type == "QuantizeLinear" or schemas.kind_of(node) in qoperator.OPERATORS
             for node in model.graph.node
         )
+        self.table_encodings = qoperator.table_encodings(model.graph)
         self.steps = 0
         self.index = self.spare_slot = 0
 
@@ -142,6 +143,8 @@ class Scope:
         if kind not in TAKE_QUANTIZED and any(isinstance(value, Tensor) and value.quant for value in values):
             require(kind in ON_STORED_VALUES, "its quantised input needs a DequantizeLinear first")
             translator = partial(qoperator.on_stored_values, translator)
+        elif kind == "Gather" and (encoding := self.translation.table_encodings.get(tuple(node.input))):
+            translator = partial(qoperator.from_table, [*map(self.lookup, encoding)])
         try:
             with np.errstate(all="ignore"):
                 results = translator(Call(self, self.builder, node, version, values, sites))

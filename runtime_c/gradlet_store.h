@@ -65,7 +65,7 @@ GRADLET_HELPER int gradlet_save_change(gradlet_saver *saver, uint32_t offset, ui
 /* If `offset` starts a unit that is not yet erased, erases some of it and returns 1. */
 GRADLET_HELPER int gradlet_save_erases(gradlet_saver *saver, uint32_t offset, gradlet_save_step *on_failure) {
     uint32_t *erased = &saver->task.write.handled;
-    if (offset % saver->store.unit || *erased == saver->store.unit) return *erased = 0, 0;
+    if (offset % saver->store.unit || *erased == saver->store.unit) return 0;
     if (!gradlet_save_change(saver, offset + *erased, 0)) saver->next = on_failure;
     *erased += saver->store.flash->erase_size;
     return 1;
@@ -303,7 +303,7 @@ GRADLET_HELPER void gradlet_save_program(gradlet_saver *saver) {
     gradlet_store *store = &saver->store;
     const uint32_t offset = gradlet_record_address(&store->record, store->position);
     if (gradlet_save_erases(saver, offset, gradlet_save_failed)) return;
-    saver->task.write.crc = 0;
+    saver->task.write.handled = saver->task.write.crc = 0;
     const int is_read =
         gradlet_save_change(saver, offset, store->filled) && gradlet_store_read(store, offset, store->filled);
     saver->next = is_read ? gradlet_save_read_back : gradlet_save_failed;

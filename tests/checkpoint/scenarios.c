@@ -205,6 +205,30 @@ static void torn_erases(void) {
     CHECK(total_erases() > 150);
 }
 
+static int other_saves_until(int version, long cut_at, int cut_when) {
+    sim.writes = 0, sim.cut_at = cut_at, sim.cut_when = cut_when;
+    if (setjmp(sim.power_cut)) return CUT;
+    return other_saves(version);
+}
+
+/* Updates, reverts, rollbacks, both kinds of save and all kinds of cut, in any order. GRADLET_SEEDS runs more. */
+static void random_lives(void) {
+    for (int life = getenv("GRADLET_SEEDS") ? atoi(getenv("GRADLET_SEEDS")) : 12; life > 0; life--) {
+        const uint32_t erase = 1024u << noise() % 5, program = 1u << noise() % 10;
+        sim_reset(OTHER_REGION_BYTES(erase, program) + noise() % 3 * erase, erase, program, noise() % 2 ? 0xFF : 0, noise() % 3);
+        for (int round = 1, is_other = 0; round < 200; round++, cases++) {
+            is_other ^= noise() % 8 == 0, is_sliced = noise() % 4 == 0;
+            int (*const load)(void) = is_other ? other_loads : loaded;
+            const int last = load(), before = is_other || noise() % 8 ? 0 : previous();
+            const int version = before > 0 ? before : round + (noise() % 4 ? 0 : 1000);
+            const long at = noise() % 2 ? 0 : 1 + noise() % (noise() % 2 ? 3 : 16);
+            const int status = (is_other ? other_saves_until : save_until)(version, at, noise() % 4), now = load();
+            CHECK(status == GRADLET_OK || status == CUT);
+            CHECK(now == version || (status == CUT && (now == last || (now < 0 && last < 0))));
+        }
+    }
+}
+
 /* A replay memory's region, say, beside the checkpoints'. */
 static void two_regions(void) {
     int last[2] = {-GRADLET_NO_CHECKPOINT, -GRADLET_NO_CHECKPOINT};
@@ -548,6 +572,7 @@ int main(int count, char **arguments) {
     RUN(unshared_units);
     RUN(damage_in_a_shared_unit);
     RUN(torn_erases);
+    RUN(random_lives);
     RUN(two_regions);
     RUN(stale_cache);
     RUN(reverts);

@@ -1,5 +1,6 @@
 """The store against a simulated flash. scenarios.c holds the checks, for speed."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -11,7 +12,17 @@ from support.tflite_files import Net
 
 SOURCE = Path(__file__).with_name("scenarios.c")
 SCENARIOS = re.findall(r"^    RUN\((\w+)\);", SOURCE.read_text(), re.MULTILINE)
-SLOW = ("power_cuts", "outages_in_a_save", "bit_flips", "worn_cells", "odd_geometries")
+SLOW = (
+    "power_cuts",
+    "outages_in_a_save",
+    "bit_flips",
+    "worn_cells",
+    "odd_geometries",
+    "shared_units",
+    "reverts",
+    "random_lives",
+    "saves_for_each_erase",
+)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +44,8 @@ def programs(tmp_path_factory):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario(programs, scenario):
     program = programs / ("fast" if scenario in SLOW else "checked")
-    run = subprocess.run([program, scenario], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
+    run = subprocess.run([program, scenario], capture_output=True, text=True, env=environment)
     assert run.returncode == 0, run.stdout + run.stderr
     assert int(run.stdout) > 0
     print(f"{scenario}: {int(run.stdout):,} cases")

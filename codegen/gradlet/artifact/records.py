@@ -27,8 +27,10 @@ class Record:
     """What follows it in the file or dump."""
     offset: int = 0
     length: int = 0
-    unit_offset: int | None = None
-    """Where the lowest of its erase units starts. None if it follows another record in its unit."""
+    index: int = 0
+    """How many records lie before it in its erase unit."""
+    lowest: int = 0
+    """The offset of its lowest byte, which is not the header's if it wraps."""
     damage: str | None = None
 
     def sections(self) -> Mapping[bytes, bytes]:
@@ -66,8 +68,9 @@ def find_records(dump: bytes) -> Iterator[Record]:
             damage = "cut short"
         elif zlib.crc32(sections) != crc or any(padding):
             damage = "wrong checksum"
-        behind, unit = memoryview(dump)[offset + head :], None if _rank(fields)[1] else offset - back
-        yield Record(version, sequence, identity, None if damage else sections, behind, offset, length, unit, damage)
+        index = _rank(fields)[1]
+        place = memoryview(dump)[offset + head :], offset, length, index, offset - back + index
+        yield Record(version, sequence, identity, None if damage else sections, *place, damage)
 
 
 def broken_headers(dump: bytes) -> list[int]:

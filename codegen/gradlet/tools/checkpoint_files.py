@@ -57,18 +57,18 @@ def read_checkpoint(path: Path, folder: Folder) -> tuple[Record, int]:
 def write_record(path: Path, record: Record, names: bytes = b"") -> None:
     """Atomically. A file in Intel HEX stays so, and gets an address in the region that it was dumped from."""
     content = replace(record, sequence=1).packed() + names
-    if path.is_file() and intel_hex.is_hex(_read(path)):
+    if path.is_file() and _is_hex(path, _read(path)):
         content = intel_hex.encode(content, _region_address(path, record.identity))
     write_file(path, content)
 
 
 def _region_address(path: Path, identity: bytes) -> int:
     """The lowest erase unit that holds a record of this identity: the dump itself may start with the firmware."""
-    image, units, unit = read_image(path), [], None
+    image, units, first = read_image(path), [], None
     for record in sorted(find_records(image.content), key=lambda each: each.offset):
-        unit = unit if record.unit_offset is None else record.unit_offset
-        if record.identity == identity and unit is not None and unit >= 0:
-            units.append(unit)
+        first = first if record.index else record
+        if record.identity == identity and first and first.sequence + record.index == record.sequence:
+            units += [first.lowest] * (first.lowest >= 0)
     if not units or (address := image.address(min(units))) is None:
         raise GradletError(
             f"{path} is Intel HEX, and does not show where this record belongs, so it is left as it was; "
@@ -120,14 +120,18 @@ def read_dump(path: Path) -> bytes:
 
 def read_image(path: Path) -> intel_hex.Image:
     content = _read(path)
-    # With its first line damaged, only the name says what it is.
-    is_named = path.suffix.lower() in (".hex", ".ihex") and content.isascii() and content.strip(b"\0")
-    if not (is_named or intel_hex.is_hex(content)):
+    if not _is_hex(path, content):
         return intel_hex.Image(content)
     try:
         return intel_hex.decode(content, _MOST_BYTES)
     except GradletError as error:
         raise GradletError(f"{path} is damaged Intel HEX: {error}; dump the region again") from None
+
+
+def _is_hex(path: Path, content: bytes) -> bool:
+    """With its first line damaged, only the name says what it is."""
+    is_text = content.isascii() and bool(content.strip(b"\0"))
+    return intel_hex.is_hex(content) or (is_text and path.suffix.lower() in (".hex", ".ihex"))
 
 
 def _read(path: Path) -> bytes:

@@ -36,6 +36,6 @@ target_link_libraries(firmware.elf digits)
 target_link_options(firmware.elf PRIVATE -nostartfiles -Wl,--gc-sections "-T${CMAKE_CURRENT_SOURCE_DIR}/board.ld")
 
 add_custom_target(run
-  COMMAND qemu-system-arm -M ${machine} -display none -nic none -chardev stdio,id=console
+  COMMAND qemu-system-arm -M ${machine} -display none -nic none -icount shift=5,sleep=off -chardev stdio,id=console
           -semihosting-config enable=on,chardev=console -kernel $<TARGET_FILE:firmware.elf>
   USES_TERMINAL VERBATIM)

@@ -1,4 +1,4 @@
-/* Start-up, reset, and a console over semihosting. */
+/* Start-up, reset, a timer, and a console over semihosting. */
 #include "board.h"
 
 #include <stdarg.h>
@@ -6,6 +6,9 @@
 
 #define AIRCR (*(volatile uint32_t *)0xE000ED0C)
 #define CPACR (*(volatile uint32_t *)0xE000ED88)
+#define SYST_CSR (*(volatile uint32_t *)0xE000E010)
+#define SYST_RVR (*(volatile uint32_t *)0xE000E014)
+#define SYST_CVR (*(volatile uint32_t *)0xE000E018)
 enum { SYS_WRITEC = 0x03, SYS_EXIT = 0x18, EXIT_DONE = 0x20026, EXIT_ERROR = 0x20023 };
 
 extern char data_start[], data_end[], data_image[], bss_start[], bss_end[], stack_top[];
@@ -46,6 +49,12 @@ void board_reset(void) {
     for (;;) continue;
 }
 
+void board_start_timer(uint32_t cycles) {
+    SYST_RVR = cycles - 1;
+    SYST_CVR = 0;
+    SYST_CSR = 7; /* SysTick counts the processor's clock, and interrupts */
+}
+
 static void on_fault(void) {
     board_print("error: processor fault\n");
     semihost(SYS_EXIT, EXIT_ERROR);
@@ -60,4 +69,4 @@ void on_reset(void) {
 }
 
 __attribute__((section(".vectors"), used)) static void *const vectors[] = {
-    stack_top, on_reset, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault};
+    stack_top, on_reset, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, [15] = on_timer};

@@ -9,6 +9,10 @@ void board_print(const char *format, ...);
 
 void board_reset(void) __attribute__((noreturn));
 
+/* Calls on_timer from an interrupt, every so many cycles. */
+void board_start_timer(uint32_t cycles);
+void on_timer(void);
+
 enum { FLASH_SIZE = 128 * 1024, FLASH_ERASE_SIZE = 4096, FLASH_PROGRAM_SIZE = 8 };
 extern const gradlet_flash board_flash;
 

@@ -182,6 +182,13 @@ def test_putting_it_in_firmware(tmp_path, follow):
     run_c("docs/firmware.md", "kws")
 
 
+def test_predicting_while_it_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_classifier(tmp_path)
+    gradlet.compile("kws.tflite", "kws", tomllib.loads(blocks("docs/concurrency.md", "toml")[0]))
+    run_c("docs/concurrency.md", "kws")
+
+
 def test_the_python_reference(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = make_classifier(tmp_path)

@@ -28,4 +28,6 @@ def test_the_example_learns_through_a_reset(digits, tmp_path, monkeypatch, cpu):
     assert re.findall(r"epoch 2: (\d+)%", after) == [second]
     assert re.findall(r"saved step (\d+)", printed) == ["50", "100", "150", "200"]
     factory, learned = map(int, re.search(r"gain: from (\d+)% to (\d+)%", after).groups())
+    read, frames, right = map(int, re.search(r"timer read (\d+) of (\d+) frames, (\d+) of them", after).groups())
+    assert read == frames > 50 and right > 0.8 * frames
     assert factory < 70 and learned >= 90

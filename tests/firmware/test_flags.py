@@ -27,6 +27,7 @@ EXTENSIONS = {
     "replay": {"capacity": 8, "bits": 8},
     "keep_if_better": "accuracy",
     "slice_cycles": 200_000,
+    "publish": True,
     "self_test": True,
 }
 CALLBACK_BYTES = 32

@@ -16,14 +16,19 @@ JOBS = {
     "words": ("490-8", ONE_PASS | {"classes": 3, "novelty": 0.1, "tap": 0, "front_end": {"preset": "mlperf_kws"}}),
     "modes": (
         "12",
-        ONE_PASS | {"novelty": 0.1, "front_end": {"kind": "spectrum", "window": 50, "channels": 3, "bands": 4}},
+        ONE_PASS
+        | {
+            "novelty": 0.1,
+            "slice_cycles": 90_000,
+            "front_end": {"kind": "spectrum", "window": 50, "channels": 3, "bands": 4},
+        },
     ),
     "values": ("6", ONE_PASS | {"values": 2, "front_end": {"kind": "window", "window": 3, "hop": 1, "channels": 2}}),
     "autoencoder": (
         "40-3-40",
         {"loss": "mse", "novelty": 0.1, "calibrate": "standardize", "front_end": {"preset": "micro_wake_word"}},
     ),
-    "stream": (None, {"carry": {"next": "state"}, "loss": "cross_entropy", "unroll": 3}),
+    "stream": (None, {"carry": {"next": "state"}, "loss": "cross_entropy", "unroll": 3, "publish": True}),
 }
 
 

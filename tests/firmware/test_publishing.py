@@ -6,9 +6,13 @@ from pathlib import Path
 import pytest
 
 import gradlet
+from gradlet.artifact.folder import open_folder
 from gradlet.targets.boards import BOARDS, cross_compile, emulate
+from gradlet.tools.players import host_player
+from gradlet.tools.verify import TRACING
+from gradlet.tools.verify.publishing import check_publishing
+from gradlet.tools.verify.subject import Subject
 from support import needs
-from support.compiled import run as command
 from support.faults import plant
 from support.firmware import PRELUDE, compiled, cross_compiler, declarations, run, run_on_pc
 from support.lessons import new_model
@@ -112,20 +116,27 @@ def test_only_a_whole_and_sound_state_is_published(tmp_path):
     assert run_on_pc([folder], code, tmp_path, ["-O0", "-Wall", "-Wextra", "-Wconversion"]) == "passed\n"
 
 
-@pytest.mark.parametrize("kind", ["stream", "novelty"])
-def test_verify_tries_streams_and_novelty(tmp_path, capsys, kind):
-    if kind == "stream":
-        model = needs.ROOT / "tests/training/pytorch_runs/stream_gru.onnx"
-        recipe = {"carry": {"next": "state"}, "loss": "cross_entropy", "unroll": 2}
-    else:
-        model, recipe = new_model(tmp_path, "4"), {"method": "one_pass", "novelty": 0.1}
-    gradlet.compile(model, tmp_path / "out", recipe, name="net", publish=True)
-    status, printed, _ = command(capsys, "verify", tmp_path / "out")
-    assert status == 0 and "publish" not in printed
-    if kind == "novelty":
-        plant(tmp_path / "out", "net.c", r"(run_novelty_published\(&published->copies\[)turn % 2", r"\g<1>1")
-        status, _, error = command(capsys, "verify", tmp_path / "out")
-        assert status == 1 and "net_novelty_published" in error
+def tried(path):
+    folder = open_folder(path)
+    with host_player(folder, [*TRACING, "-O0"]) as play:
+        check_publishing(subject := Subject(folder, play))
+    return subject.verdict
+
+
+def test_a_stream_runs_on_published_weights_as_on_the_state(tmp_path):
+    model = needs.ROOT / "tests/training/pytorch_runs/stream_gru.onnx"
+    gradlet.compile(model, tmp_path, carry={"next": "state"}, loss="cross_entropy", unroll=2, publish=True)
+    verdict = tried(tmp_path)
+    assert not verdict.failures and "stream_predict_published" in verdict.called
+
+
+def test_novelty_does_too_and_verify_sees_a_stale_copy(tmp_path):
+    recipe = {"method": "one_pass", "novelty": 0.1, "calibrate": "standardize", "publish": True}
+    gradlet.compile(new_model(tmp_path, "4"), out := tmp_path / "out", recipe, name="net")
+    verdict = tried(out)
+    assert not verdict.failures and "novelty_published" in verdict.called
+    plant(out, "net.c", r"(run_novelty_published\(&published->copies\[)turn % 2", r"\g<1>1")
+    assert "net_novelty_published" in tried(out).failures[0].where
 
 
 def test_a_model_that_learns_nothing_publishes_too(tmp_path):

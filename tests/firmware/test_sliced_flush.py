@@ -77,7 +77,7 @@ int main(void) {
         status = net_train_abort(&net_a, &net_scratch);
         dropped += !status, finished += status == GRADLET_AGAIN;
         CHECK(status || !IS_ONE_STAGE || !memcmp(&net_a, &before, sizeof before));
-        while (status == GRADLET_AGAIN) status = net_train_abort(&net_a, &net_scratch);
+        while (status == GRADLET_AGAIN) begin(), status = net_train_abort(&net_a, &net_scratch), end();
         CHECK(!status && !net_flush(&net_a, &net_scratch) && !memcmp(&net_a, &after, sizeof after));
     }
     printf("%d %d %d", slices, dropped, finished);
@@ -131,15 +131,12 @@ def test_a_sliced_flush_gives_the_same_bits_within_even_the_smallest_limit(tmp_p
         recipe["factory"] = str(tmp_path / "factory.npz")
     model = new_model(tmp_path, widths)
     limit = least_for_flush(model, tmp_path / "out", recipe)
-    if factor := int(os.environ.get("AWAKE_FACTOR", 0)):
-        gradlet.compile(model, tmp_path / "out", recipe, slice_cycles=(limit := limit * factor))
     folder = open_folder(tmp_path / "out")
     printed = run_on_qemu([folder], flushing_program(folder), metering, options=PLUGIN_OPTIONS)
     slices, dropped, finished = map(int, printed.split())
     regions = (metering / "counts").read_text().split("--\n")[:-1]
     costs = [sum(int(row.split()[2]) for row in rows.splitlines()) for rows in regions]
-    print(limit, max(costs), sum(costs) // len(costs), slices, dropped, finished)
-    assert len(costs) == slices and max(costs) <= limit
+    assert len(costs) >= slices > 10 and max(costs) <= limit
     assert dropped and (finished or not folder.is_one_pass)
 
 

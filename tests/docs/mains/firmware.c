@@ -10,4 +10,8 @@ int main(void) {
     for (int i = 0; i < KWS_BATCH_SIZE; i++) assert(learn(input, 1) == GRADLET_OK);
     assert(kws_step(&state) == 1);
     assert(times_served >= KWS_BATCH_SIZE);
+    const int32_t label = 1;
+    assert(kws_train_begin(&state, &arena, input, &label, NULL, NULL) == GRADLET_AGAIN);
+    stop_learning();
+    assert(learn(input, 1) == GRADLET_OK);
 }

@@ -4,6 +4,11 @@
 #define VTOR (*(void *volatile *)0xE000ED08)
 #define SYSTICK ((volatile uint32_t *)0xE000E010)
 enum { CONTROL, RELOAD, CURRENT, RUNNING = 7, SYSTICK_VECTOR = 15, UPDATES = 1000 };
+#ifdef __SOFTFP__
+enum { SLOWNESS = 4 }; /* of a prediction, which must sometimes get through */
+#else
+enum { SLOWNESS = 1 };
+#endif
 
 static net_published published;
 static net_predict_arena small;
@@ -29,14 +34,14 @@ static void predict_on_tick(void) {
     const gradlet_status status = net_predict_published(&published, &small, net_given0, net_OUTPUTS(found));
     wrong += status || !(equals(&found, newest) || (is_publishing && equals(&found, newest + 1)));
     predictions++, inside += is_publishing;
-    wait_at_random(12000);
+    wait_at_random(6000);
 }
 
 static void publish_on_tick(void) {
     static unsigned turn;
     stop_timer();
     net_publish(++turn % 3 ? &net_a : &net_b, &published);
-    wait_at_random(6000);
+    wait_at_random(6000 * SLOWNESS);
 }
 
 static gradlet_status learn(net_state *state, unsigned update) {

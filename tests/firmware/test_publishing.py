@@ -28,7 +28,7 @@ if os.environ.get("GRADLET_EVERY_BUILD"):
 
 
 def small(net):
-    return net.softmax(net.dense(net.dense(net.input((1, 12)), 10, "tanh"), 5))
+    return net.softmax(net.dense(net.dense(net.input((1, 12)), 10, "relu"), 5))
 
 
 def interrupted(folder, scratch, build):
@@ -48,7 +48,7 @@ def interrupted(folder, scratch, build):
 
 @pytest.mark.parametrize(("core", "int8", "build"), BUILDS)
 def test_an_interrupt_always_predicts_from_a_whole_published_state(tmp_path, core, int8, build):
-    counts = interrupted(compiled(tmp_path, small, int8, publish=True, target=core, **SGD), tmp_path, build)
+    counts = interrupted(compiled(tmp_path, small, int8, classes=5, publish=True, target=core, **SGD), tmp_path, build)
     assert counts["wrong"] == counts["torn"] == 0
     assert counts["changes"] > 900 and counts["predictions"] > 1000 and counts["inside"] > 200
     assert 0 < counts["overtaken"] < 200

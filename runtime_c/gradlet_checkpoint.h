@@ -38,12 +38,19 @@ GRADLET_HELPER int gradlet_put_elements(gradlet_saver *saver, const gradlet_tens
     uint8_t *to = saver->store.buffer + saver->store.used;
     for (uint32_t at = saver->task.write.done, end = at + count; at < end;) {
         const uint32_t position = tensor ? gradlet_position(tensor, at / width) : at / width;
-        const uint32_t element =
-            width == 4 ? ((const gradlet_word *)values)[position] : ((const uint8_t *)values)[position];
+        const uint32_t element = width == 4 ? ((const gradlet_word *)values)[position]
+                                 : tensor && GRADLET_IS_SHORT(tensor) ? ((const uint16_t *)values)[position]
+                                                                      : ((const uint8_t *)values)[position];
         do *to++ = (uint8_t)(element >> 8 * (at & (width - 1)));
         while (++at < end && at & (width - 1));
     }
     return gradlet_put_end(saver, size, count);
+}
+
+GRADLET_INLINE uint16_t gradlet_get_short(gradlet_store *store) {
+    uint8_t bytes[2] = {0, 0};
+    gradlet_store_get(store, bytes, 2);
+    return (uint16_t)(bytes[0] | bytes[1] << 8);
 }
 
 GRADLET_HELPER void gradlet_get_tensor(gradlet_store *store, const gradlet_tensor *tensor, void *values,
@@ -51,6 +58,7 @@ GRADLET_HELPER void gradlet_get_tensor(gradlet_store *store, const gradlet_tenso
     for (uint32_t i = 0; i < tensor->count; i++) {
         const uint32_t position = gradlet_position(tensor, i);
         if (width == 4) ((gradlet_word *)values)[position] = gradlet_store_get_word(store);
+        else if (GRADLET_IS_SHORT(tensor)) ((uint16_t *)values)[position] = gradlet_get_short(store);
         else gradlet_store_get(store, (uint8_t *)values + position, 1);
     }
 }

@@ -6,7 +6,16 @@
 #include "gradlet.h"
 #include "gradlet_math.h"
 
-enum { GRADLET_FLOAT32, GRADLET_INT8, GRADLET_UINT8, GRADLET_INT32 };
+enum { GRADLET_FLOAT32, GRADLET_INT8, GRADLET_UINT8, GRADLET_INT32, GRADLET_INT16, GRADLET_UINT16 };
+
+/* Only a model with parameters of 16 bits defines this, and gets the code for them. */
+#ifdef GRADLET_SHORT_PARAMETERS
+#define GRADLET_IS_SHORT(tensor) ((tensor)->type >= GRADLET_INT16)
+typedef int32_t gradlet_zero_point;
+#else
+#define GRADLET_IS_SHORT(tensor) 0
+typedef int16_t gradlet_zero_point;
+#endif
 
 /* A model's table of these ends with a count of zero. */
 typedef struct {
@@ -16,12 +25,12 @@ typedef struct {
     const uint32_t *axes; /* (extent, stride) from the innermost source axis out, then zeros; NULL if the same */
     const float *scales;  /* for an integer type, one per channel */
     uint32_t channels, channel_stride;
-    int16_t zero_point;
+    gradlet_zero_point zero_point;
     uint8_t type;
 } gradlet_tensor;
 
 GRADLET_INLINE uint32_t gradlet_element_size(const gradlet_tensor *tensor) {
-    return tensor->type == GRADLET_INT8 || tensor->type == GRADLET_UINT8 ? 1 : 4;
+    return tensor->type == GRADLET_INT8 || tensor->type == GRADLET_UINT8 ? 1 : GRADLET_IS_SHORT(tensor) ? 2 : 4;
 }
 
 GRADLET_INLINE void *gradlet_member(void *state, uint32_t offset) { return (char *)state + offset; }
@@ -49,6 +58,7 @@ GRADLET_HELPER void gradlet_init_tensors(const gradlet_tensor *tensor, void *sta
         const int is_wide = gradlet_element_size(tensor) == 4;
         for (uint32_t i = 0; from && i < tensor->count; i++) {
             if (is_wide) ((volatile gradlet_word *)to)[i] = ((const gradlet_word *)from)[i];
+            else if (GRADLET_IS_SHORT(tensor)) ((volatile uint16_t *)to)[i] = ((const uint16_t *)from)[i];
             else ((volatile uint8_t *)to)[i] = ((const uint8_t *)from)[i];
         }
     }
@@ -83,6 +93,11 @@ GRADLET_INLINE float gradlet_scale_at(const gradlet_tensor *tensor, uint32_t pos
 
 GRADLET_HELPER float gradlet_decode(const gradlet_tensor *tensor, const void *values, uint32_t position) {
     if (tensor->type == GRADLET_FLOAT32) return ((const float *)values)[position];
+    if (GRADLET_IS_SHORT(tensor)) {
+        const int32_t whole =
+            tensor->type == GRADLET_INT16 ? ((const int16_t *)values)[position] : ((const uint16_t *)values)[position];
+        return (float)(whole - tensor->zero_point) * gradlet_scale_at(tensor, position);
+    }
     const int32_t stored = tensor->type == GRADLET_INT32  ? ((const int32_t *)values)[position]
                            : tensor->type == GRADLET_INT8 ? ((const int8_t *)values)[position]
                                                           : ((const uint8_t *)values)[position];
@@ -101,6 +116,10 @@ GRADLET_HELPER void gradlet_encode(const gradlet_tensor *tensor, void *values, u
         ((int32_t *)values)[position] = gradlet_abs(steps) < 2147483648.0f ? gradlet_nearest(steps)
                                         : steps > 0.0f                     ? INT32_MAX
                                                                            : -INT32_MAX;
+    } else if (GRADLET_IS_SHORT(tensor)) {
+        const int32_t high = tensor->type == GRADLET_INT16 ? 32767 : 65535;
+        const int32_t low = tensor->type == GRADLET_INT16 && !tensor->zero_point ? -high : high - 65535;
+        ((uint16_t *)values)[position] = (uint16_t)gradlet_quantize(steps, tensor->zero_point, low, high);
     } else if (tensor->type == GRADLET_INT8) {
         ((int8_t *)values)[position] =
             (int8_t)gradlet_quantize(steps, tensor->zero_point, tensor->zero_point ? -128 : -127, 127);

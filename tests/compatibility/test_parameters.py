@@ -110,11 +110,11 @@ def test_a_manifest_that_does_not_fit_its_model_is_refused(tmp_path, capsys, key
 def test_keys_have_room_for_more_roles_and_types(monkeypatch):
     narrow = Key(300, "bias", 1, (3, 0, 8), "int32", 8, is_fresh=False, is_tied=True)
     assert narrow.packed().hex() == "bdac020801030008"
-    wide = [replace(narrow, role="scatter"), replace(narrow, dtype="int16")]
+    wide = [replace(narrow, role="scatter"), replace(narrow, dtype="int64")]
     with monkeypatch.context() as later:
         later.setattr(checkpoint, "_ROLES", (*checkpoint._ROLES, "scatter"))
-        later.setattr(checkpoint, "_TYPES", (*checkpoint._TYPES, "int16"))
+        later.setattr(checkpoint, "_TYPES", (*checkpoint._TYPES, "int64"))
         description = CheckpointLayout(bytes(32), (*wide, narrow), ()).description
         assert read_description(description).keys == [*wide, narrow]
-    unknown = [replace(narrow, role="role 4"), replace(narrow, dtype="type 4")]
+    unknown = [replace(narrow, role="role 4"), replace(narrow, dtype="type 6")]
     assert read_description(description).keys == [*unknown, narrow]

@@ -18,7 +18,7 @@ from gradlet.artifact.records import section_bytes
 
 MODEL, WEIGHTS, OPTIMIZER = b"MODL", b"WGHT", b"OPTM"
 _ROLES = ("weight", "bias", "mean", "variance")
-_TYPES = ("float32", "int8", "uint8", "int32")
+_TYPES = ("float32", "int8", "uint8", "int32", "int16", "uint16")
 _OPTIMIZERS = (None, "sgd", "adam", "adamw", "lamb")
 _HAS_ORDINAL, _IS_SLICE, _IS_FRESH, _IS_TIED = 0x10, 0x20, 0x40, 0x80
 _WIDE = 0xFF

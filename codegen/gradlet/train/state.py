@@ -8,7 +8,7 @@ from gradlet.ir import Tensor, rounded_up
 from gradlet.recipe import Recipe
 from gradlet.select.variables import Variable
 
-_LEARNING_TYPES = ("int8", "uint8", "int32")
+_LEARNING_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,9 +82,8 @@ class NodeWriter:
         return self.index_of[x] if x.data is None else self.editor.add_constant(self.graph, x.name, np.asarray(x.data))
 
     def _dequantized(self, x: int, tensor: Tensor) -> int:
-        return (
-            self._op("DEQUANTIZE", [x], tensor.shape, version=2 if tensor.dtype == "int8" else 1) if tensor.quant else x
-        )
+        version = {"int8": 2, "int16": 3}.get(tensor.dtype, 1)
+        return self._op("DEQUANTIZE", [x], tensor.shape, version=version) if tensor.quant else x
 
     def _translated(self, node: Node, x: int) -> int:
         op, shape = node.op, node.output.shape

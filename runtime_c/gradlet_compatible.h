@@ -31,8 +31,9 @@ typedef struct {
     const gradlet_heir *heir;
     uint32_t key_at, keys_end, keys_crc;
     gradlet_key key;
-    uint32_t rows, needed, marks, has_flags, is_indivisible, is_refused;
-    uint32_t first_taken, first_lost; /* ranks */
+    uint32_t rows, first_taken, first_lost; /* the last two are ranks */
+    uint16_t needed;
+    uint8_t marks, has_flags, is_indivisible, is_refused;
 } gradlet_legacy;
 
 GRADLET_ONCE uint32_t gradlet_legacy_byte(gradlet_legacy *old, uint32_t position) {
@@ -44,7 +45,7 @@ GRADLET_ONCE uint32_t gradlet_legacy_byte(gradlet_legacy *old, uint32_t position
     return byte;
 }
 
-GRADLET_INLINE uint32_t gradlet_key_byte(gradlet_legacy *old) {
+GRADLET_ONCE uint32_t gradlet_key_byte(gradlet_legacy *old) {
     if (old->key_at == old->keys_end) return old->is_refused = 1, 0;
     const uint8_t byte = (uint8_t)gradlet_legacy_byte(old, old->key_at++);
     old->keys_crc = gradlet_crc(old->keys_crc, &byte, 1);
@@ -60,11 +61,14 @@ GRADLET_ONCE uint32_t gradlet_key_number(gradlet_legacy *old) {
     return number;
 }
 
-GRADLET_INLINE void gradlet_next_key(gradlet_legacy *old) {
+GRADLET_ONCE void gradlet_next_key(gradlet_legacy *old) {
     gradlet_key *const key = &old->key;
-    const uint32_t flags = gradlet_key_byte(old);
-    old->is_refused |= flags == 0xFF; /* a later release's wide key */
-    key->flags = flags & ~(uint32_t)(GRADLET_KEY_ORDINAL | GRADLET_KEY_SLICE);
+    uint32_t flags = gradlet_key_byte(old), role = flags & GRADLET_KEY_ROLE, type = flags >> 2 & 3;
+    if (flags == GRADLET_KEY_WIDE) {
+        role = gradlet_key_byte(old), type = gradlet_key_byte(old), flags = gradlet_key_byte(old);
+        if (role > GRADLET_KEY_ROLE || type > GRADLET_KEY_UINT16) old->is_refused = 1; /* a later release's */
+    }
+    key->flags = (uint8_t)(role | (flags & (GRADLET_KEY_FRESH | GRADLET_KEY_TIED))), key->type = (uint8_t)type;
     key->op = gradlet_key_number(old);
     key->size = gradlet_key_number(old);
     key->ordinal = flags & GRADLET_KEY_ORDINAL ? gradlet_key_number(old) : 0;
@@ -105,12 +109,11 @@ GRADLET_INLINE uint32_t gradlet_key_rank(const gradlet_key *key) {
     return key->flags & GRADLET_KEY_FRESH ? GRADLET_ALL_RANKS - 1 : 3 * key->op + (role < 2 ? role + 1 : 0);
 }
 
-/* Reads the next tensor, into the state unless that is NULL or its rank is above `last`. */
+/* Reads the key's tensor, into the state unless that is NULL or its rank is above `last`. */
 GRADLET_ONCE void gradlet_inherit_tensor(gradlet_legacy *old, void *state, uint32_t last) {
     const gradlet_key *const key = &old->key;
     const gradlet_route *first = old->heir->routes, *end;
-    gradlet_next_key(old);
-    const uint32_t rank = gradlet_key_rank(key), type = key->flags >> 2 & 3;
+    const uint32_t rank = gradlet_key_rank(key);
     /* A threshold, or a count of samples: no prediction reads it. */
     const int is_aside = key->flags == (GRADLET_KEY_FRESH | GRADLET_ROLE_VARIANCE);
     while (first->volumes && !gradlet_route_is_for(first, key)) first++;
@@ -118,14 +121,14 @@ GRADLET_ONCE void gradlet_inherit_tensor(gradlet_legacy *old, void *state, uint3
         old->marks |= end->marks, old->needed += end->marks & GRADLET_ROUTE_NEEDED;
         if (end->kind != GRADLET_ROUTE_ROWS) continue;
         old->is_refused |= old->rows && old->rows != key->size / end->volumes[1];
-        old->rows = key->size / end->volumes[1], old->has_flags |= key->ordinal;
+        old->rows = key->size / end->volumes[1], old->has_flags |= key->ordinal != 0;
     }
     /* The file has nothing in a fresh tensor's place, and a tied one also acts behind its rank. */
     old->is_indivisible |= !is_aside && key->flags & (GRADLET_KEY_FRESH | GRADLET_KEY_TIED);
     for (uint32_t i = 0; i < key->size && !old->store.failed; i++) {
         uint8_t bytes[4] = {0};
         uint32_t served = 0;
-        gradlet_store_get(&old->store, bytes, type == GRADLET_INT8 || type == GRADLET_UINT8 ? 1 : 4);
+        gradlet_store_get(&old->store, bytes, gradlet_type_size(key->type));
         for (const gradlet_route *route = first; route < end; route++) {
             const uint32_t index = gradlet_route_index(route, key, i);
             if (index == UINT32_MAX) continue;
@@ -168,8 +171,8 @@ GRADLET_ONCE gradlet_status gradlet_get_legacy(gradlet_legacy *old, void *state,
     gradlet_store_rewind(store);
     if (!gradlet_is_related(old)) return store->failed ? GRADLET_FLASH_ERROR : GRADLET_WRONG_MODEL;
     old->key_at = store->record.body + GRADLET_FIRST_KEY;
-    old->keys_crc = old->rows = old->needed = old->marks = old->has_flags = 0;
-    old->is_indivisible = old->is_refused = 0;
+    old->keys_crc = old->rows = old->needed = 0;
+    old->marks = old->has_flags = old->is_indivisible = old->is_refused = 0;
     old->first_taken = old->first_lost = GRADLET_ALL_RANKS;
     while (gradlet_store_left(store)) {
         const uint32_t tag = gradlet_store_get_word(store), size = gradlet_store_get_word(store),
@@ -182,7 +185,10 @@ GRADLET_ONCE gradlet_status gradlet_get_legacy(gradlet_legacy *old, void *state,
                 crc = gradlet_crc(crc, &byte, 1);
             }
         } else if (tag == GRADLET_SECTION_WEIGHTS) {
-            while (old->key_at < old->keys_end && !store->failed) gradlet_inherit_tensor(old, state, last);
+            while (old->key_at < old->keys_end && !store->failed) {
+                gradlet_next_key(old);
+                gradlet_inherit_tensor(old, state, last);
+            }
             old->is_refused |= left - gradlet_store_left(store) != size;
         } else if (tag == GRADLET_SECTION_OPTIMIZER && heir->statistics) {
             has_statistics = (uint32_t)gradlet_inherit_statistics(old, state);

@@ -7,15 +7,17 @@
 
 /* A key's flags, as docs/checkpoint-format.md has them. Its types are numbered as gradlet_tensor's. */
 enum { GRADLET_KEY_ORDINAL = 0x10, GRADLET_KEY_SLICE = 0x20, GRADLET_KEY_FRESH = 0x40, GRADLET_KEY_TIED = 0x80 };
-enum { GRADLET_KEY_ROLE = 3, GRADLET_ROLE_VARIANCE = 3 };
+enum { GRADLET_KEY_ROLE = 3, GRADLET_ROLE_VARIANCE = 3, GRADLET_KEY_WIDE = 0xFF };
+enum { GRADLET_KEY_INT16 = 4, GRADLET_KEY_UINT16 };
 
 typedef struct {
     uint32_t axis, start, stop; /* all 0 for a whole tensor */
 } gradlet_cut;
 
 typedef struct {
-    uint32_t flags, op, ordinal, size; /* the flags are without those for the ordinal and the slice */
+    uint32_t op, ordinal, size;
     gradlet_cut cut;
+    uint8_t flags, type; /* the flags are the role, and whether it is fresh or tied */
 } gradlet_key;
 
 enum {
@@ -39,12 +41,17 @@ typedef struct {
     gradlet_cut cut;         /* the part that the state holds */
     uint32_t op, ordinal, tensor;
     uint16_t share, uses; /* it serves that many of the tensor's uses */
-    int16_t zero_point;
-    uint8_t flags, kind, marks;
+    int32_t zero_point;
+    uint8_t flags, type, kind, marks;
 } gradlet_route;
 
+GRADLET_INLINE uint32_t gradlet_type_size(uint32_t type) {
+    return type >= GRADLET_KEY_INT16 ? 2 : type == GRADLET_INT8 || type == GRADLET_UINT8 ? 1 : 4;
+}
+
 GRADLET_INLINE int gradlet_route_is_for(const gradlet_route *route, const gradlet_key *key) {
-    return route->volumes && route->op == key->op && route->ordinal == key->ordinal && route->flags == key->flags;
+    return route->volumes && route->op == key->op && route->ordinal == key->ordinal && route->flags == key->flags &&
+           route->type == key->type;
 }
 
 /* Whether the key's size and slice are possible for the tensor. That keeps every write inside it. */
@@ -75,12 +82,14 @@ GRADLET_ONCE void gradlet_route_put(const gradlet_route *route, const gradlet_te
     void *const values = gradlet_member(state, tensor->values);
     if (route->kind < GRADLET_ROUTE_WEIGHT) {
         index = gradlet_position(tensor, index);
-        if (gradlet_element_size(tensor) == 4) ((gradlet_word *)values)[index] = stored;
+        if (gradlet_type_size(route->type) == 4) ((gradlet_word *)values)[index] = stored;
+        else if (gradlet_type_size(route->type) == 2) ((uint16_t *)values)[index] = (uint16_t)stored;
         else ((uint8_t *)values)[index] = (uint8_t)stored;
         return;
     }
-    const uint32_t type = route->flags >> 2 & 3, width = tensor->count / tensor[1].count;
-    const int32_t whole = type == GRADLET_INT8 ? (int32_t)(stored ^ 0x80u) - 0x80 : (int32_t)stored;
+    const uint32_t type = route->type, width = tensor->count / tensor[1].count;
+    const uint32_t sign = type == GRADLET_INT8 ? 0x80u : type == GRADLET_KEY_INT16 ? 0x8000u : 0;
+    const int32_t whole = (int32_t)((stored ^ sign) - sign);
     float *const weight = (float *)values, *const bias = (float *)gradlet_member(state, tensor[1].values);
     float real = type == GRADLET_FLOAT32 ? gradlet_from_bits(stored) : (float)whole - (float)route->zero_point;
     if (route->kind == GRADLET_ROUTE_WEIGHT) {

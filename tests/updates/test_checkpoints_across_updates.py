@@ -13,7 +13,6 @@ import numpy as np
 import onnx
 import pytest
 
-import gradlet
 from gradlet import GradletError
 from gradlet.api import compile_module
 from gradlet.artifact.checkpoint import MODEL, WEIGHTS
@@ -135,11 +134,9 @@ class Device:
     outputs: np.ndarray
 
 
-def built_once(out):
-    """Without optimisation, and with nothing left out."""
+def unoptimised(out):
     folder = open_folder(out)
-    with mock.patch("gradlet.tools.trainer.LEAN", ()):
-        return Trainer(replace(folder, manifest={**folder.manifest, "cflags": ["-O0", "-ffp-contract=off"]}))
+    return Trainer(replace(folder, manifest={**folder.manifest, "cflags": ["-O0", "-ffp-contract=off"]}))
 
 
 def real(trainer, outputs):
@@ -156,7 +153,8 @@ def devices(tmp_path_factory):
         model, recipes = FAMILIES[family]
         out = root / f"{family} {name}"
         options = recipes[name] if "method" in recipes[name] else {"lr": 0.05, "batch_size": 2, **recipes[name]}
-        module, trainer = compile_module(model(root / family), out, None, options), built_once(out)
+        with mock.patch("gradlet.tools.trainer.LEAN", ()):  # one build, with nothing left out
+            module, trainer = compile_module(model(root / family), out, None, options), unoptimised(out)
         x, y = samples(trainer, 12)[0], np.arange(12) % 3
         trainer.train(x, y)
         trainer.flush()
@@ -274,7 +272,7 @@ def test_the_first_releases_folder_is_upgraded_in_place(tmp_path, capsys):
     status, printed, error = run(capsys, "compile", model, "-o", out, "--train", "all", "--upgrade-from", out)
     assert status == 0, error
     assert re.search(r"checkpoint +kept: call \w+_load", printed) and re.search("replay +lost", printed)
-    trainer, results = gradlet.load(out), np.load(tmp_path / "results.npz")
+    trainer, results = unoptimised(out), np.load(tmp_path / "results.npz")
     trainer.load(tmp_path / "checkpoint.bin", compatible=True)
     np.testing.assert_allclose(trainer.predict(results["x"]), results["outputs"], rtol=1e-4, atol=1e-6)
 

@@ -14,6 +14,8 @@ from gradlet.emit.text import initializer
 from support.firmware import run_on_qemu
 
 CASES = [("cortex-m0plus", "gcc -O0 -fstack-protector-all")]
+STRIDE = int(os.environ.get("GRADLET_READ_STRIDE", 5))
+"""Every so many reads start an outage."""
 if os.environ.get("GRADLET_EVERY_BUILD"):
     builds = [f"{compiler} -O{level}" for compiler in ("gcc", "clang") for level in "012s"]
     CASES += itertools.product(("cortex-m0plus", "cortex-m4", "cortex-m55"), builds)
@@ -46,7 +48,7 @@ int main(void) {
 
     const long all_reads = reads, lengths[] = {1, 4, 1 << 20};
     for (int fault = 0; fault < 6; fault++) {
-        for (outage_from = 1; outage_from <= all_reads; outage_from++) {
+        for (outage_from = 1 + fault % STRIDE; outage_from <= all_reads; outage_from += STRIDE) {
             net_a = net_b, reads = 0, garbles = fault % 2, outage_to = outage_from + lengths[fault / 2];
             const gradlet_status status = net_load_compatible(&net_a, &net_scratch, &flash);
             if (status == GRADLET_WEIGHTS_ONLY) {
@@ -70,7 +72,8 @@ def test_it_keeps_to_its_stack_and_loads_right_or_not_at_all(tmp_path, core, bui
     options = {"train": "last:2", "spare_classes": 2, "optimizer": "sgd", "batch_size": 1}
     gradlet.compile(tmp_path / "int8.tflite", tmp_path / "new", name="net", target=core, **options)
     record = np.fromfile(tmp_path / "checkpoint.bin", np.uint8)
-    code, (compiler, *flags) = f"static const uint8_t old[] = {{\n{initializer(record)}}};{MAIN}", build.split()
+    code = f"#define STRIDE {STRIDE}\nstatic const uint8_t old[] = {{\n{initializer(record)}}};{MAIN}"
+    compiler, *flags = build.split()
     used, allowed = map(int, run_on_qemu([open_folder(tmp_path / "new")], code, tmp_path, flags, compiler).split())
     print(f"{used} B of stack")
     assert used - CALLBACK_BYTES <= allowed

@@ -62,6 +62,11 @@ class Route:
     """It serves `share` of the tensor's `uses`."""
     fold: Fold | None = None
 
+    @property
+    def flags(self) -> int:
+        """Its key's role, and whether that is fresh or tied."""
+        return replace(self.key, dtype="float32").flags
+
     def fits(self, key: Key) -> bool:
         size = math.prod(self.shape)
         if place_of(key) != place_of(self.key):

@@ -167,7 +167,8 @@ GRADLET_ONCE int gradlet_inherit_statistics(gradlet_legacy *old, void *state) {
 GRADLET_ONCE gradlet_status gradlet_get_legacy(gradlet_legacy *old, void *state, uint32_t last) {
     const gradlet_heir *const heir = old->heir;
     gradlet_store *const store = &old->store;
-    uint32_t crc = 0, has_statistics = 0;
+    uint32_t crc = 0;
+    int has_statistics = 0;
     gradlet_store_rewind(store);
     if (!gradlet_is_related(old)) return store->failed ? GRADLET_FLASH_ERROR : GRADLET_WRONG_MODEL;
     old->key_at = store->record.body + GRADLET_FIRST_KEY;
@@ -191,7 +192,7 @@ GRADLET_ONCE gradlet_status gradlet_get_legacy(gradlet_legacy *old, void *state,
             }
             old->is_refused |= left - gradlet_store_left(store) != size;
         } else if (tag == GRADLET_SECTION_OPTIMIZER && heir->statistics) {
-            has_statistics = (uint32_t)gradlet_inherit_statistics(old, state);
+            has_statistics = gradlet_inherit_statistics(old, state);
         }
         gradlet_store_get(store, NULL, size - (left - gradlet_store_left(store)));
         gradlet_store_get(store, NULL, gradlet_section_padding(size));

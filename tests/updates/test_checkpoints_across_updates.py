@@ -25,7 +25,7 @@ from gradlet.tools.trainer import Trainer
 from gradlet.tools.upgrade import Firmware, forecast, read_firmware
 from gradlet.tools.verify.compatible import packed_sections
 from support.compiled import run, small_cnn
-from support.learning import samples
+from support.learning import quick_trainer, samples
 from support.onnx_files import build
 from support.tflite_files import Net
 
@@ -101,9 +101,40 @@ FAMILIES = {
             "standardized": {"tap": 2, "classes": 3, "train": "all", "calibrate": "standardize"},
         },
     ),
+    "added": (
+        from_text(
+            "(float[1,4] x) => (float[1,4] y) { a = MatMul(x, u)  h = Tanh(a)  m = MatMul(h, v)  y = Softmax(m) }",
+            u=(4, 4),
+            v=(4, 4),
+        ),
+        {
+            "plain": {"train": "last:1"},
+            "bias": {"train": "last:1", "add_bias": "2"},
+            "all": ALL,
+            "standardized": {"train": "last:1", "calibrate": "standardize"},
+            "all standardized": {"train": "all", "calibrate": "standardize"},
+        },
+    ),
+    # Untying gives the second LSTM's other weight, which has the same size, another ordinal.
+    "ordinals": (
+        from_text(
+            "(float[2,1,3] x) => (float[1,3] y) { a = LSTM <hidden_size = 3> (x, w, r1)  b = Reshape(a, rows)"
+            "  c, h = LSTM <hidden_size = 3> (b, w, r2)  z = Reshape(h, flat)  y = Softmax(z) }",
+            **dict.fromkeys(("w", "r1", "r2"), (1, 12, 3)),
+            rows=[2, 1, 3],
+            flat=[1, 3],
+        ),
+        {
+            "tied": {"train": "all"},
+            "untied": {"train": "all", "untie": "name=w"},
+            "last": {"train": "2", "untie": "name=w"},
+        },
+    ),
 }
 RARER = {("float", "wider"), ("float", "fresh all"), ("int8", "slice"), ("tied", "untied"), ("taps", "standardized")}
-"""Built only under GRADLET_EVERY_BUILD."""
+RARER_FAMILIES = {"added", "ordinals"}
+"""Both are built only under GRADLET_EVERY_BUILD."""
+EVERY_BUILD = os.environ.get("GRADLET_EVERY_BUILD")
 KEPT = {
     "float": {("last", to) for to in ("all", "one spare", "slices", "wider", "others")}
     | {("one spare", "all"), ("slices", "wider"), ("fresh", "fresh all"), ("one spare", "fresh all")}
@@ -112,13 +143,14 @@ KEPT = {
     "int8": {("last", "all"), ("slice", "all"), ("fresh", "fresh all"), ("fresh all", "all")},
     "tied": {("tied", "untied"), ("tied", "all"), ("untied", "all"), ("last", "untied"), ("last", "all")},
     "taps": {("one pass", "more classes"), ("one pass", "all")},
+    "added": {("plain", "bias"), ("plain", "all"), ("bias", "all"), ("standardized", "all standardized")},
+    "ordinals": {("last", "untied")},
 }
 PARTLY_KEPT = {
     "float": {("wider", "slices"), *itertools.product(("slices", "wider"), ["others"])}
     | {("others", "slices"), ("others", "wider")},
     "int8": {("last", "slice")},
-    "tied": set(),
-    "taps": set(),
+    "added": {("bias", "plain")},
 }
 
 
@@ -183,12 +215,10 @@ def assert_predicts_as(new, old):
     assert not outputs[:, classes:].any()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [each for each in FAMILIES if EVERY_BUILD or each not in RARER_FAMILIES])
 def test_the_c_loads_what_is_foretold(devices, family):
     fates = {"kept": set(), "partly kept": set(), "lost": set()}
-    names = [
-        name for name in FAMILIES[family][1] if os.environ.get("GRADLET_EVERY_BUILD") or (family, name) not in RARER
-    ]
+    names = [name for name in FAMILIES[family][1] if EVERY_BUILD or (family, name) not in RARER]
     pairs = list(itertools.permutations(names, 2))
     for pair in pairs:
         old, new = (devices(family, name) for name in pair)
@@ -214,7 +244,7 @@ def test_the_c_loads_what_is_foretold(devices, family):
             lost = re.findall(r"^lost: .*?\('(.*?)'\)", told, re.MULTILINE)
             assert lost and not any(np.isin(changed, old.weights[name]).any() for name in lost), pair
     assert fates["kept"] == KEPT[family].intersection(pairs)
-    assert fates["partly kept"] == PARTLY_KEPT[family].intersection(pairs)
+    assert fates["partly kept"] == PARTLY_KEPT.get(family, set()).intersection(pairs)
 
 
 def test_an_int8_classifier_keeps_its_real_values_and_its_answers(devices):
@@ -289,6 +319,18 @@ def test_a_record_that_names_only_some_of_its_tensors_is_refused(devices, tmp_pa
         assert on_flash(new, "load_compatible", tmp_path / "many.bin") == status
     with pytest.raises(GradletError, match="names only 117 of its 180 tensors"):
         new.trainer.load(tmp_path / "many.bin", compatible=True)
+
+
+@pytest.mark.skipif(not EVERY_BUILD, reason="set GRADLET_EVERY_BUILD")
+def test_a_threshold_and_a_standardising_stay(tmp_path):
+    net, x = Net(), np.random.default_rng(0).normal(5, 2, (80, 6)).astype(np.float32)
+    model = net.save(tmp_path / "m.tflite", net.dense(net.dense(net.input((1, 6)), 3), 6))
+    options = {"loss": "mse", "novelty": 0.1, "calibrate": "standardize"}
+    old, new = (quick_trainer(model, tmp_path / each[:3], train=each, **options) for each in ("last:1", "all"))
+    old.fit(x, x, epochs=2)
+    old.save(tmp_path / "saved.bin")
+    new.load(tmp_path / "saved.bin", compatible=True)
+    np.testing.assert_allclose(new.novelty(x), old.novelty(x), rtol=1e-5)
 
 
 def test_a_missing_old_folder_stops_the_compile(tmp_path, capsys):

@@ -12,7 +12,9 @@ from gradlet.formats.tflite.operators import OPERATORS
 from gradlet.formats.tflite.reader import read_tflite
 from gradlet.ir import ReadOptions
 from gradlet.ir.check import check
+from support import needs
 from support.tflite_files import Net, circle, pack, unpack
+from support.tflite_kinds import by_sign, listed_rnn, pruned, sparse, spectrum
 from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop, with_variables
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -49,12 +51,32 @@ def recurrent_model():
     return net.build(looped_rnn(net, x, 2, return_sequences=True))
 
 
+def encoded_model():
+    net = Net()
+    z = net.reshape(spectrum(net, net.input((2, 4)), (2, 8)), (1, 10))
+    x = net.op("FAKE_QUANT", [net.op("COMPLEX_ABS", [z])], None, "FakeQuantOptions", min=0.0, max=4.0, numBits=6)
+    weight = net.op("DENSIFY", [sparse(net, pruned(net, 4, 10), (0, 1, 2), {1}, {1: 2})])
+    weight = net.dequantize(net.quantize(weight, ([0.1, 0.2, 0.1, 0.3], 0, 0)))
+    return net.build(net.op("FULLY_CONNECTED", [x, weight, None], (1, 4)))
+
+
+def frontier(name):
+    return needs.corpus(f"frontier/{name}.tflite").read_bytes
+
+
 MODELS = {
     "float": image_model,
     "int8": lambda: image_model(int8=True),
     "shuffling": shuffling_model,
     "recurrent": recurrent_model,
     "variables": lambda: (net := Net()).build(with_variables(net)),
+}
+RARER_MODELS = {
+    "branches": lambda: (net := Net()).build(by_sign(net)),
+    "lists": lambda: (net := Net()).build(listed_rnn(net, net.input((3, 1, 2)), 2, from_list=True)),
+    "encoded": encoded_model,
+    "mfcc": frontier("mfcc_front"),
+    "signatures": frontier("variable_weights"),
 }
 
 
@@ -98,7 +120,7 @@ def damage_graph(content, rng):
                 tensor.shape = altered(tensor.shape, pick(AWKWARD))
             case 4:
                 tensor.type = pick([0, 1, 2, 3, 4, 6, 9])
-            case 5 if len(buffer.data) >= 4:
+            case 5 if buffer.data is not None and len(buffer.data) >= 4:
                 struct.pack_into("<i", buffer.data, 4 * rng.integers(len(buffer.data) // 4), pick(AWKWARD))
             case 6 if operator.builtinOptions and vars(operator.builtinOptions):
                 field = pick(sorted(vars(operator.builtinOptions)))
@@ -109,20 +131,20 @@ def damage_graph(content, rng):
     return pack(tree)
 
 
-def is_accepted(content):
+def is_accepted(content, skips=False):
     try:
-        check(read_tflite(content, ReadOptions()).graph)
+        check(read_tflite(content, ReadOptions(skips_unsupported=skips)).graph)
     except GradletError:
         return False
     return True
 
 
 @pytest.mark.parametrize("damage", [damage_bytes, damage_graph])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS | RARER_MODELS)
 def test_seeded_mutations(name, damage):
-    content = MODELS[name]()
+    content, rounds = (MODELS | RARER_MODELS)[name](), ROUNDS // 5 if name in RARER_MODELS else ROUNDS
     assert is_accepted(content)
-    accepted = [is_accepted(damage(content, np.random.default_rng(seed))) for seed in range(ROUNDS)]
+    accepted = [is_accepted(damage(content, np.random.default_rng(seed)), seed % 3 == 0) for seed in range(rounds)]
     assert any(accepted) and not all(accepted)
 
 

@@ -6,7 +6,7 @@ import pytest
 from gradlet.errors import GradletError
 from gradlet.formats.tflite.reader import read_tflite
 from gradlet.ir import ReadOptions
-from support.compiled import assert_matches_finite_differences
+from support.compiled import assert_matches_finite_differences, design_of
 from support.learning import quick_trainer
 from support.tflite_checks import agrees_with_litert, kinds, run_model
 from support.tflite_files import Net, run_litert
@@ -25,6 +25,13 @@ def test_the_untaken_branch_gives_neither_nan_nor_a_gradient(tmp_path):
         assert_matches_finite_differences(model, trainer, [x], y, lambda outputs: np.mean(outputs[0] ** 2), **options)
         silent = {name.split("/")[0] for name, gradient in trainer.gradients().items() if not gradient.any()}
         assert silent & {"positive", "negative"} == {idle}
+
+
+@pytest.mark.parametrize("head", [{"classes": 3}, {"values": 1}])
+def test_a_fresh_head_does_not_take_the_place_of_one_branch(tmp_path, head):
+    net = Net()
+    with pytest.raises(GradletError, match=r"op 5 \(IF\).*--tap"):
+        design_of(net.save(tmp_path / "m.tflite", by_sign(net)), **head)
 
 
 def test_a_branch_may_guard_an_index_and_hold_a_loop():

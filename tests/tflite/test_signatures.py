@@ -17,6 +17,7 @@ from gradlet.select.parameters import find_parameters
 from gradlet.tools.export import export
 from gradlet.tools.jobs import on_signature
 from support import needs
+from support.compiled import design_of
 from support.learning import quick_trainer, samples
 from support.tflite_checks import run_model
 from support.tflite_files import Net
@@ -69,6 +70,10 @@ def test_export_reaches_a_variable():
     (p,), y = run_model(again, X), np.float32([[0, 1, 0]])
     np.testing.assert_allclose(call(written.content, "infer", x=X), p, atol=1e-6)
     np.testing.assert_allclose(call(written.content, "train", x=X, y=y), np.sum((p - y) ** 2), atol=1e-6)
+
+
+def test_a_dense_layer_in_a_variable_is_a_classifier_like_any_other():
+    assert design_of(VARIABLES, classes=2).job.classifier.layer.output.shape == (1, 2)
 
 
 def test_export_tells_a_layers_zeros_from_equal_ones_and_finds_a_transposed_copy(tmp_path):

@@ -30,6 +30,12 @@ def choose(builder: Builder, condition: Tensor, then: Branch, otherwise: Branch)
     return [_picked(builder, condition, a, b) for a, b in zip(first, second, strict=True)]
 
 
+def is_in_branch(graph: Graph, node: Node) -> bool:
+    """Whether it is part of an op whose results `choose` picked."""
+    choices = (each for each in graph.nodes if each.source == node.source and each.op == Map("where"))
+    return any(not choice.inputs[0].rank and choice.inputs[0].data is None for choice in choices)
+
+
 def _picked(builder: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if a is b:
         return a

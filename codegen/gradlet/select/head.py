@@ -10,6 +10,7 @@ import numpy as np
 from gradlet import ops
 from gradlet.errors import GradletError
 from gradlet.ir import Array, Builder, Graph, Model, Node, Origin, Shape, Tensor, downstream
+from gradlet.ops.branches import is_in_branch
 from gradlet.ops.compose import reshape, to_float
 from gradlet.recipe import LossSpec
 from gradlet.select.parameters import find_parameters
@@ -54,6 +55,8 @@ def last_layer(graph: Graph, key: str, op: int | None = None) -> Node:
     if node is None or not isinstance(node.op, ops.Dense | ops.Conv) or not node.op.mixes_all_channels:
         found = f"the last layer is {node.source}" if node else "this model has no layer with weights"
         raise GradletError(f"{key} needs a model that ends in a dense or convolution layer, but {found}")
+    if is_in_branch(graph, node):
+        raise GradletError(f"{key}: the last layer lies in a branch of {node.source}; add --tap for a new head")
     return node
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from gradlet.errors import GradletError
 from gradlet.ir import Builder, Model, Source, Tensor, downstream, upstream
 from gradlet.ops import Concat, Convert, Layer, Reduce
+from gradlet.ops.branches import is_in_branch
 from gradlet.ops.compose import move_axis, reshape, to_float
 from gradlet.recipe import Recipe
 from gradlet.select.channels import channel_axis_of
@@ -131,7 +132,7 @@ def _read_last(model: Model) -> list[Tensor]:
     last = next((node for node in reversed(graph.nodes) if node in layers), None)
     if last is None:
         return list(graph.inputs)
-    if not isinstance(last.op, Layer):
+    if not isinstance(last.op, Layer) or is_in_branch(graph, last):
         raise GradletError(f"the last layer is {last.source}, so it is not evident what a head should read; add --tap")
     tensor = last.inputs[0]
     while (node := producers.get(tensor)) and node.source == last.source:

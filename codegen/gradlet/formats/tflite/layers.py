@@ -7,7 +7,7 @@ import numpy as np
 from gradlet.formats.tflite.elementwise import activate
 from gradlet.formats.tflite.file import SAME, VALID, Table
 from gradlet.formats.tflite.long_biases import has_short_sums, in_32_bits
-from gradlet.formats.tflite.scope import Call, Translator
+from gradlet.formats.tflite.scope import Call, Stored, Translator
 from gradlet.ir import Arithmetic, Quantization, Shape, Tensor, require
 from gradlet.ops import AveragePool, Conv, ConvTranspose, Dense, Depthwise, MatMul, MaxPool, Pair, Window
 from gradlet.ops.compose import reshape, to_float, transpose
@@ -76,7 +76,11 @@ def _fully_connected(call: Call) -> Tensor:
 
 def _batch_matmul(call: Call) -> Tensor:
     options = call.options("BatchMatMulOptions")
-    return call.emit(MatMul(bool(options.adjointLhs), bool(options.adjointRhs)), call.weight(0), call.weight(1))
+    a, b, stored = call.weight(0), call.weight(1), call.value(1)
+    # The converter cannot transpose a variable for FULLY_CONNECTED, so this is how it writes a dense layer with one.
+    if isinstance(stored, Stored) and stored.assigned_at and b.rank == 2 and not (options.adjointLhs or b.quant):
+        return call.emit(Dense(), a, b if options.adjointRhs else transpose(call.builder, b, (1, 0)))
+    return call.emit(MatMul(bool(options.adjointLhs), bool(options.adjointRhs)), a, b)
 
 
 def convolution_parts(call: Call, x: Tensor) -> tuple[Window, list[Tensor]]:

@@ -79,6 +79,6 @@ _TRANSLATORS: dict[str, Translator] = {
     "Length": lambda call: constant(np.int32(_list(call).shape[0])),
     "Reserve": _reserve,
     "SetItem": _set_item,
-    "Stack": _filled,
+    "Stack": lambda call: call.own(_filled(call)),
 }
 OPERATORS = {kind: translator for name, translator in _TRANSLATORS.items() for kind in _spellings(name)}

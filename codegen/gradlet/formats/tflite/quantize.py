@@ -60,7 +60,8 @@ def _dequantize(call: Call) -> Value:
     if isinstance(value, Stored):
         require(call.input(0, as_float=True).is_real, "its input has no scale")
         return replace(value, as_float=True)
-    return value
+    is_odd = call.scope.graph.tensors[call.operator.inputs[0]].type in _ODD_LEVELS and not call.encoded(0).quant
+    return call.own(call.input(0)) if is_odd else value
 
 
 def _fake_quant(call: Call) -> Tensor:

@@ -34,11 +34,12 @@ def read_tflite(content: bytes, options: ReadOptions) -> Model:
         scope, outputs, unread = Scope(main, Builder(), OPERATORS, dict(inputs)), list(main.outputs), {}
         scope.run(main.operators)
     results = [scope.result(tensor) for tensor in outputs]
+    computed = {tensor: x for tensor, x in scope.values.items() if isinstance(x, Tensor) and not main.is_list(tensor)}
     return Model(
         graph=scope.builder.graph([x for x in inputs.values() if x.data is None], results),
         ops=tuple(map(main.source, main.operators)),
         output_names=tuple(map(main.name, outputs)),
-        named={main.name(tensor): x for tensor, x in scope.values.items() if isinstance(x, Tensor) and x.data is None},
+        named={main.name(tensor): x for tensor, x in computed.items() if x.data is None},
         fingerprint=signatures.fingerprint(file, file.main),
         defaults={} if file.main else _defaults(main, scope.builder),
         op_digests=op_digests(main.document, {tensor: x.data for tensor, x in inputs.items() if x.data is not None}),

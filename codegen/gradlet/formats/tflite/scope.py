@@ -12,7 +12,7 @@ from gradlet.errors import GradletError
 from gradlet.formats.tflite.file import Table, table
 from gradlet.formats.tflite.subgraph import ABSENT, Operator, Subgraph, Variable
 from gradlet.ir import Array, Builder, InvalidGraph, Op, Origin, Shape, Tensor, check_size, require
-from gradlet.ops import Cast, Convert
+from gradlet.ops import Cast, Convert, Reshape
 from gradlet.ops.compose import apply, to_float
 
 _MAX_ATTRIBUTE_LENGTH = 1 << 16
@@ -245,6 +245,10 @@ class Call:
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         """Adds one of several primitives that this op is made of."""
         return self.builder.add(op, *inputs)
+
+    def own(self, x: Tensor) -> Tensor:
+        """The same values as this op's work, where the file's earlier tensor is of a type that no head could read."""
+        return self.add(Reshape(x.shape), x)
 
     def map(self, function: str, *operands: Tensor | float) -> Tensor:
         return apply(self.builder, function, *operands)

@@ -112,7 +112,7 @@ def on_complex(operators: Mapping[str, Translator]) -> dict[str, Translator]:
 OPERATORS: dict[str, Translator] = {
     **dict.fromkeys(("COMPLEX_ABS", "CUSTOM 'FlexComplexAbs'"), _abs),
     "CUSTOM 'FlexRFFT'": partial(_rfft, 1),
-    "IMAG": lambda call: _operand(call).imaginary,
-    "REAL": lambda call: _operand(call).real,
+    "IMAG": lambda call: call.own(_operand(call).imaginary),
+    "REAL": lambda call: call.own(_operand(call).real),
     "RFFT2D": partial(_rfft, 2),
 }

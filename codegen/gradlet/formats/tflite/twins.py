@@ -44,7 +44,8 @@ def _constants(graph: Subgraph, tensors: Sequence[int]) -> Iterator[tuple[int, T
         if index >= 0 and index not in graph.producers and index not in graph.inputs:
             # Another signature may hold types that are never read here, such as strings.
             with suppress(GradletError):
-                if (tensor := graph.constant(index)).is_real and tensor.size:
+                tensor = graph.constant(index)
+                if (tensor.is_real or tensor.dtype == "int64") and tensor.size:
                     yield index, tensor
 
 

@@ -105,6 +105,17 @@ def test_fine_tuning(tmp_path, follow):
     run_c("docs/fine-tuning.md", "digits")
 
 
+def test_running_the_frozen_layers_elsewhere(tmp_path, follow):
+    make_classifier(tmp_path)
+    (tmp_path / "head.toml").write_text(blocks("docs/npu.md", "toml")[0])
+    assert follow("docs/npu.md") == 2
+    run_c("docs/npu.md", "kws")
+    sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
+    subprocess.run(["gcc", "-O1", *sections, "-Ikws", "main.c", "kws/kws.c"], check=True)
+    linked = set(re.findall(r"kws_op(\d+)_", subprocess.check_output(["nm", "a.out"], text=True)))
+    assert linked == {"6"}
+
+
 def test_fitting_values_in_one_pass(tmp_path, follow):
     x = np.random.default_rng(0).integers(20_000, 30_000, (30, 4))
     np.savetxt("log.csv", np.c_[x, x @ [0.01, 0, -0.02, 0.03]], delimiter=",", header="a,b,c,d,y", comments="")

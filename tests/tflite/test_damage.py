@@ -13,6 +13,7 @@ from gradlet.formats.tflite.reader import read_tflite
 from gradlet.ir import ReadOptions
 from gradlet.ir.check import check
 from support import needs
+from support.int16_cases import ShortNet, integer_lstm
 from support.tflite_files import Net, circle, pack, unpack
 from support.tflite_kinds import by_sign, listed_rnn, pruned, sparse, spectrum
 from support.tflite_loops import below, fused_lstm, looped_rnn, while_loop, with_variables
@@ -74,6 +75,12 @@ MODELS = {
 RARER_MODELS = {
     "branches": lambda: (net := Net()).build(by_sign(net)),
     "lists": lambda: (net := Net()).build(listed_rnn(net, net.input((3, 1, 2)), 2, from_list=True)),
+    "16x8": lambda: (net := ShortNet()).build(
+        net.softmax(net.dense(net.tanh(net.conv(net.input((1, 4, 4, 2)), 2)), 3))
+    ),
+    "int8 LSTM": lambda: (net := Net(int8=True)).build(
+        integer_lstm(net, net.input((1, 3, 2)), 2, peephole=True, projection=2)
+    ),
     "encoded": encoded_model,
     "mfcc": frontier("mfcc_front"),
     "signatures": frontier("variable_weights"),
@@ -119,7 +126,7 @@ def damage_graph(content, rng):
             case 3:
                 tensor.shape = altered(tensor.shape, pick(AWKWARD))
             case 4:
-                tensor.type = pick([0, 1, 2, 3, 4, 6, 9])
+                tensor.type = pick([0, 1, 2, 3, 4, 6, 7, 8, 9, 14, 17])
             case 5 if buffer.data is not None and len(buffer.data) >= 4:
                 struct.pack_into("<i", buffer.data, 4 * rng.integers(len(buffer.data) // 4), pick(AWKWARD))
             case 6 if operator.builtinOptions and vars(operator.builtinOptions):

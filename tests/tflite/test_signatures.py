@@ -72,6 +72,11 @@ def test_export_reaches_a_variable():
     np.testing.assert_allclose(call(written.content, "train", x=X, y=y), np.sum((p - y) ** 2), atol=1e-6)
 
 
+def test_an_ops_digest_follows_the_value_of_its_variable():
+    model = read_model(VARIABLES)
+    assert model.ops[2].kind == "READ_VARIABLE" and shifted(model)[1].op_digests[2] != model.op_digests[2]
+
+
 def test_a_dense_layer_in_a_variable_is_a_classifier_like_any_other():
     assert design_of(VARIABLES, classes=2).job.classifier.layer.output.shape == (1, 2)
 

@@ -1,6 +1,6 @@
 """`Model.op_digests` of a TFLite or Circle file. Devices keep them in flash, so their definition never changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from gradlet.formats.digests import digest
 from gradlet.formats.tflite import sparse
+from gradlet.formats.tflite.file import callees
 from gradlet.formats.tflite.subgraph import ABSENT, Document, Operator, Subgraph
 from gradlet.formats.tflite.tensors import extents
 from gradlet.ir import Array, Shape, require
@@ -46,12 +47,25 @@ def op_digests(document: Document, input_values: Mapping[int, Array]) -> tuple[b
                 digest(name, of_subgraph(setting, depth + 1)[1] if name.endswith("subgraphindex") else setting)
                 for name, setting in _options(graph, operator)
             ]
+            if operator.kind == "VAR_HANDLE":
+                options += map(of_buffer, _first_values(graph, operator))
             types = [_type(graph, tensor) for tensor in operator.outputs + operator.intermediates]
             ops.append(digest(operator.kind, digest(*options), digest(*map(value, operator.inputs)), digest(*types)))
             values.update({tensor: digest("output", k, ops[-1]) for k, tensor in enumerate(operator.outputs)})
         return tuple(ops), digest(*map(value, graph.outputs))
 
     return of_subgraph(0, 0)[0]
+
+
+def _first_values(graph: Subgraph, handle: Operator) -> Iterator[int]:
+    """The buffers that initialise a variable, if the main graph only reads it."""
+    document, variable = graph.document, graph.variable(handle.outputs[0]) if handle.outputs else None
+    main = document.subgraph(0)
+    for once in [] if variable in main.assignments else main.initialisers:
+        document.spend(1)
+        for start in map(document.subgraph, callees(once.options).values()):
+            stored = start.assignments[variable].inputs[1:] if variable in start.assignments else ()
+            yield from (start.tensors[start.unpacked_from(tensor)].buffer for tensor in stored)
 
 
 def _options(graph: Subgraph, operator: Operator) -> list[tuple[str, Any]]:

@@ -23,4 +23,4 @@ _FAMILIES = (
     *(loops, movement, quantize, recurrent, reductions, signals, variables),
 )
 OPERATORS: dict[str, Translator] = {kind: each for family in _FAMILIES for kind, each in family.OPERATORS.items()}
-OPERATORS |= signals.on_complex(OPERATORS)
+OPERATORS |= signals.ON_COMPLEX

@@ -2,11 +2,12 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from gradlet.formats.shapes import flip, select
+from gradlet.formats.tflite import elementwise, indexing, movement
 from gradlet.formats.tflite.file import table
 from gradlet.formats.tflite.scope import Call, Complex, Stored, Translator, Value
 from gradlet.formats.tflite.tensors import extents, type_of, with_data
@@ -99,19 +100,17 @@ def _with_masks(strided_slice: Translator, call: Call) -> Value | Sequence[Value
     return strided_slice(Call(call.scope, replace(call.operator, options=table("StridedSliceOptions", **masks))))
 
 
-def on_complex(operators: Mapping[str, Translator]) -> dict[str, Translator]:
-    """Other ops, made to take complex tensors too. For those, the converter leaves two of them to Flex."""
-    moves: dict[str, Translator] = {kind: partial(_moved, operators[kind]) for kind in _MOVES}
-    return moves | {
-        "CUSTOM 'FlexStridedSlice'": partial(_with_masks, moves["STRIDED_SLICE"]),
-        "CUSTOM 'FlexTranspose'": moves["TRANSPOSE"],
-        "MUL": partial(_multiplied, operators["MUL"]),
-    }
-
-
+_ON_REAL = {**indexing.OPERATORS, **movement.OPERATORS}
+ON_COMPLEX: dict[str, Translator] = {
+    **{kind: partial(_moved, _ON_REAL[kind]) for kind in _MOVES},
+    "MUL": partial(_multiplied, elementwise.OPERATORS["MUL"]),
+}
+"""Other families' ops, made to take complex tensors too."""
 OPERATORS: dict[str, Translator] = {
     **dict.fromkeys(("COMPLEX_ABS", "CUSTOM 'FlexComplexAbs'"), _abs),
     "CUSTOM 'FlexRFFT'": partial(_rfft, 1),
+    "CUSTOM 'FlexStridedSlice'": partial(_with_masks, ON_COMPLEX["STRIDED_SLICE"]),
+    "CUSTOM 'FlexTranspose'": ON_COMPLEX["TRANSPOSE"],
     "IMAG": lambda call: call.own(_operand(call).imaginary),
     "REAL": lambda call: call.own(_operand(call).real),
     "RFFT2D": partial(_rfft, 2),

@@ -71,15 +71,15 @@ MODELS = {
     "shuffling": shuffling_model,
     "recurrent": recurrent_model,
     "variables": lambda: (net := Net()).build(with_variables(net)),
+    "int8 LSTM": lambda: (net := Net(int8=True)).build(
+        integer_lstm(net, net.input((1, 3, 2)), 2, peephole=True, projection=2)
+    ),
 }
-RARER_MODELS = {
+SLOW_MODELS = {
     "branches": lambda: (net := Net()).build(by_sign(net)),
     "lists": lambda: (net := Net()).build(listed_rnn(net, net.input((3, 1, 2)), 2, from_list=True)),
     "16x8": lambda: (net := ShortNet()).build(
         net.softmax(net.dense(net.tanh(net.conv(net.input((1, 4, 4, 2)), 2)), 3))
-    ),
-    "int8 LSTM": lambda: (net := Net(int8=True)).build(
-        integer_lstm(net, net.input((1, 3, 2)), 2, peephole=True, projection=2)
     ),
     "encoded": encoded_model,
     "mfcc": frontier("mfcc_front"),
@@ -147,9 +147,9 @@ def is_accepted(content, skips=False):
 
 
 @pytest.mark.parametrize("damage", [damage_bytes, damage_graph])
-@pytest.mark.parametrize("name", MODELS | RARER_MODELS)
+@pytest.mark.parametrize("name", MODELS | SLOW_MODELS)
 def test_seeded_mutations(name, damage):
-    content, rounds = (MODELS | RARER_MODELS)[name](), ROUNDS // 5 if name in RARER_MODELS else ROUNDS
+    content, rounds = (MODELS | SLOW_MODELS)[name](), ROUNDS // 5 if name in SLOW_MODELS else ROUNDS
     assert is_accepted(content)
     accepted = [is_accepted(damage(content, np.random.default_rng(seed)), seed % 3 == 0) for seed in range(rounds)]
     assert any(accepted) and not all(accepted)

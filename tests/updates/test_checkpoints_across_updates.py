@@ -132,8 +132,9 @@ FAMILIES = {
     ),
 }
 RARER = {("float", "wider"), ("float", "fresh all"), ("int8", "slice"), ("tied", "untied"), ("taps", "standardized")}
+RARER |= {("float", "one spare"), ("tied", "last")}
 RARER_FAMILIES = {"added", "ordinals"}
-"""Both are built only under GRADLET_EVERY_BUILD."""
+"""These are built only under GRADLET_EVERY_BUILD."""
 EVERY_BUILD = os.environ.get("GRADLET_EVERY_BUILD")
 KEPT = {
     "float": {("last", to) for to in ("all", "one spare", "slices", "wider", "others")}

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -49,9 +50,9 @@ FIRMWARE = {
     "retrained": (int8(1, (1 / 50, -20)), {"train": "all", "spare_classes": 2, "replay": RAW, "lr": 0.05}),
     "features": (int8(0, (1 / 64, 0)), {"train": "last:1", "replay": {"capacity": 12}}),
     "spares": (int8(0, (1 / 64, 0)), {"train": "last:1", "spare_classes": 2, "replay": {"capacity": 6}}),
-    "named": (named("abc"), {"replay": RAW | {"bits": 8}}),
-    "renamed": (named("bac"), {"replay": RAW | {"bits": 8}}),
 }
+if os.environ.get("GRADLET_EVERY_BUILD"):
+    FIRMWARE |= {names: (named(names), {"replay": RAW | {"bits": 8}}) for names in ("abc", "bac")}
 
 
 def inputs_for(trainer):

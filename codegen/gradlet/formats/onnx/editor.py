@@ -12,6 +12,7 @@ from gradlet.formats.onnx.storage import nodes_within, walk
 from gradlet.ir import Array
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
+_CODING = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Editor:
@@ -51,6 +52,10 @@ class Editor:
         self, kind: str, inputs: Sequence[str], output: str | None = None, before: int | None = None, **attributes: Any
     ) -> str:
         name = self.fresh_name(f"classifier/{kind}")
+        if kind in _CODING:
+            # Below opset 21, only onnxruntime's own pair takes 16 bits.
+            domains = (each.domain for each in self.graph.node if each.op_type in _CODING)
+            attributes["domain"] = next(filter(None, domains), None)
         return self.add_node(helper.make_node(kind, inputs, [output or name], name, **attributes), before)
 
     def nodes(self) -> list[NodeProto]:

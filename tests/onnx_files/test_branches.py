@@ -43,6 +43,11 @@ def test_a_branch_on_a_given_input_folds(rate):
     np.testing.assert_allclose(run_graph(found.graph, [h]), run_onnxruntime(model, [np.array(rate), h]))
 
 
+def test_a_fresh_head_in_place_of_a_layer_in_a_branch(tmp_path):
+    text = f"(float[1, 3] x) => (float[1, 2] y) {{ h = Gemm (x, w, b) {BRANCHES} }}"
+    train_and_export(build(text, w=(3, 2), b=(2,), taken=True), tmp_path, classes=3)
+
+
 def test_what_lies_behind_a_tap_need_not_be_readable(tmp_path):
     onnx.save(build(PARTLY, **WEIGHTS), path := tmp_path / "m.onnx")
     with pytest.raises(GradletError, match=r"(?s)Atan: op 2.*--tap 1"):

@@ -13,7 +13,7 @@ from support import needs
 from support.compiled import job_for, run
 from support.learning import quick_trainer
 from support.onnx_exports import train_and_export
-from support.onnx_files import assert_matches_onnxruntime, run_graph
+from support.onnx_files import assert_matches_onnxruntime, build, run_graph, run_onnxruntime
 
 IS_THOROUGH = bool(os.environ.get("GRADLET_FRONTIER"))
 RECORDED = ["lstm_double_bias", "ort_fused", "skl_classifier", "skl_logistic", "skl_scaler_regressor", "stft_onnx"]
@@ -50,6 +50,21 @@ def test_verify(name, place, tmp_path, capsys):
 def test_a_window_ahead_of_a_transform_is_no_parameter(tmp_path):
     trainer, _ = train_and_export(path("stft_onnx"), tmp_path, loss="mse", lr=0.003)
     assert list(trainer.weights()) == ["f.weight", "f.bias"]
+
+
+@pytest.mark.parametrize("step", [24, 80])
+def test_a_spectrogram_is_computed_a_few_frames_at_a_time_to_fit(step, tmp_path):
+    text = """(float[1, 2400, 1] x) => (float[1, 3] y) {
+        window = HannWindow (size) s = STFT (x, step, window) p = ReduceSumSquare <keepdims = 0> (s, last)
+        bands = MelWeightMatrix (count, size, rate, low, high) m = MatMul (p, bands) f = Flatten (m) y = MatMul (f, w)
+    }"""
+    frames = (2400 - 64) // step + 1
+    mel = {"count": 2, "rate": 8000, "low": 50.0, "high": 3800.0}
+    model = build(text, size=64, step=step, last=[3], w=(2 * frames, 3), **mel)
+    trainer = quick_trainer(model, tmp_path / "c", train="none", ram="4KiB")
+    assert trainer.manifest["memory"]["arena_bytes"] < 4 * 64 * frames
+    x = np.random.default_rng(0).normal(size=(1, 2400, 1)).astype(np.float32)
+    np.testing.assert_allclose(trainer.predict(x), run_onnxruntime(model, [x])[0], rtol=1e-4)
 
 
 def test_with_its_second_bias_frozen_an_lstm_steps_as_keras_does(tmp_path):

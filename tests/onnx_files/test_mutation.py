@@ -19,7 +19,7 @@ from support.needs import corpus
 from support.onnx_files import build
 
 ABSURD = [0, -1, 1, 2, -7, 2**16, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
-FRONTIER = ["stft_onnx", *(f"skl_{name}" for name in ("pipeline", "text_mlp", "binary_logistic", "ridge"))]
+FRONTIER = ["stft_onnx", "int16_qdq", *(f"skl_{name}" for name in ("pipeline", "text_mlp", "binary_logistic", "ridge"))]
 FRONTIER += [f"ort_{name}" for name in ("dynamic_cnn", "dynamic_lstm", "qoperator_cnn", "fused", "fused_transformer")]
 BUILT = """(float[1, 2, 6, 6] x) => (float[] y) {
     q = QuantizeLinear (x, s, z)

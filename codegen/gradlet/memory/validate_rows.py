@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gradlet.ir import Node, Tensor
-from gradlet.ops import Count, MaxPool, Pad, PutRows, RowLoop, Rows, Slice, SlideRows, TakeRows, Windowed
+from gradlet.ops import Count, Frames, MaxPool, Pad, PutRows, RowLoop, Rows, Slice, SlideRows, TakeRows, Windowed
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ def _through_layer(node: Node, whole: Node, strips: dict[Tensor, _Strip]) -> _St
     span, stride, before, after, fill = 1, 1, 0, 0, 0.0
     if isinstance(op, Windowed):
         span, stride, before = op.window.span[axis - 1], op.window.stride[axis - 1], op.window.padding[axis - 1][0]
+    elif isinstance(op, Frames):
+        span, stride = op.size, op.step
     elif isinstance(op, Pad | Slice):
         before, fill = (op.ranges[axis].start, op.value) if isinstance(op, Pad) else (-op.ranges[axis].start, 0.0)
     if isinstance(op, Windowed | Pad):

@@ -1,12 +1,27 @@
 """Reductions, their reverse (broadcasting), and softmax."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from gradlet.ir import Array, Backward, Builder, Node, NoGradient, Op, Order, Shape, Tensor, Unary, constant, require
+from gradlet.ir import (
+    Array,
+    Backward,
+    Builder,
+    Node,
+    NoGradient,
+    Op,
+    Order,
+    Reach,
+    Shape,
+    Tensor,
+    Unary,
+    constant,
+    require,
+)
 from gradlet.ops.elementwise import Map
 from gradlet.ops.movement import Reshape
 
@@ -50,6 +65,11 @@ class Reduce(Op):
         if self.kind == "mean":
             grad = back.emit(Map("mul"), grad, constant(grad.size / x.size))
         return back.emit(Broadcast(x.shape), grad)
+
+    def reach(self, node: Node, axis: int) -> Sequence[Reach | None]:
+        """Only over the two parts of a complex number, which give the same bits in any order."""
+        x = node.inputs[0]
+        return [Reach(axis)] if self.axes == (x.rank - 1,) and x.shape[-1] == 2 and axis < x.rank - 1 else []
 
     def reordered(self, node: Node, order: Order) -> tuple[Op, Order]:
         moved = replace(self, axes=tuple(sorted(order.index(axis) for axis in self.axes)))

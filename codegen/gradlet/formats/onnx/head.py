@@ -12,8 +12,9 @@ from gradlet import ops
 from gradlet.formats.changes import Anchor, Head, Prelude, cannot_write
 from gradlet.formats.onnx.editor import Editor
 from gradlet.formats.onnx.quantize import encoding_behind, encoding_read
-from gradlet.formats.onnx.storage import REAL_TYPES
-from gradlet.ir import Node, Tensor
+from gradlet.formats.onnx.schedule import captures
+from gradlet.formats.onnx.storage import REAL_TYPES, subgraphs
+from gradlet.ir import Node, Tensor, require
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _MAPS = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "sigmoid": "Sigmoid"}
@@ -71,7 +72,10 @@ def write_prelude(editor: Editor, prelude: Prelude) -> None:
 
 
 def _read_by(writer: NodeWriter, node: NodeProto, anchor: Anchor) -> str:
-    name = next((name for name in node.input if name in anchor.names), node.input[0])
+    name = next((name for name in (*node.input, *captures(node)) if name in anchor.names), None)
+    inside = f"the layer to replace lies inside its {node.op_type}; put the head on an earlier op with --tap"
+    require(name or not subgraphs(node), inside)
+    name = name or node.input[0]
     encoding = encoding_read(node, [name])
     return writer.editor.append("DequantizeLinear", [name, *encoding]) if encoding else str(name)
 

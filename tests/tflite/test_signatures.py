@@ -16,6 +16,7 @@ from gradlet.ir import ReadOptions
 from gradlet.select.parameters import find_parameters
 from gradlet.tools.export import export
 from gradlet.tools.jobs import on_signature
+from gradlet.tools.legacy import read_compatible
 from support import needs
 from support.compiled import design_of
 from support.learning import quick_trainer, samples
@@ -109,6 +110,8 @@ def test_a_folder_of_the_first_subgraph_opens_and_its_checkpoint_names_its_signa
     gradlet.compile(MULTI, tmp_path / "new", train="0")
     with pytest.raises(GradletError, match="--signature embed"):
         export(open_folder(tmp_path / "new"), checkpoint, out)
+    with pytest.raises(GradletError, match="--signature embed"):
+        read_compatible(checkpoint, open_folder(tmp_path / "new"))
 
 
 def test_an_input_becomes_a_constant_by_either_name():

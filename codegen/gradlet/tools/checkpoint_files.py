@@ -1,6 +1,5 @@
 """Checkpoint files and dumps of flash: finding an output folder's record, and saying why one does not fit."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +13,11 @@ from gradlet.artifact.folder import Folder
 from gradlet.artifact.names import Names, unpacked_names
 from gradlet.artifact.records import FORMAT, Record, find_records
 from gradlet.errors import GradletError
-from gradlet.formats import signatures_of
 from gradlet.ir import Array, limits
 from gradlet.link.extensions.checkpoint import layout_of
 from gradlet.select.job import Job
 from gradlet.select.parameters import find_parameters
-from gradlet.tools.jobs import job_of
+from gradlet.tools.jobs import job_of, other_signature
 
 _NAMED = 8
 _MOST_BYTES = 4 * limits.MAX_FILE_BYTES
@@ -147,9 +145,8 @@ def _read(path: Path) -> bytes:
 
 def _mismatch(record: Record, job: Job) -> str:
     ours, theirs = layout_of(job), read_description(record.sections().get(MODEL, b""))
-    for name, fingerprint in signatures_of(job.model.content).items():
-        if fingerprint == theirs.fingerprint != ours.fingerprint:
-            return f"it was trained on the file's signature {name!r}; compile with --signature {shlex.quote(name)}"
+    if reason := other_signature(job.model.content, theirs.fingerprint, ours.fingerprint):
+        return reason
     names = {_place(key): variable.name for key, variable in zip(ours.keys, job.variables, strict=True)}
     is_same_file = theirs.fingerprint == ours.fingerprint
     if is_same_file:

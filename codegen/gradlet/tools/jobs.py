@@ -42,12 +42,21 @@ def signature_of(folder: Folder) -> str | None:
 
 def on_signature(folder: Folder) -> str:
     """A warning, if the folder has a signature that its recipe does not name."""
-    if "signature" in folder.recipe or not (name := signature_of(folder)):
+    if "signature" in folder.recipe or (name := signature_of(folder)) is None or name == "serving_default":
         return ""
     return (
         f"{folder.path} was compiled from the file's first signature, {name!r}; "
         f"to compile it again and keep its checkpoints, give --signature {shlex.quote(name)}"
     )
+
+
+def other_signature(content: bytes, theirs: bytes, ours: bytes) -> str:
+    """Why a checkpoint does not fit, if its fingerprint is that of another signature of the same file."""
+    names = {fingerprint: name for name, fingerprint in signatures_of(content).items()}
+    if theirs == ours or not names.keys() >= {theirs, ours}:
+        return ""
+    name = names[theirs]
+    return f"it was trained on the file's signature {name!r}; compile with --signature {shlex.quote(name)}"
 
 
 def _read(folder: Folder) -> tuple[Model, Recipe]:

@@ -11,7 +11,7 @@ from gradlet.errors import GradletError
 from gradlet.link.extensions.checkpoint import layout_of
 from gradlet.link.routes import heir_of
 from gradlet.tools.checkpoint_files import read_checkpoint, read_dump, require_checkpoints
-from gradlet.tools.jobs import job_of
+from gradlet.tools.jobs import job_of, other_signature
 from gradlet.tools.prototypes import public_functions
 
 
@@ -33,7 +33,9 @@ def read_compatible(path: Path, folder: Folder) -> tuple[Record, str]:
         raise GradletError(f"{folder.path} is from a gradlet that had no load_compatible; compile the model again")
     record, legacy = min(others, key=lambda pair: (bool(pair[1].refusal), bool(pair[1].loss)))
     if legacy.refusal:
-        raise GradletError(f"{folder.path} can take nothing from {path}: {legacy.refusal}")
+        theirs = read_description(record.sections().get(MODEL, b"")).fingerprint
+        reason = other_signature(job.model.content, theirs, job.model.fingerprint) or legacy.refusal
+        raise GradletError(f"{folder.path} can take nothing from {path}: {reason}")
     if legacy.loss:
         warnings.warn(
             f"{folder.path} does not train all of {spell(legacy.loss)}, so it leaves out the rest of that, and all "

@@ -19,7 +19,7 @@ from gradlet.recipe import Recipe
 from gradlet.select.grammar import spell_ops
 from gradlet.select.head import LIVE_KEY
 from gradlet.select.job import Job
-from gradlet.tools.jobs import job_of
+from gradlet.tools.jobs import job_of, other_signature
 
 Line = tuple[str, str]
 """A subject, and what becomes of it."""
@@ -88,7 +88,8 @@ def _checkpoint(old: Firmware, new: Module) -> Iterator[Line]:
         legacy = heir.legacy(was.identity, read_description(was.description), was.optimizer_identity)
         function, is_whole = "load_compatible", bool(heir.statistics)
     if legacy.refusal:
-        yield "checkpoint", f"lost, with GRADLET_WRONG_MODEL: {legacy.refusal}"
+        reason = other_signature(old.job.model.content, was.fingerprint, heir.layout.fingerprint)
+        yield "checkpoint", f"lost, with GRADLET_WRONG_MODEL: {reason or legacy.refusal}"
         return
     call = f"call {new.name}_{function}, which returns GRADLET_{'OK' if is_whole else 'WEIGHTS_ONLY'}"
     yield "checkpoint", f"{'partly kept' if legacy.loss else 'kept'}: {call}"

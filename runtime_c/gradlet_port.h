@@ -20,6 +20,15 @@
 #pragma GCC optimize("O2", "inline")
 #endif
 
+/* Around code that seldom runs, such as the store. Optimising it takes half the time of gradlet's builds on the PC. */
+#if defined(GRADLET_QUICK_BUILD) && defined(__GNUC__) && !defined(__clang__)
+#define GRADLET_BEGIN_COLD _Pragma("GCC push_options") _Pragma("GCC optimize(\"O0\")")
+#define GRADLET_END_COLD _Pragma("GCC pop_options")
+#else
+#define GRADLET_BEGIN_COLD
+#define GRADLET_END_COLD
+#endif
+
 /* With Helium on, GNU as 2.40 takes the scalar vcvtne that GCC emits for another instruction, and stops. The older
  * names of the same conversions assemble. */
 #if defined(__ARM_FEATURE_MVE) && defined(__GNUC__) && !defined(__clang__)

@@ -6,7 +6,7 @@
 #include "gradlet_records.h"
 
 /* Bounds on a Cortex-M4, without the callbacks. Of its own cycles, a step may spend GRADLET_FREE_CYCLES on bytes. */
-#define GRADLET_STEP_CYCLES 3600u
+#define GRADLET_SAVE_STEP_CYCLES 3600u
 #define GRADLET_FREE_CYCLES 2000u
 #define GRADLET_BYTE_CYCLES 32u /* to copy one and add it to a CRC */
 

@@ -414,9 +414,9 @@ GRADLET_INLINE gradlet_status gradlet_save_open(gradlet_saver *saver, const grad
 GRADLET_INLINE gradlet_status gradlet_save_slice(gradlet_saver *saver, uint32_t cycles) {
     saver->budget = cycles;
     do {
-        saver->budget -= gradlet_fewer(saver->budget, GRADLET_STEP_CYCLES);
+        saver->budget -= gradlet_fewer(saver->budget, GRADLET_SAVE_STEP_CYCLES);
         saver->next(saver);
-    } while (saver->next && saver->budget >= GRADLET_STEP_CYCLES);
+    } while (saver->next && saver->budget >= GRADLET_SAVE_STEP_CYCLES);
     return saver->next ? (gradlet_status)GRADLET_AGAIN : saver->status;
 }
 

@@ -7,7 +7,6 @@ import re
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -186,8 +185,7 @@ def devices(tmp_path_factory):
         model, recipes = FAMILIES[family]
         out = root / f"{family} {name}"
         options = recipes[name] if "method" in recipes[name] else {"lr": 0.05, "batch_size": 2, **recipes[name]}
-        with mock.patch("gradlet.tools.trainer.LEAN", ()):  # one build, with nothing left out
-            module, trainer = compile_module(model(root / family), out, None, options), unoptimised(out)
+        module, trainer = compile_module(model(root / family), out, None, options), unoptimised(out)
         x, y = samples(trainer, 12)[0], np.arange(12) % 3
         trainer.train(x, y)
         trainer.flush()
@@ -322,7 +320,6 @@ def test_a_record_that_names_only_some_of_its_tensors_is_refused(devices, tmp_pa
         new.trainer.load(tmp_path / "many.bin", compatible=True)
 
 
-@pytest.mark.skipif(not EVERY_BUILD, reason="set GRADLET_EVERY_BUILD")
 def test_a_threshold_and_a_standardising_stay(tmp_path):
     net, x = Net(), np.random.default_rng(0).normal(5, 2, (80, 6)).astype(np.float32)
     model = net.save(tmp_path / "m.tflite", net.dense(net.dense(net.input((1, 6)), 3), 6))

@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     if published := manifest.get("published"):
         sizes.append(f"{module.name}_published {published['bytes']:,} B")
         sizes.append(f"{module.name}_predict_arena {published['arena_bytes']:,} B")
-    if features := manifest.get("features"):
-        sizes.append(f"{module.name}_head_arena {features['head_arena_bytes']:,} B")
+    if head_arena_bytes := "features" in manifest and manifest["features"].get("head_arena_bytes"):
+        sizes.append(f"{module.name}_head_arena {head_arena_bytes:,} B")
     if sizes:
         print(f"       and, for each that you declare: {', '.join(sizes)}")
     print(f"flash  {module.constant_bytes:,} B of constants, plus code (see `gradlet profile`)")

@@ -34,7 +34,8 @@ def class_count(job: Job) -> int:
 
 def names_in_file(job: Job) -> DefaultNames:
     (term,) = (term for term in job.terms if term.target)
-    labels = () if term.output is None or job.recipe.classes else read_labels(job.model.content, term.output)
+    is_fresh = term.output is None or job.recipe.classes
+    labels = () if is_fresh else read_labels(job.model.content, term.output or 0, job.model.options.signature)
     return default_names(labels, class_count(job) - (job.recipe.spare_classes or 0))
 
 

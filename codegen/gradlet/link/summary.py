@@ -50,7 +50,7 @@ class OpSummary:
     backward_macs: int
 
 
-def summarize(design: Design, plan: Plan, constants: Sequence[Constant] = ()) -> list[OpSummary]:
+def summarize(design: Design, plan: Plan, constants: Sequence[Constant]) -> list[OpSummary]:
     return list(map(_Summarizer(design, plan, constants).op, design.job.model.ops))
 
 

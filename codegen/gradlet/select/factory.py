@@ -69,7 +69,9 @@ def _stored(path: Path) -> dict[str, Array] | None:
 def _measured(model: Model, recipe: Recipe, taps: Taps, groups: Groups) -> dict[str, Array]:
     graph = model.graph
     inputs = [Port(x.name, x.shape, x.dtype, *(x.encoding or ())) for x in graph.inputs]
-    known = default_names(() if recipe.classes else read_labels(model.content, 0), groups.count)
+    known = default_names(
+        () if recipe.classes else read_labels(model.content, 0, model.options.signature), groups.count
+    )
     data = read_dataset(Path(str(recipe.factory)), inputs, [Port("label", (1,), "int32", classes=groups.count)], known)
     if data.class_names and not (known or recipe.classes) and len(data.class_names) < groups.count:
         raise GradletError(

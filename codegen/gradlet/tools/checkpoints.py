@@ -50,7 +50,7 @@ def load(library: Library, path: Path, compatible: bool = False) -> tuple[bool, 
     names = stored_names(record, path)
     region, before = bytearray(record.packed()), library.state.copy()
     try:
-        status = call_on_region(library if function == "load" else library.whole, function, region, len(region))
+        status = call_on_region(library, function, region, len(region))
         is_loaded = status in (Status.OK, Status.WEIGHTS_ONLY)
         if not is_loaded or not np.isfinite(library.read_vector("get_weights", folder.weight_count)).all():
             raise unusable(path)

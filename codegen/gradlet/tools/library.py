@@ -1,8 +1,9 @@
 """A folder's C, built for the PC and called through cffi, and its statuses as messages."""
 
 import functools
+import hashlib
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from gradlet.errors import GradletError
 from gradlet.ir import Array
 from gradlet.targets.toolchain import host_compiler, run_tool, vector_flags
 
-LEAN = ("-DGRADLET_OWN_CHECKPOINTS_ONLY",)
-"""Leaves out load_compatible, which takes long to build."""
+_KEPT_BUILDS = 16
+_BUILT: dict[tuple[str, ...], bytes] = {}
+"""Shared libraries by their sources' digest and their command, the last used last."""
 
 
 class Status(IntEnum):
@@ -41,16 +43,26 @@ def host_command(folder: Folder) -> list[str]:
     """The PC's compiler, with its vectors and those of the advised flags that are not for Arm's GCC alone."""
     compiler = host_compiler()
     advised = (flag for flag in folder.manifest["cflags"] if flag.startswith(("-O", "-ffp-")))
-    return [*compiler, *vector_flags(compiler), *advised]
+    return [*compiler, *vector_flags(compiler), *advised, "-DGRADLET_QUICK_BUILD"]
 
 
-def build(folder: Folder, extra: Sequence[str | Path] = ()) -> tuple[cffi.FFI, Any]:
-    """Builds and loads a shared library. `extra` holds more flags and sources."""
+def build(folder: Folder) -> tuple[cffi.FFI, Any]:
+    """Builds and loads a shared library. The same C is compiled only once, as long as it is among the last few."""
+    command, digest = host_command(folder), hashlib.sha256()
+    for path in sorted(folder.path.glob("*.[ch]")):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    key = digest.hexdigest(), *command
     with tempfile.TemporaryDirectory(prefix="gradlet-", ignore_cleanup_errors=True) as scratch:
         library = Path(scratch, "model.so")
-        sources = [source.absolute() for source in folder.sources]
-        run_tool([*host_command(folder), "-shared", "-fPIC", "-iquote", folder.path, *extra, *sources, "-o", library])
+        if built := _BUILT.pop(key, None):
+            library.write_bytes(built)
+        else:
+            sources = [source.absolute() for source in folder.sources]
+            run_tool([*command, "-shared", "-fPIC", "-iquote", folder.path, *sources, "-o", library])
         folder.require_unchanged()
+        _BUILT[key] = library.read_bytes()
+        for old in list(_BUILT)[:-_KEPT_BUILDS]:
+            _BUILT.pop(old, None)
         ffi = cffi.FFI()
         return ffi, ffi.dlopen(str(library))
 
@@ -58,20 +70,13 @@ def build(folder: Folder, extra: Sequence[str | Path] = ()) -> tuple[cffi.FFI, A
 class Library:
     """One state and one arena, and the generated functions by their names without the prefix."""
 
-    def __init__(self, folder: Folder, extra: Sequence[str | Path] = ()) -> None:
-        self.folder, self._is_lean = folder, extra == LEAN
-        self.ffi, self._symbols = build(folder, extra)
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.ffi, self._symbols = build(folder)
         self._functions: dict[str, Any] = {}
         memory = folder.manifest["memory"]
         self.state, self.arena = (np.zeros(memory[key] // 4, np.uint32) for key in ("state_bytes", "arena_bytes"))
         self.call("init", self.state, returns="void")
-
-    @functools.cached_property
-    def whole(self) -> "Library":
-        """A build that leaves nothing out, on the same state."""
-        other = Library(self.folder) if self._is_lean else self
-        other.state = self.state
-        return other
 
     def call(self, function: str, *arguments: Array | int | float | None, returns: str = "int") -> Any:
         """Arrays and None go as pointers, ints as uint32_t and floats as float."""

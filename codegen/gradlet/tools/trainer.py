@@ -22,7 +22,7 @@ from gradlet.recipe.table import suggestion
 from gradlet.tools import checkpoints, front_end, watching
 from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
-from gradlet.tools.library import LEAN, Diverged, Library, Status, succeed
+from gradlet.tools.library import Diverged, Library, Status, succeed
 from gradlet.tools.replay import ReplayMemory
 from gradlet.tools.scoring import Metrics, predictions, score
 from gradlet.tools.streams import Stream, StreamMemory
@@ -61,7 +61,7 @@ class Trainer:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         folder.require_unchanged()
-        self._library = Library(folder, LEAN)
+        self._library = Library(folder)
         self._names = ClassNames(folder)
         self._columns: tuple[str, ...] = ()
 

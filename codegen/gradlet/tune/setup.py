@@ -46,7 +46,11 @@ def plan_study(
         )
     classes = target.classes or 0
     known: tuple[str, ...]
-    known = () if settings.classes or not classes else default_names(read_labels(model.content, 0), classes)
+    known = (
+        ()
+        if settings.classes or not classes
+        else default_names(read_labels(model.content, 0, model.options.signature), classes)
+    )
     factory = read_dataset(Path(settings.factory), inputs, [target], known) if settings.factory and classes else None
     known = (factory and factory.class_names) or known
     if data_path.is_dir() and settings.front_end:

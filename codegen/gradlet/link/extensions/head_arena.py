@@ -22,7 +22,9 @@ class HeadArena(Extension):
 
     @staticmethod
     def needs(design: Design) -> Overheads | None:
-        return Overheads(tight=_programs(design)) if design.cut else None
+        """A replay of raw inputs runs the whole model, from a call that takes none."""
+        replays_inputs = design.recipe.replay and design.recipe.replay.keep == "inputs"
+        return Overheads(tight=_programs(design)) if design.cut and not replays_inputs else None
 
     @classmethod
     def link(cls, design: Design, core: Core, constants: Constants) -> Self:

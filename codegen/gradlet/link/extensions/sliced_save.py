@@ -11,7 +11,7 @@ from gradlet.train.programs import Design
 SAVER_POINTERS, SAVER_WORDS = 14, 188
 """Room for gradlet_sliced_save, with the padding that a PC adds. The C checks that it is enough."""
 LEAST_CYCLES = 4000
-"""GRADLET_STEP_CYCLES, and entering and leaving."""
+"""GRADLET_SAVE_STEP_CYCLES, and entering and leaving."""
 _ENTRY_CYCLES = 400
 
 

@@ -32,7 +32,10 @@ def heir_of(job: Job, layout: CheckpointLayout) -> Heir:
 
 def _routes(job: Job, layout: CheckpointLayout, rows: int) -> Iterator[Route]:
     graph = _unreserved(job)
-    untied = find_parameters(graph, lambda _: False)
+    # Only ties and folds depend on what counts as a parameter, so the other routes need no guess.
+    stored = Counter(tensor.origin.key for tensor in graph.consumers() if tensor.origin and tensor.is_real)
+    needs_guess = job.edited.unreserved or max(stored.values(), default=0) > 1
+    untied = find_parameters(graph, lambda _: False) if needs_guess else []
     is_shared = any(parameter.sharing for parameter in untied)
     tied = [each for each in find_parameters(graph, lambda _: True) if each.sharing] if is_shared else []
     tied_of = {constant: parameter for parameter in tied for constant in _constants(parameter)}

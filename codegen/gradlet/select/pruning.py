@@ -15,7 +15,7 @@ _TWO_BIASES = ("DynamicQuantizeLSTM", "GRU", "LSTM", "RNN")
 def pruned_elements(parameter: Parameter) -> Array | None:
     """Where its zeros are, in the file's layout. None unless it is the weight of a layer that has been pruned."""
     tensor = parameter.tensor
-    if parameter.role != "weight" or not any(use.makes_layer for use in parameter.uses):
+    if parameter.role != "weight" or not any(node.op.is_layer for use in parameter.uses for node in use.node.walk()):
         return None
     values = np.asarray(tensor.data)
     is_zero: Array = tensor.decode(values) == 0

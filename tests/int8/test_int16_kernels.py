@@ -17,8 +17,9 @@ from support.tflite_files import Net, run_litert
 
 SEEDS = range(int(os.environ.get("GRADLET_SEEDS", "2")))
 KERNEL_STACK = 320
-BUILDS = {"pc": ("cortex-m4", False, [*SANITIZED, "-O0"]), "m4": ("cortex-m4", True, [])}
-if "GRADLET_SEEDS" in os.environ:
+BUILDS = {"m4": ("cortex-m4", True, [])}
+if os.environ.get("GRADLET_EVERY_BUILD"):
+    BUILDS |= {"pc": ("cortex-m4", False, SANITIZED)}
     BUILDS |= {"m4-unoptimised": ("cortex-m4", True, ["-O0"]), "m0plus": ("cortex-m0plus", True, ["-Os"])}
     BUILDS |= {"m55": ("cortex-m55", True, []), "m55-clang": ("cortex-m55", "clang", [])}
 

@@ -113,9 +113,9 @@ OPERATORS = {name: INT8_OPERATORS[name] for name in _AS_FOR_INT8.split()} | {
 def integer_lstm(
     net, x, units, cifg=False, peephole=False, projection=None, cell=2**-12, gain=1.0, output=None, **fields
 ):
-    """For a `Net(int8=True)`. `output` is an encoding for the hidden values and the output, other than the state's."""
+    """For a `Net(int8=True)`. With `output`, the hidden values, the state and the output each have an encoding."""
     batch, width = x.shape[1 if fields.get("timeMajor") else 0], projection or units
-    state, hidden = (0.0071, -9), (0.006, 5) if projection else output or (0.0071, -9)
+    state, hidden = (0.0071, -9), (0.006, 5) if projection or output else (0.0071, -9)
 
     def bias(count, scale):
         return net.constant(np.rint(net.rng.normal(0, 0.5, count) / scale).astype(np.int32), (scale, 0))

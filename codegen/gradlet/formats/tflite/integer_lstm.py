@@ -8,9 +8,8 @@ import numpy as np
 from gradlet.formats.tflite.elementwise import finite
 from gradlet.formats.tflite.layers import in_accumulator_scale
 from gradlet.formats.tflite.scope import Call, Stored, type_name
-from gradlet.ir import Arithmetic, Builder, Quantization, Shape, Tensor, require
-from gradlet.ops import Broadcast, Clip, Convert, Dense, Map
-from gradlet.ops.compose import apply, to_float
+from gradlet.ir import Arithmetic, Builder, Quantization, Shape, Tensor, constant, require
+from gradlet.ops import Broadcast, Clip, Dense, Map
 from gradlet.ops.loop import scan
 
 _TANH = 4
@@ -137,8 +136,12 @@ def _state(call: Call, slot: int, dtype: str, shape: Shape) -> Tensor:
     scale, zero_point = _encoding(value.graph.declared(value.tensor), dtype)
     if dtype == "int16":
         power = round(math.log2(scale))
-        fits = abs(math.log2(scale) - power) < 1e-3 and -15 <= power <= -9 and not zero_point
-        require(fits, f"the scale of its cell must be a power of two from 2^-15 to 2^-9, not {scale:g}")
+        require(abs(math.log2(scale) - power) < 1e-3 and not zero_point, "its cell's scale must be a power of two")
+        require(
+            -15 <= power <= -9,
+            f"its cell's range is ±{2.0 ** (power + 15):g}, and outside ±1 to ±64 LiteRT skips the cell's tanh; "
+            f"calibrate it on typical sequences, or {_ADVICE}",
+        )
         scale = 2.0**power
     zero = replace(_like("state", dtype, scale, zero_point), data=np.array(zero_point, dtype))
     return call.builder.add(Broadcast(shape), zero, like=zero)
@@ -154,10 +157,12 @@ def _clip(like: Tensor, limit: float) -> Clip | None:
 
 
 def _same_integers(builder: Builder, x: Tensor, like: Tensor) -> Tensor:
-    """LiteRT copies the hidden values to the state and the output, even if the file gives those other scales."""
+    """LiteRT copies the hidden values to the state and the output, though the converter may give each its own scale."""
     assert x.encoding and like.encoding
-    if x.encoding == like.encoding:
-        return x
     (scale, zero_point), (new_scale, new_zero_point) = x.encoding, like.encoding
-    real = apply(builder, "mul", to_float(builder, x), new_scale / scale)
-    return builder.add(Convert(), apply(builder, "add", real, (zero_point - new_zero_point) * new_scale), like=like)
+    require(1e-9 < min(scale, new_scale) <= max(scale, new_scale) < 1e9, "a scale of its output is absurd")
+    if scale != new_scale:
+        x = builder.add(Map("mul"), x, constant(new_scale / scale), like=_like(x.name, "int8", new_scale, zero_point))
+    if zero_point != new_zero_point:
+        x = builder.add(Map("add"), x, constant((zero_point - new_zero_point) * new_scale), like=like)
+    return x

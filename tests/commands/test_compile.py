@@ -44,7 +44,7 @@ def test_a_users_file_is_never_replaced(cnn, tmp_path, capsys, name):
 def test_bad_input_gets_status_2_and_one_message_and_writes_nothing(cnn, tmp_path, capsys):
     net = Net()
     x = net.dense(net.input((1, 4)), 4)
-    unsupported = net.save(tmp_path / "odd.tflite", net.op("RFFT2D", [net.op("UNIQUE", [x])]))
+    unsupported = net.save(tmp_path / "odd.tflite", net.op("HASHTABLE_SIZE", [net.op("UNIQUE", [x])]))
     net = Net()
     logits = net.save(tmp_path / "logits.tflite", net.dense(net.input((1, 4)), 4))
     (tmp_path / "cut.tflite").write_bytes(cnn.read_bytes()[:900])
@@ -53,7 +53,7 @@ def test_bad_input_gets_status_2_and_one_message_and_writes_nothing(cnn, tmp_pat
     gradlet.compile(cnn, tmp_path / "earlier")
     before = contents(tmp_path)
     for arguments, words in [
-        ([unsupported], ["odd.tflite", "UNIQUE", "RFFT2D"]),
+        ([unsupported], ["odd.tflite", "UNIQUE", "HASHTABLE_SIZE"]),
         ([logits], ["--loss"]),
         ([tmp_path / "cut.tflite"], ["cut.tflite"]),
         ([tmp_path / "lfs.onnx"], ["git lfs pull"]),

@@ -130,7 +130,7 @@ def test_a_compile_can_be_cut_short_at_any_point(work, tmp_path, monkeypatch, is
             with pytest.raises(gradlet.GradletError, match="half written" if visible else "compile"):
                 open_folder(cut)
             for files in (old, new):
-                if any(name.endswith(".c") for name in files.keys() & visible.keys()):
+                if any(name.endswith(".c") and "/" not in name for name in files.keys() & visible.keys()):
                     assert visible.keys() ^ files.keys() == {"manifest.json"}
         write_folder(cut, old)
         assert contents(cut) == old

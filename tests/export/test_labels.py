@@ -82,6 +82,19 @@ def test_names_go_into_the_file_and_come_back_unless_the_head_is_fresh(tmp_path,
         assert listed(fresh) == [] and not zipfile.is_zipfile(fresh)
 
 
+def test_labels_are_found_behind_a_carried_output(tmp_path):
+    net = Net()
+    state = net.tanh(net.add(net.dense(net.input((1, 4)), 2), net.input((1, 2), name="h")))
+    net.graph.tensors[state.index].name = "next"
+    model = net.save(tmp_path / "m.tflite", state, net.softmax(net.dense(state, 3)))
+    trainer = quick_trainer(model, tmp_path / "c", carry={"next": "h"})
+    trainer.fit(X, ["walk", "jump", "rest"], epochs=1)
+    trainer.save(tmp_path / "learned.bin")
+    export(open_folder(tmp_path / "c"), tmp_path / "learned.bin", out := tmp_path / "out.tflite")
+    gradlet.compile(out, tmp_path / "again", carry={"next": "h"})
+    assert names_in_model(open_folder(tmp_path / "again")) == ("jump", "rest", "walk")
+
+
 def test_the_two_names_of_a_binary_output_label_its_values(tmp_path):
     out, _ = exported(tflite(tmp_path / "m.tflite", outputs=1), ["on", "off"])
     assert zipped(out) == {"labels.txt": b"off\non\n"} and listed(out) == [("labels.txt", 3)]

@@ -1,4 +1,4 @@
-"""One file of each rarer kind, against its recording and through `verify`. GRADLET_FRONTIER=1 verifies all."""
+"""One file of each rarer kind, against its recording and through `verify`. GRADLET_EVERY_BUILD=1 does all."""
 
 import os
 
@@ -15,7 +15,7 @@ from support.learning import quick_trainer
 from support.onnx_exports import train_and_export
 from support.onnx_files import assert_matches_onnxruntime, build, run_graph, run_onnxruntime
 
-IS_THOROUGH = bool(os.environ.get("GRADLET_FRONTIER"))
+IS_THOROUGH = bool(os.environ.get("GRADLET_EVERY_BUILD"))
 RECORDED = ["lstm_double_bias", "ort_fused", "skl_classifier", "skl_logistic", "skl_scaler_regressor", "stft_onnx"]
 VERIFIED = needs.corpus_models(*(f"frontier/{start}_*.onnx" for start in ("lstm", "ort", "skl", "stft")))
 

@@ -59,3 +59,9 @@ def test_the_keyword_spotters_head_needs_no_more_than_a_checkpoint_borrows(tmp_p
     model = needs.corpus("public/mlperf_kws_int8.tflite")
     manifest = gradlet.compile(model, tmp_path, classes=10, train="last:1", cache_features=True)
     assert manifest["features"]["head_arena_bytes"] == 512 and manifest["memory"]["arena_bytes"] > 16_000
+
+
+def test_a_replay_of_raw_inputs_runs_the_body_and_so_has_no_head_arena(tmp_path):
+    folder = compiled(tmp_path, cnn, train="last:1", cache_features=True, replay={"capacity": 8, "keep": "inputs"})
+    assert "head_arena_bytes" not in folder.manifest["features"]
+    assert "head_arena" not in (folder.path / "net.h").read_text()

@@ -67,6 +67,14 @@ def test_windows_follow_the_models_layout_and_type(tmp_path):
     assert trainer.prepare(counts).dtype == np.int8 and np.abs(trainer.prepare(counts) - expected).max() <= 0.5001
 
 
+def test_fractions_are_not_rounded_to_counts_in_silence(tmp_path):
+    settings = {"kind": "window", "window": 4, "hop": 4, "channels": 1, "sample_type": "int16", "scale": 1}
+    trainer = trainer_for(taking(tmp_path, 4), tmp_path / "c", train="none", front_end=settings)
+    assert trainer.prepare([1.0, -2.0, 300.0, 0.0]).ravel().tolist() == [1, -2, 300, 0]
+    with pytest.raises(gradlet.GradletError, match="has fractions"):
+        trainer.prepare([0.25, -0.5, 0.1, 0.0])
+
+
 def test_a_spectrum_puts_a_tone_in_its_band_whatever_the_offset(tmp_path):
     trainer = trainer_for(taking(tmp_path, 4, 3), tmp_path / "c", train="none", front_end=SPECTRUM)
     tones = np.sin(2 * np.pi * np.arange(70)[:, None] * [0.06, 0.31, 0.44]) + np.random.default_rng(0).normal(

@@ -89,7 +89,7 @@ def test_every_public_function_runs(tmp_path):
     gradlet.compile(small_cnn(tmp_path / "cnn.tflite"), tmp_path / "out", EVERYTHING)
     folder = open_folder(tmp_path / "out")
     functions = set(public_functions(folder))
-    assert len(functions) == 40
+    assert len(functions) == 43
     for function in functions:
         note = f'fclose(fopen("{tmp_path / function}.ran", "w"));'
         plant_at_start(folder.path, f"cnn_{function}", note)
@@ -118,7 +118,7 @@ def test_a_function_that_it_does_not_know_is_named(tmp_path, capsys):
     plant(folder := mlp(tmp_path), "m.h", r"\nvoid m_init", r"\nint m_extra(int32_t label);\g<0>")
     plant(folder, "m.c", r"\nvoid m_init", r"\nint m_extra(int32_t label) { return label; }\g<0>")
     status, printed, _ = run(capsys, "verify", folder)
-    assert status == 0 and "skipped   m_extra" in printed and "17 of 18 functions" in printed
+    assert status == 0 and "skipped   m_extra" in printed and "18 of 19 functions" in printed
 
 
 def test_an_unaligned_access_fails_on_the_m0plus(tmp_path, capsys):

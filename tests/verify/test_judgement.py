@@ -89,7 +89,9 @@ def test_no_false_alarm_on_a_random_recipe(seed):
 
 
 @pytest.mark.parametrize("name", ["float", "int8, plain SGD", "GRU", "time slices"])
-def test_it_catches_a_sample_of_mutants(name):
+def test_it_catches_a_sample_of_mutants(name, monkeypatch):
+    # A mutant may loop for ever. The right program must finish in this time too, and needs a small part of it.
+    monkeypatch.setattr("gradlet.tools.players._patience", lambda _: 6)
     outcomes = mutants.try_mutants(name, range(6))
     assert [text for outcome, text in outcomes if outcome == "missed"] == []
     assert any(outcome == "caught" for outcome, _ in outcomes)

@@ -156,8 +156,10 @@ class Gdb:
         return LinkLost(f"the link to {self.remote} dropped: {reason.rstrip('.')}; check the server, probe and power")
 
     def _listen(self) -> None:
-        for line in self._process.stdout or ():
-            self._lines.put(line)
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                self._lines.put(line)
         self._lines.put(None)
 
 

@@ -60,6 +60,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gradlet needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
+# One installation, in place of one for each extra.
+$(VENV)/.all: $(VENV)/.lint,test
+	@touch $@ $(addprefix $(VENV)/.,examples fleet lint test)
+
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[$*]'

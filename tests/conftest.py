@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 
@@ -5,6 +6,12 @@ import pytest
 
 # Test processes already run side by side, and threaded BLAS only makes them fight for cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """What is loaded by now lives to the end, so the garbage collector need not walk it again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

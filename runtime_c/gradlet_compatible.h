@@ -66,7 +66,7 @@ GRADLET_ONCE void gradlet_next_key(gradlet_legacy *old) {
     uint32_t flags = gradlet_key_byte(old), role = flags & GRADLET_KEY_ROLE, type = flags >> 2 & 3;
     if (flags == GRADLET_KEY_WIDE) {
         role = gradlet_key_byte(old), type = gradlet_key_byte(old), flags = gradlet_key_byte(old);
-        if (role > GRADLET_KEY_ROLE || type > GRADLET_KEY_UINT16) old->is_refused = 1; /* a later release's */
+        if (role > GRADLET_KEY_ROLE || type > GRADLET_UINT16) old->is_refused = 1; /* a later release's */
     }
     key->flags = (uint8_t)(role | (flags & (GRADLET_KEY_FRESH | GRADLET_KEY_TIED))), key->type = (uint8_t)type;
     key->op = gradlet_key_number(old);

@@ -8,7 +8,6 @@
 /* A key's flags, as docs/checkpoint-format.md has them. Its types are numbered as gradlet_tensor's. */
 enum { GRADLET_KEY_ORDINAL = 0x10, GRADLET_KEY_SLICE = 0x20, GRADLET_KEY_FRESH = 0x40, GRADLET_KEY_TIED = 0x80 };
 enum { GRADLET_KEY_ROLE = 3, GRADLET_ROLE_VARIANCE = 3, GRADLET_KEY_WIDE = 0xFF };
-enum { GRADLET_KEY_INT16 = 4, GRADLET_KEY_UINT16 };
 
 typedef struct {
     uint32_t axis, start, stop; /* all 0 for a whole tensor */
@@ -46,7 +45,7 @@ typedef struct {
 } gradlet_route;
 
 GRADLET_INLINE uint32_t gradlet_type_size(uint32_t type) {
-    return type >= GRADLET_KEY_INT16 ? 2 : type == GRADLET_INT8 || type == GRADLET_UINT8 ? 1 : 4;
+    return type >= GRADLET_INT16 ? 2 : type == GRADLET_INT8 || type == GRADLET_UINT8 ? 1 : 4;
 }
 
 GRADLET_INLINE int gradlet_route_is_for(const gradlet_route *route, const gradlet_key *key) {
@@ -88,7 +87,7 @@ GRADLET_ONCE void gradlet_route_put(const gradlet_route *route, const gradlet_te
         return;
     }
     const uint32_t type = route->type, width = tensor->count / tensor[1].count;
-    const uint32_t sign = type == GRADLET_INT8 ? 0x80u : type == GRADLET_KEY_INT16 ? 0x8000u : 0;
+    const uint32_t sign = type == GRADLET_INT8 ? 0x80u : type == GRADLET_INT16 ? 0x8000u : 0;
     const int32_t whole = (int32_t)((stored ^ sign) - sign);
     float *const weight = (float *)values, *const bias = (float *)gradlet_member(state, tensor[1].values);
     float real = type == GRADLET_FLOAT32 ? gradlet_from_bits(stored) : (float)whole - (float)route->zero_point;

@@ -6,9 +6,8 @@ import pytest
 from gradlet.integer import exact
 from support import needs
 from support.int8_nodes import PLAIN, TILED
-from support.kernel_runs import SANITIZED, Run, call_of, play
+from support.kernel_runs import SANITIZED, Run, assert_within_claims, call_of, play
 
-KERNEL_STACK = 320
 """What the 512 B that every plan allows leave for a kernel."""
 CONVOLUTIONS = {name: node for name, node in TILED.items() if name.startswith(("pointwise", "conv")) or "rows" in name}
 BUILDS = {
@@ -63,13 +62,7 @@ def test_results_equal_the_reference(played):
 
 @pytest.mark.parametrize("played", ["m4"], indirect=True)
 def test_cycles_and_stack_are_within_the_claims(played):
-    runs, calls = played
-    for name, (whole, singly, *_) in runs.items():
-        kernel = calls[whole.node].kernel
-        # A call itself may cost 130 cycles.
-        assert max(singly.cycles) <= 130 + kernel.cycles, name
-        assert sum(whole.cycles) <= 130 + kernel.units * kernel.cycles, name
-        assert whole.stack <= KERNEL_STACK + kernel.stack, name
+    assert_within_claims(*played)
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])

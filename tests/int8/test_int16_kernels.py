@@ -12,11 +12,10 @@ from gradlet.ir.execute import execute, on_real_values
 from support import needs
 from support.int16_cases import LSTMS, OPERATORS, ShortNet, integer_lstm
 from support.int16_nodes import NEAREST, NODES
-from support.kernel_runs import SANITIZED, Run, call_of, play
+from support.kernel_runs import SANITIZED, Run, assert_within_claims, call_of, play
 from support.tflite_files import Net, run_litert
 
 SEEDS = range(int(os.environ.get("GRADLET_SEEDS", "2")))
-KERNEL_STACK = 320
 BUILDS = {"m4": ("cortex-m4", True, [])}
 if os.environ.get("GRADLET_EVERY_BUILD"):
     BUILDS |= {"pc": ("cortex-m4", False, SANITIZED)}
@@ -101,9 +100,4 @@ def test_the_c_equals_the_reference(played):
 
 @pytest.mark.parametrize("played", ["m4"], indirect=True)
 def test_cycles_and_stack_are_within_the_claims(played):
-    runs, calls = played
-    for name, (whole, singly, *_) in runs.items():
-        kernel = calls[whole.node].kernel
-        assert max(singly.cycles) <= 130 + kernel.cycles, name
-        assert sum(whole.cycles) <= 130 + kernel.units * kernel.cycles, name
-        assert whole.stack <= KERNEL_STACK + kernel.stack, name
+    assert_within_claims(*played)

@@ -16,6 +16,8 @@ from gradlet.targets.toolchain import run_tool, runtime_file
 from gradlet.tools.profile import PLUGIN_OPTIONS, build_plugin
 from support.firmware import cross_compiler
 
+CALL_CYCLES, KERNEL_STACK = 130, 320
+"""What any call may cost, beyond what its kernel declares."""
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Wvla", "-Werror"]
 SANITIZED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 DRIVER = """
@@ -198,3 +200,12 @@ def _on_qemu(runs, target, source, flags, compiler):
         elif line.startswith("@end"):
             run = next(remaining)
             run.cycles, run.stack, cycles = cycles, int(line.split()[1]), []
+
+
+def assert_within_claims(runs, calls):
+    """Each name's runs start with one of all units together, and one of a unit at a time."""
+    for name, (whole, singly, *_) in runs.items():
+        kernel = calls[whole.node].kernel
+        assert max(singly.cycles) <= CALL_CYCLES + kernel.cycles, name
+        assert sum(whole.cycles) <= CALL_CYCLES + kernel.units * kernel.cycles, name
+        assert whole.stack <= KERNEL_STACK + kernel.stack, name

@@ -13,6 +13,8 @@ import numpy as np
 from gradlet.artifact.records import section_bytes
 from gradlet.ir import Array, Source, Tensor, rounded_up
 
+REPLAY, MEANING = b"RPLY", b"INPT"
+"""The sections of a saved replay memory."""
 _RANGE_BYTES = 8
 """Ahead of a tensor's 8-bit codes: its least value and its step."""
 

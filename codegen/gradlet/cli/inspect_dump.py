@@ -8,11 +8,12 @@ from gradlet.artifact.checkpoint import OPTIMIZER, WEIGHTS
 from gradlet.artifact.intel_hex import Image
 from gradlet.artifact.names import unpacked_names
 from gradlet.artifact.records import FORMAT, MAGIC, Record, broken_headers, find_records
+from gradlet.artifact.samples import REPLAY
 from gradlet.cli.table import print_table
 from gradlet.tools.checkpoint_files import read_image
 
 _FIELDS = ("offset", "address", "sequence", "kind", "identity", "step", "bytes", "damage")
-_KINDS = {OPTIMIZER: "checkpoint", WEIGHTS: "weights", b"RPLY": "replay"}
+_KINDS = {OPTIMIZER: "checkpoint", WEIGHTS: "weights", REPLAY: "replay"}
 
 
 def as_dump(path: Path) -> Image | None:

@@ -8,14 +8,13 @@ import numpy as np
 
 from gradlet.artifact.manifest import identities
 from gradlet.artifact.records import find_records
+from gradlet.artifact.samples import REPLAY
 from gradlet.errors import GradletError
 from gradlet.tools.checkpoint_files import read_dump, write_record
 from gradlet.tools.checkpoints import call_on_region
 from gradlet.tools.class_names import ClassNames
 from gradlet.tools.features import are_features, class_number, dataset_of, extract, require_setting
 from gradlet.tools.library import Library, Status, succeed
-
-_SECTION = b"RPLY"
 
 
 class ReplayMemory:
@@ -76,7 +75,7 @@ class ReplayMemory:
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Reads such a file, or a dump of flash. A failure changes nothing."""
-        whole = [record for record in find_records(read_dump(Path(path))) if _SECTION in record.sections()]
+        whole = [record for record in find_records(read_dump(Path(path))) if REPLAY in record.sections()]
         # Its own come first, as on a device. The C knows which others it takes.
         for record in sorted(whole, key=lambda each: each.identity.hex() not in identities(self._entry)):
             region, memory = bytearray(record.packed()), self._memory.copy()

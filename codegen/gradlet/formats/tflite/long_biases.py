@@ -6,6 +6,7 @@ import numpy as np
 
 from gradlet.formats.changes import Rewrite
 from gradlet.formats.tflite.file import Table
+from gradlet.integer.fixed_point import bit_length
 from gradlet.ir import Array, Quantization, Tensor, require
 
 _INT32 = 2
@@ -19,7 +20,7 @@ def has_short_sums(options: Table) -> bool:
 
 
 def _shifts(stored: Array) -> Array:
-    bits = np.frexp(stored.astype(np.float64))[1].astype(np.int64)
+    bits = bit_length(stored)
     return np.where(bits > 31, bits - _KEPT_BITS, 0)
 
 

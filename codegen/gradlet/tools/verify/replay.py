@@ -10,7 +10,7 @@ import numpy as np
 
 from gradlet.artifact.folder import SOURCE
 from gradlet.artifact.manifest import Port
-from gradlet.artifact.samples import ReplayLayout
+from gradlet.artifact.samples import MEANING, REPLAY, ReplayLayout
 from gradlet.ir import Array
 from gradlet.link.extensions.cache import feature_layout
 from gradlet.link.replay_layout import replay_layout
@@ -28,7 +28,6 @@ from gradlet.tools.verify.subject import Subject
 from gradlet.tools.verify.trial import Trial, trial
 from gradlet.tools.verify.twin import Lost
 
-_SECTION, _MEANING = b"RPLY", b"INPT"
 _EPOCH_SAMPLES = 5
 """Besides the seeds."""
 _MOST_OFFERS = 2000
@@ -106,9 +105,9 @@ class _Replay:
     def _compare_record(self, dump: Reply, memory: _Memory) -> None:
         twin = self.run.twin
         record = newest_record(twin, dump, self.entry["identity"])
-        section = io.BytesIO(record.sections().get(_SECTION, b"") if record else b"")
+        section = io.BytesIO(record.sections().get(REPLAY, b"") if record else b"")
         size = 8 * len(memory.held) + self.layout.sample_bytes * sum(map(len, memory.held))
-        meaning = np.frombuffer(record.sections().get(_MEANING, b"") if record else b"", "<u4").tolist()
+        meaning = np.frombuffer(record.sections().get(MEANING, b"") if record else b"", "<u4").tolist()
         twin.expect("the saved meaning of the inputs", meaning, self.layout.meaning)
         twin.expect("the size of the saved memory", len(section.getvalue()), size)
         if len(section.getvalue()) != size:
